@@ -1,0 +1,153 @@
+"""Source positions, and the errors and notices that point at them."""
+
+import warnings
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+# Dumps have lines of many thousand characters; an excerpt shows this many around the caret.
+_EXCERPT_WIDTH = 110
+
+
+class Source:
+    """A program's text as the user has it, and the name to call it by."""
+
+    def __init__(self, name: str, text: str) -> None:
+        self.name = name
+        self.text = text
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        starts = [0]
+        while (end := self.text.find("\n", starts[-1])) >= 0:
+            starts.append(end + 1)
+        return starts
+
+    def position(self, offset: int) -> tuple[int, int]:
+        """The line and column of a character, both counted from 1."""
+        line = bisect_right(self._line_starts, offset)
+        return line, offset - self._line_starts[line - 1] + 1
+
+    def line_text(self, line: int) -> str:
+        start = self._line_starts[line - 1]
+        end = self.text.find("\n", start)
+        return self.text[start : end if end >= 0 else None].rstrip("\r")
+
+
+class Span(NamedTuple):
+    """The characters `start` up to `end` of a source."""
+
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def line(self) -> int:
+        return self.source.position(self.start)[0]
+
+    @property
+    def column(self) -> int:
+        return self.source.position(self.start)[1]
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    def excerpt(self) -> str:
+        """The span's first line, with carets under it."""
+        text, first = self.source.line_text(self.line), self.column - 1
+        if len(text) > _EXCERPT_WIDTH and first > _EXCERPT_WIDTH // 2:
+            cut = first - _EXCERPT_WIDTH // 2
+            text, first = "..." + text[cut:], first - cut + 3
+        if len(text) > _EXCERPT_WIDTH:
+            text = text[:_EXCERPT_WIDTH] + "..."
+        # A control character from the file would move the caret, or drive the terminal.
+        text = "".join(char if char.isprintable() else " " for char in text)
+        carets = "^" * max(1, min(self.end - self.start, len(text) - first))
+        gutter = " " * len(str(self.line))
+        return f" {self.line} | {text}\n {gutter} | {' ' * first}{carets}"
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One message for the user. `related` holds the other places that play a part in it."""
+
+    message: str
+    span: Span | None = None
+    severity: Literal["error", "warning", "note"] = "error"
+    related: tuple["Diagnostic", ...] = ()
+
+    @property
+    def line(self) -> int | None:
+        return self.span.line if self.span else None
+
+    @property
+    def column(self) -> int | None:
+        return self.span.column if self.span else None
+
+    def __str__(self) -> str:
+        text = f"{self.severity}: {self.message}"
+        if self.span:
+            text = f"{self.span}: {text}\n{self.span.excerpt()}"
+        return "\n".join([text, *map(str, self.related)])
+
+
+class Error(Exception):
+    """A fault in the user's program or data. Any other exception is a bug in relaylite."""
+
+    def __init__(self, problem: str | Iterable[Diagnostic], span: Span | None = None) -> None:
+        found = (Diagnostic(problem, span),) if isinstance(problem, str) else tuple(problem)
+        super().__init__(found)
+        self.diagnostics: tuple[Diagnostic, ...] = found
+
+    @property
+    def line(self) -> int | None:
+        return self.diagnostics[0].line
+
+    @property
+    def column(self) -> int | None:
+        return self.diagnostics[0].column
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+class Notice(UserWarning):
+    """The category of relaylite's warnings."""
+
+
+_collected: ContextVar[list[Diagnostic] | None] = ContextVar("notices", default=None)
+
+
+def warn(
+    message: str, span: Span | None = None, severity: Literal["warning", "note"] = "warning"
+) -> None:
+    """Tell the user something that does not stop the work."""
+    diagnostic = Diagnostic(message, span, severity)
+    if (collected := _collected.get()) is None:
+        warnings.warn(f"{span}: {message}" if span else message, Notice, stacklevel=2)
+    else:
+        collected.append(diagnostic)
+
+
+@contextmanager
+def collect_notices() -> Iterator[list[Diagnostic]]:
+    """Gather what this thread passes to `warn`, in place of issuing Python warnings."""
+    token = _collected.set(found := list[Diagnostic]())
+    try:
+        yield found
+    finally:
+        _collected.reset(token)
+
+
+def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:
+    """A clause to append to a message, or nothing if no known word is close."""
+    import difflib
+
+    names = list(known)
+    close = [name for name in names if name.endswith("." + word)]
+    close = close or difflib.get_close_matches(word, names, n=1)
+    return f"; did you mean {prefix}{close[0]}?" if close else ""

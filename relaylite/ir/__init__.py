@@ -1,0 +1,1 @@
+"""The flat, immutable intermediate representation, and the interface of its operators."""

@@ -1,0 +1,293 @@
+"""What an operator is: the one class through which every other layer knows it."""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, IntEnum
+from functools import cache
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform
+
+from relaylite.errors import did_you_mean
+from relaylite.ir.attributes import Attributes, Unused, Value, convert, describe, show
+from relaylite.ir.dtypes import DType
+from relaylite.ir.scalar import CScalar
+from relaylite.ir.types import TensorType, TupleType, Type, tensors_in, type_of
+from relaylite.limits import MAX_RANK, MAX_TENSOR_BYTES
+
+Array: TypeAlias = Any  # a NumPy or a CuPy array
+ArrayModule: TypeAlias = Any  # `numpy` or `cupy`
+
+
+class OperandError(Exception):
+    """An operator refuses an operand or an attribute. The caller knows where, and adds that."""
+
+    def __init__(self, subject: str, problem: str) -> None:
+        super().__init__(f"{subject}: {problem}" if subject else problem)
+        self.subject = subject
+
+
+class Fusion(IntEnum):
+    """How an operator joins others in one kernel, from the easiest to the hardest."""
+
+    ELEMENTWISE = 0
+    BROADCAST = 1
+    INJECTIVE = 2
+    REDUCE = 3
+    OUT = 4  # elementwise operators may be fused onto its output
+    OPAQUE = 8
+
+
+class Precision(Enum):
+    """Whether mixed precision narrows an operator."""
+
+    ALWAYS = "always"
+    FOLLOW = "follow"
+    NEVER = "never"
+
+
+class Movement(Enum):
+    """Whether the result is the first operand's memory, seen in another way."""
+
+    NONE = "none"
+    RESHAPE = "reshape"  # the same elements in the same order
+    VIEW = "view"  # `compute` returns a view, whatever the strides, and reads no element
+
+
+class _Printed(NamedTuple):
+    default: Any
+
+
+def printed(default: Any) -> Any:
+    """The default of an attribute that TVM's parser insists on, so that it is always printed."""
+    return _Printed(default)
+
+
+REQUIRED: Any = object()
+
+
+class Field(NamedTuple):
+    """The declaration of one attribute."""
+
+    annotation: Any
+    default: Any
+    always_printed: bool
+
+
+class Operand(NamedTuple):
+    """The declaration of one operand, read from the signature of `infer`."""
+
+    name: str
+    kind: type | None  # TensorType, TupleType, or None for any type
+    optional: bool
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class _Record:
+    """Keyword construction from annotated fields.
+
+    Real dataclasses would do, but making one takes a millisecond and there are hundreds of
+    operators, which every command would wait for.
+    """
+
+    def __init__(self, **attributes: Any) -> None:
+        fields = _fields(type(self))
+        values = {name: field.default for name, field in fields.items()} | attributes
+        if len(values) > len(fields) or any(value is REQUIRED for value in values.values()):
+            raise TypeError(f"{type(self).__name__} takes {list(fields)}, not {list(attributes)}")
+        self.__dict__.update(values)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("operators are immutable")
+
+    def _key(self) -> str:
+        # repr tells 0.0 from -0.0 and makes NaN equal to itself, which == does not.
+        return repr([self.__dict__[name] for name in _fields(type(self))])
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(other) is type(self) and self._key() == other._key())
+
+    def __hash__(self) -> int:
+        return hash((type(self), self._key()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{self._key()}"
+
+    def replace(self, **attributes: Any) -> Self:
+        """A copy with some attributes changed."""
+        kept = {name: self.__dict__[name] for name in _fields(type(self))}
+        return type(self)(**kept | attributes)
+
+
+class Op(_Record):
+    """An operator together with the values of its attributes, which are its annotated fields.
+
+    A subclass defines `infer` and `compute`, with one parameter for each operand, and overrides
+    whatever else applies to it. Its docstring is its entry in the operator reference.
+    """
+
+    name: ClassVar[str]
+    fusion: ClassVar[Fusion] = Fusion.OPAQUE
+    precision: ClassVar[Precision] = Precision.FOLLOW
+    movement: ClassVar[Movement] = Movement.NONE
+    # Convolutions, matrix products and attention: worth keeping on the default device.
+    heavy: ClassVar[bool] = False
+    # Whether `compute` gets float32 in place of float16 and bfloat16. Off where data only moves.
+    widen: ClassVar[bool] = True
+    # Whether the result's size depends on the values of operands, and not on their sizes alone.
+    data_dependent: ClassVar[bool] = False
+    # Whether the result lives on the host, wherever the operands are.
+    host_result: ClassVar[bool] = False
+    # Positions of operands: those read on the host, those of which only the type matters, and
+    # those that mixed precision leaves wide.
+    host_operands: ClassVar[tuple[int, ...]] = ()
+    type_only_operands: ClassVar[tuple[int, ...]] = ()
+    wide_operands: ClassVar[tuple[int, ...]] = ()
+
+    def infer(self, *args: Any, **kwargs: Any) -> Type:
+        """The result's type, or OperandError. It runs again on the concrete shapes of each call."""
+        raise NotImplementedError
+
+    def compute(self, xp: ArrayModule, /, *args: Any, **kwargs: Any) -> Any:
+        """The result, for operands that `infer` accepted. It never writes to them.
+
+        It may be a view of an operand or have another dtype: `evaluate` converts it.
+        """
+        raise NotImplementedError
+
+    def scalar(self, c: CScalar, /, *args: Any, **kwargs: Any) -> str | None:
+        """One element as a C expression, if the operator is elementwise over broadcast operands.
+
+        The operands are names of locals. None means that these dtypes have no generated code.
+        """
+        return None
+
+    def infer_operands(self, operands: Sequence[Type | None]) -> Sequence[Type | None]:
+        """Types for the operands still unknown (None), as far as the others decide them."""
+        return operands
+
+    def refine(self, result: Type, constants: Sequence[Array | None]) -> Type:
+        """A more precise result type, given the values of those operands that are constants."""
+        return result
+
+    def identity_by_shape(self, *args: Any, **kwargs: Any) -> int | None:
+        """For static operand types: which tensor the result merely repeats, up to a reshape.
+
+        Tensors are counted left to right, through tuples. None means that there is work to do.
+        """
+        return None
+
+    def identity_by_value(self, *args: Any, **kwargs: Any) -> bool:
+        """Whether the result repeats the first operand, which is known to be just as large.
+
+        The other operands are NumPy arrays; of the first only the shape may be read.
+        """
+        return False
+
+    @classmethod
+    def fields(cls) -> Mapping[str, Field]:
+        return _fields(cls)
+
+    @classmethod
+    def operands(cls) -> tuple[Operand, ...]:
+        return _operands(cls)
+
+    @classmethod
+    def from_attributes(cls, attributes: Mapping[str, Value]) -> Self:
+        """The operator that a call in the text describes; OperandError names a bad attribute."""
+        fields, values = _fields(cls), {}
+        for name, value in attributes.items():
+            if name not in fields:
+                hint = did_you_mean(name, fields) or f" (it has {', '.join(fields) or 'none'})"
+                raise OperandError(name, f"no such attribute{hint}")
+            if (annotation := fields[name].annotation) != Unused:
+                try:
+                    values[name] = convert(value, annotation)
+                except ValueError:
+                    problem = f"expected {describe(annotation)}, found {show(value)}"
+                    raise OperandError(name, problem) from None
+        for name, field in fields.items():
+            if field.default is REQUIRED and name not in values:
+                problem = f"this attribute is required; expected {describe(field.annotation)}"
+                raise OperandError(name, problem)
+        return cls(**values)
+
+    def attributes(self) -> Attributes:
+        """The attributes to print, in order."""
+        pairs = ((name, field, self.__dict__[name]) for name, field in _fields(type(self)).items())
+        return tuple(
+            (name, value)
+            for name, field, value in pairs
+            if field.always_printed or repr(value) != repr(field.default)
+        )
+
+    def result_type(self, *types: Type) -> Type:
+        """`infer`, after checking the number and the kinds of the operands."""
+        declared = _operands(type(self))
+        if not sum(not operand.optional for operand in declared) <= len(types) <= len(declared):
+            names = ", ".join(f"[{o.name}]" if o.optional else o.name for o in declared)
+            count = f"{len(declared)} operand{'s' * (len(declared) != 1)}"
+            raise OperandError("", f"expected {count} ({names}), found {len(types)}")
+        for operand, found in zip(declared, types):
+            if operand.kind is not None and not isinstance(found, operand.kind):
+                wanted = "a tensor" if operand.kind is TensorType else "a tuple"
+                raise OperandError(operand.name, f"expected {wanted}, found {found}")
+        result = self.infer(*types)
+        if any(tensor.rank > MAX_RANK for tensor in tensors_in(result)):
+            raise OperandError("", f"the result would have more than {MAX_RANK} axes")
+        return result
+
+    def evaluate(self, xp: ArrayModule, *values: Any) -> Any:
+        """Check the operands' real shapes, then compute a result of exactly the inferred dtype."""
+        result = self.result_type(*map(type_of, values))
+        require_allocatable(result)
+        return self.evaluate_as(result, xp, *values)
+
+    def evaluate_as(self, result: Type, xp: ArrayModule, *values: Any) -> Any:
+        """`evaluate`, for a caller that has already run the type rule on these shapes."""
+        return _conform(xp, self.compute(xp, *(_widened(values) if self.widen else values)), result)
+
+
+def require_allocatable(type: Type) -> None:
+    """Refuse a tensor past the size limit before anything tries to allocate it."""
+    for tensor in tensors_in(type):
+        if (size := tensor.nbytes or 0) > MAX_TENSOR_BYTES:
+            limit = f"the limit is {MAX_TENSOR_BYTES >> 30} GiB"
+            raise OperandError("", f"{tensor} would take {size >> 30:,} GiB; {limit}")
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple([_widened(field) for field in value])
+    return value.astype("float32") if DType.of(value).is_half else value
+
+
+def _conform(xp: ArrayModule, value: Any, type: Type) -> Any:
+    if isinstance(type, TupleType):
+        return tuple([_conform(xp, *pair) for pair in zip(value, type.fields, strict=True)])
+    assert isinstance(type, TensorType)
+    return xp.asarray(value).astype(type.dtype.numpy, copy=False)
+
+
+def _read_fields(cls: type) -> dict[str, Field]:
+    fields = {}
+    for name, annotation in typing.get_type_hints(cls, include_extras=True).items():
+        if typing.get_origin(annotation) is not ClassVar:
+            default = getattr(cls, name, REQUIRED)
+            always = isinstance(default, _Printed)
+            fields[name] = Field(annotation, default.default if always else default, always)
+    return fields
+
+
+def _read_operands(cls: type[Op]) -> tuple[Operand, ...]:
+    operands = []
+    for parameter in list(inspect.signature(cls.infer, eval_str=True).parameters.values())[1:]:
+        optional = parameter.default is None
+        kind = typing.get_args(parameter.annotation)[0] if optional else parameter.annotation
+        known = kind if kind in (TensorType, TupleType) else None
+        operands.append(Operand(parameter.name, known, optional))
+    return tuple(operands)
+
+
+# Read on first use, since a program uses few of the operators.
+_fields: Callable[[type], dict[str, Field]] = cache(_read_fields)
+_operands: Callable[[type], tuple[Operand, ...]] = cache(_read_operands)

@@ -1,0 +1,75 @@
+"""Questions about blocks that every layer asks."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from relaylite.ir.nodes import Binding, Block, Function, Program, Var
+
+
+def walk(block: Block) -> Iterator[Binding]:
+    """Every binding of a block and of those nested in it, each before its own blocks."""
+    pending = [iter(block.bindings)]
+    while pending:
+        for binding in pending[-1]:
+            yield binding
+            if nested := binding.expr.blocks:
+                pending.extend(iter(inner.bindings) for inner in reversed(nested))
+                break
+        else:
+            pending.pop()
+
+
+def all_bindings(program: Program) -> Iterator[Binding]:
+    for function in program.functions.values():
+        yield from walk(function.body)
+
+
+def free_vars(block: Block) -> list[Var]:
+    """The variables that a block takes from outside, in order of first use."""
+    bound, used = set(block.params), dict[Var, None]()
+    for binding in walk(block):
+        bound.add(binding.var)
+        used.update(dict.fromkeys(binding.expr.operands))
+        for inner in binding.expr.blocks:
+            bound.update(inner.params)
+            used[inner.result] = None
+    used[block.result] = None
+    return [var for var in used if var not in bound]
+
+
+def uses(binding: Binding) -> tuple[Var, ...]:
+    """A binding's operands, and what its blocks capture other than the binding itself."""
+    expr = binding.expr
+    if not expr.blocks:
+        return expr.operands
+    captured = [var for inner in expr.blocks for var in free_vars(inner) if var is not binding.var]
+    return (*expr.operands, *captured)
+
+
+def count_uses(block: Block) -> Counter[Var]:
+    """How often each variable is an operand or a result, nested blocks included."""
+    counts = Counter([block.result])
+    for binding in walk(block):
+        counts.update(binding.expr.operands)
+        for inner in binding.expr.blocks:
+            counts[inner.result] += 1
+    return counts
+
+
+def map_functions(program: Program, change: Callable[[Function], Function]) -> Program:
+    return replace(program, functions={name: change(f) for name, f in program.functions.items()})
+
+
+def map_blocks(program: Program, change: Callable[[Block], Block]) -> Program:
+    """Apply `change` to every block, innermost first."""
+
+    def visit(block: Block) -> Block:
+        bindings = list(block.bindings)
+        for position, binding in enumerate(bindings):
+            if (expr := binding.expr).blocks:
+                inner = tuple([visit(nested) for nested in expr.blocks])
+                bindings[position] = replace(binding, expr=expr.rebuilt(expr.operands, inner))
+        return change(Block(block.params, tuple(bindings), block.result))
+
+    return map_functions(program, lambda function: replace(function, body=visit(function.body)))

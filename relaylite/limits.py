@@ -1,0 +1,15 @@
+"""Bounds far above real use, past which the answer is an error and not a hang or a crash."""
+
+import sys
+
+MAX_FILE_BYTES = 2 << 30
+MAX_BRACKET_DEPTH = 20_000
+MAX_BLOCK_DEPTH = 1_000  # of functions, branches and match arms, and of types and patterns
+MAX_CALL_DEPTH = 500_000  # tail calls do not count
+MAX_TENSOR_BYTES = 64 << 30
+MAX_RANK = 32
+
+
+def reserve_stack() -> None:
+    """Let Python recurse through `MAX_BLOCK_DEPTH` nested blocks, at several frames for each."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 16 * MAX_BLOCK_DEPTH))

@@ -1,0 +1,1 @@
+"""The operators: one class for each, one module for each family."""

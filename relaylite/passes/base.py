@@ -1,0 +1,45 @@
+"""What a pass is: a function from a checked program to a well-typed one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from relaylite.errors import Diagnostic, Span
+from relaylite.ir.nodes import Program
+
+
+@dataclass
+class Context:
+    """What a pass may know besides the program, and where it gives its reasons."""
+
+    entry: str = "main"
+    # Whether anybody reads the reasons. A pass need not work them out otherwise.
+    explaining: bool = False
+    reasons: list[Diagnostic] = field(default_factory=list)
+
+    def explain(self, span: Span | None, reason: str) -> None:
+        if self.explaining:
+            self.reasons.append(Diagnostic(reason, span, "note"))
+
+
+@dataclass(frozen=True)
+class Pass:
+    """`run(program, context, *, options...)`: its keyword-only parameters are its options."""
+
+    name: str
+    run: Callable[..., Program]
+    aliases: tuple[str, ...]
+
+
+PASSES: dict[str, Pass] = {}
+PassFunction = TypeVar("PassFunction", bound=Callable[..., Program])
+
+
+def register(name: str, *aliases: str) -> Callable[[PassFunction], PassFunction]:
+    """Make a function a pass. `aliases` are TVM's spellings; `--list` shows its docstring."""
+
+    def add(function: PassFunction) -> PassFunction:
+        PASSES[name] = Pass(name, function, aliases)
+        return function
+
+    return add

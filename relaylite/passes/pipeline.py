@@ -1,0 +1,102 @@
+"""The pipeline syntax, `name{option=value, ...},name`, and running a pipeline."""
+
+import importlib
+import inspect
+import pkgutil
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import relaylite.passes
+from relaylite.errors import Error, did_you_mean
+from relaylite.ir.attributes import convert, describe
+from relaylite.ir.nodes import Program
+from relaylite.passes.base import PASSES, Context, Pass
+
+SIMPLIFYING = (
+    "inline,simplify-inference,fold-constant,dynamic-to-static,simplify-expr,fold-constant,"
+    "eliminate-common-subexpr,eliminate-dead-code"
+)
+STANDARD = f"{SIMPLIFYING},fuse-ops"
+
+_STEP = re.compile(r"\s*([\w.-]+)\s*(?:\{([^{}]*)\})?\s*(?:,|$)")
+
+
+@dataclass(frozen=True)
+class Step:
+    """A pass with the values of its options."""
+
+    definition: Pass
+    options: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    def __call__(self, program: Program, context: Context) -> Program:
+        return self.definition.run(program, context, **self.options)
+
+
+@cache
+def passes() -> Mapping[str, Pass]:
+    """Every pass, by its own name."""
+    for module in pkgutil.walk_packages(relaylite.passes.__path__, "relaylite.passes."):
+        importlib.import_module(module.name)
+    return dict(sorted(PASSES.items()))
+
+
+def find_pass(name: str) -> Pass | None:
+    """The pass with this name, or with this as TVM's spelling."""
+    return next((p for p in passes().values() if name == p.name or name in p.aliases), None)
+
+
+def options_of(definition: Pass) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(definition.run, eval_str=True).parameters
+    return {name: p for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
+
+
+def parse_pipeline(text: str) -> list[Step]:
+    steps, position = [], 0
+    while text[position:].strip():
+        if not (found := _STEP.match(text, position)):
+            raise Error(
+                f"cannot read the pipeline at {text[position:].strip()!r}; expected passes "
+                "between commas, such as fold-constant,fuse-ops{max_ops=4}"
+            )
+        if (definition := find_pass(found[1])) is None:
+            hint = did_you_mean(found[1], passes()) or " (`relaylite passes --list` shows them)"
+            raise Error(f"there is no pass {found[1]}{hint}")
+        steps.append(Step(definition, _parse_options(definition, found[2] or "")))
+        position = found.end()
+    return steps
+
+
+def _parse_options(definition: Pass, text: str) -> dict[str, Any]:
+    declared, options = options_of(definition), dict[str, Any]()
+    for item in filter(str.strip, text.split(",")):
+        key, _, word = (part.strip() for part in item.partition("="))
+        if key not in declared:
+            hint = did_you_mean(key, declared) or f" (it has {', '.join(declared) or 'none'})"
+            raise Error(f"{definition.name} has no option {key}{hint}")
+        if key in options:
+            raise Error(f"{definition.name}: the option {key} is given twice")
+        try:
+            options[key] = convert(_read_word(word), declared[key].annotation)
+        except ValueError:
+            expected = describe(declared[key].annotation)
+            raise Error(f"{definition.name}: {key}: expected {expected}, found {word!r}") from None
+    return options
+
+
+def _read_word(word: str) -> bool | int | str:
+    if re.fullmatch(r"-?[0-9]{1,20}", word):
+        return int(word)
+    return {"true": True, "false": False}.get(word.lower(), word.strip("\"'"))
+
+
+def run_pipeline(program: Program, steps: Sequence[Step], context: Context) -> Program:
+    for step in steps:
+        program = step(program, context)
+    return program

@@ -5,7 +5,7 @@ import sys
 MAX_FILE_BYTES = 2 << 30
 MAX_BRACKET_DEPTH = 20_000
 MAX_BLOCK_DEPTH = 1_000  # of functions, branches and match arms, and of types and patterns
-MAX_CALL_DEPTH = 500_000  # tail calls do not count
+MAX_CALL_DEPTH = 200_000  # tail calls do not count
 MAX_TENSOR_BYTES = 64 << 30
 MAX_RANK = 32
 

@@ -25,6 +25,16 @@ def all_bindings(program: Program) -> Iterator[Binding]:
         yield from walk(function.body)
 
 
+def all_variables(program: Program) -> Iterator[Var]:
+    """Every variable that a program binds, parameters included."""
+    for function in program.functions.values():
+        yield from function.params
+    for binding in all_bindings(program):
+        yield binding.var
+        for inner in binding.expr.blocks:
+            yield from inner.params
+
+
 def free_vars(block: Block) -> list[Var]:
     """The variables that a block takes from outside, in order of first use."""
     bound, used = set(block.params), dict[Var, None]()

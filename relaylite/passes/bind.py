@@ -6,8 +6,10 @@ from typing import Any
 
 from relaylite.errors import Error
 from relaylite.interpreter.arguments import Signature
-from relaylite.ir.nodes import Binding, Block, Constant, Global, Program
-from relaylite.ir.traversal import all_bindings
+from relaylite.ir.nodes import Binding, Block, Constant, Expr, Global, Program, Tuple
+from relaylite.ir.rewrite import Builder
+from relaylite.ir.traversal import all_bindings, all_variables
+from relaylite.ir.types import type_of
 
 
 def bind_params(program: Program, params: Mapping[str, Any], entry: str) -> Program:
@@ -18,8 +20,42 @@ def bind_params(program: Program, params: Mapping[str, Any], entry: str) -> Prog
     for binding in all_bindings(program):
         if isinstance(binding.expr, Global) and binding.expr.name == entry:
             raise Error(f"cannot bind parameters of @{entry}: it is called here", binding.span)
-    values = Signature(function, entry).constants(params)
-    constants = tuple(Binding(var, Constant(value), var.span) for var, value in values.items())
+    values = Signature(function, entry).constants(printed_names(program, params, entry))
+    builder = Builder()
+    for param, value in values.items():
+        builder.span = param.span
+        builder.keep(Binding(param, _constant(builder, value), param.span))
     remaining = tuple(param for param in function.params if param not in values)
-    body = Block(remaining, constants + function.body.bindings, function.body.result)
+    body = Block(remaining, (*builder.bindings, *function.body.bindings), function.body.result)
     return replace(program, functions={**program.functions, entry: replace(function, body=body)})
+
+
+def _constant(builder: Builder, value: Any) -> Expr:
+    if not isinstance(value, tuple):
+        return Constant(value)
+    return Tuple(tuple(builder.emit(_constant(builder, field), type_of(field)) for field in value))
+
+
+def printed_names(program: Program, values: Mapping[str, Any], entry: str) -> dict[str, Any]:
+    """`values` under the names of the entry's parameters, where they have a frontend's names.
+
+    TVM's printer puts `v` before a name that does not start with a letter, and a number after
+    one that the module has used already. Parameter files have the names from before that.
+    """
+    params = {param.name or "" for param in program.function(entry).params}
+    free = params - values.keys()
+    renamed = {}
+    for name, value in values.items():
+        if name not in params and isinstance(name, str):
+            stem = name if name[:1].isalpha() else f"v{name}"
+            found = [stem] if stem in free else _numbered(program, stem, free)
+            if len(found) == 1:
+                free.remove(name := found[0])
+        renamed[name] = value
+    return renamed
+
+
+def _numbered(program: Program, stem: str, candidates: set[str]) -> list[str]:
+    found = [name for name in candidates if name.startswith(stem) and name[len(stem) :].isdigit()]
+    taken = found and any(var.name == stem for var in all_variables(program))
+    return found if taken else []

@@ -1,0 +1,1 @@
+"""The reference evaluator, and the memory spaces of devices."""

@@ -1,0 +1,159 @@
+"""Matching what a caller hands in with the parameters of the entry."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relaylite.errors import Diagnostic, Error, did_you_mean
+from relaylite.interpreter.sizes import size_mismatch
+from relaylite.interpreter.spaces import map_tensors, to_host
+from relaylite.ir.dtypes import DType
+from relaylite.ir.nodes import Function, Var
+from relaylite.ir.operator import Array
+from relaylite.ir.types import TensorType, TupleType, Type
+
+_DLPACK_CPU = 1
+
+
+class Signature:
+    """The parameters of one function, by position and by name."""
+
+    def __init__(self, function: Function, name: str) -> None:
+        self.name = name
+        self.params = function.params
+        self.by_name = {param.name or "": param for param in self.params}
+        self._exact = [
+            (param.type.dtype.numpy, param.type.shape)
+            if isinstance(param.type, TensorType)
+            else (None, None)
+            for param in self.params
+        ]
+
+    def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        """One checked value for each parameter, from `f(a, b)`, `f(x=a)` or `f({"x": a})`."""
+        if kwargs or len(args) != len(self.params) or (args and _is_mapping(args[0])):
+            args = self._in_order(args, kwargs)
+        for value, (dtype, shape) in zip(args, self._exact):
+            if type(value) is not np.ndarray or value.dtype is not dtype or value.shape != shape:
+                return list(self._convert(dict(zip(self.params, args))).values())
+        return args
+
+    def constants(self, values: Mapping[str, Any]) -> dict[Var, Any]:
+        """Read-only copies on the host of the values of some parameters."""
+        self._require_known(values)
+        given = {param: values[name] for name, param in self.by_name.items() if name in values}
+        return {var: map_tensors(_frozen, value) for var, value in self._convert(given).items()}
+
+    def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        if len(args) == 1 and _is_mapping(args[0]):
+            given = dict(args[0])
+        elif len(args) <= len(self.params):
+            given = dict(zip(self.by_name, args))
+        else:
+            expected = f"{len(self.params)} input(s) ({_listed(list(self.by_name))})"
+            raise Error(f"@{self.name} takes {expected}, but got {len(args)}")
+        for name, value in kwargs.items():
+            if name in given:
+                raise Error(f"input %{name} is given twice")
+            given[name] = value
+        if given.keys() != self.by_name.keys():
+            self._require_known(given)
+            missing = [name for name in self.by_name if name not in given]
+            raise Error(f"no value for {_listed(missing)}", self.by_name[missing[0]].span)
+        return [given[name] for name in self.by_name]
+
+    def _require_known(self, values: Mapping[str, Any]) -> None:
+        for name in values:
+            if name not in self.by_name:
+                hint = did_you_mean(str(name), self.by_name)
+                hint = hint or f" (its parameters: {_listed(list(self.by_name))})"
+                raise Error(f"@{self.name} has no parameter named {name!r}{hint}")
+
+    def _convert(self, given: Mapping[Var, Any]) -> dict[Var, Any]:
+        converted, problems, names = {}, [], dict[str, int]()
+        for param, value in given.items():
+            try:
+                converted[param] = _as_type(value, param.type)
+                problem = size_mismatch(converted[param], param.type, names)
+            except ValueError as error:
+                problem = str(error)
+            if problem:
+                problems.append(Diagnostic(f"input %{param.name}: {problem}", param.span))
+        if problems:
+            raise Error(problems)
+        return converted
+
+
+def _is_mapping(value: Any) -> bool:
+    return type(value) is not np.ndarray and isinstance(value, Mapping)
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
+    return (", ".join(f"%{name}" for name in names[:8]) or "none") + more
+
+
+def _frozen(array: Array) -> NDArray[Any]:
+    copy = np.array(to_host(array), order="C")
+    copy.flags.writeable = False
+    return copy
+
+
+def _as_type(value: Any, type: Type) -> Any:
+    if isinstance(type, TensorType):
+        return _as_array(value, type.dtype)
+    if not isinstance(type, TupleType):
+        raise ValueError(f"a value of type {type} cannot be handed in")
+    if not isinstance(value, tuple | list) or len(value) != len(type.fields):
+        raise ValueError(f"expected a tuple of {len(type.fields)} values, for {type}")
+    return tuple(_as_type(*pair) for pair in zip(value, type.fields))
+
+
+def _as_array(value: Any, dtype: DType) -> Array:
+    if isinstance(value, int | float | list | tuple | range):
+        return _from_numbers(value, dtype)
+    array = _foreign_array(value)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    if array.dtype != dtype.numpy:
+        raise ValueError(f"expected dtype {dtype}, found {array.dtype}")
+    return array
+
+
+def _foreign_array(value: Any) -> Array:
+    if hasattr(value, "mask") and np.ma.is_masked(value):
+        raise ValueError("expected a plain array, found one with masked elements")
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)
+    try:
+        if not hasattr(value, "__dlpack__"):
+            if not hasattr(value, "__array__"):
+                raise ValueError(f"expected an array or numbers, found {type(value).__name__}")
+            return np.asarray(value)
+        if not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] == _DLPACK_CPU:
+            return np.from_dlpack(value)
+        import cupy
+
+        return value if isinstance(value, cupy.ndarray) else cupy.from_dlpack(value)
+    except (BufferError, ImportError, RuntimeError, TypeError) as error:
+        raise ValueError(f"cannot read this {type(value).__name__}: {error}") from None
+
+
+def _from_numbers(value: Any, dtype: DType) -> NDArray[Any]:
+    """Floats may be rounded on the way in; nothing else may change."""
+    try:
+        # As objects, integers past 2^53 stay exact beside floats.
+        numbers = np.array(value, dtype=object)
+        if any(isinstance(item, str | bytes | None) for item in numbers.flat):
+            raise ValueError(value)
+        wide = numbers.astype("float64")
+        with np.errstate(all="ignore"):
+            array = (wide if dtype.is_float else numbers).astype(dtype.numpy)
+    except (ValueError, TypeError, OverflowError):
+        raise ValueError(f"expected numbers that fit {dtype}, in lists of even length") from None
+    changed = np.isinf(array) != np.isinf(wide) if dtype.is_float else array != numbers
+    if np.any(changed):
+        raise ValueError(f"expected numbers that fit {dtype}, found {numbers[changed].flat[0]}")
+    return array

@@ -1,0 +1,90 @@
+"""Running one operator call in its memory space."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from relaylite.errors import Error, Span
+from relaylite.interpreter.session import KernelRecord, Session, owner
+from relaylite.interpreter.spaces import (
+    Space,
+    Tensor,
+    bare,
+    map_tensors,
+    size_in_bytes,
+    to_host,
+)
+from relaylite.ir.operator import Op, OperandError, require_allocatable
+from relaylite.ir.types import Type, leaves, type_of
+from relaylite.ops.annotations import Annotation, DeviceCopy
+
+
+def failure(op: Op, error: OperandError | MemoryError, span: Span | None) -> Error:
+    """The user's error for an operator that could not go on."""
+    if isinstance(error, MemoryError):
+        return Error(f"{op.name}: out of memory ({error or 'no details'})", span)
+    return Error(f"{op.name}: {error}", span)
+
+
+class OperatorCall:
+    """An operator at one place in a program, with the space that its result lives in."""
+
+    def __init__(self, op: Op, space: Space, span: Span | None) -> None:
+        self.op, self.space, self.span = op, space, span
+        # The last operand types and their result: loops seldom change shapes.
+        self._typed: tuple[object, Type] | None = None
+
+    def run(self, session: Session, operands: Sequence[Any]) -> Any:
+        try:
+            if isinstance(self.op, DeviceCopy):
+                return self._copy(session, operands[0])
+            if isinstance(self.op, Annotation):
+                return operands[0]
+            return self._compute(session, operands)
+        except (OperandError, MemoryError) as error:
+            raise failure(self.op, error, self.span) from None
+
+    def _copy(self, session: Session, value: Any) -> Any:
+        def copy(tensor: Tensor) -> Tensor:
+            session.stats.copied_bytes += size_in_bytes(tensor)
+            copied = self.space.copy_in(tensor)
+            session.allocated(bare(copied))
+            return copied
+
+        session.stats.copies += 1
+        result = map_tensors(copy, value)
+        session.note_peak()
+        return result
+
+    def _compute(self, session: Session, operands: Sequence[Any]) -> Any:
+        start, space = time.perf_counter(), self.space
+        arrays = tuple([self._open(index, operand) for index, operand in enumerate(operands)])
+        with space.activate():
+            result = self.op.evaluate_as(self._result_type(arrays), space.xp, *arrays)
+        inputs, outputs = leaves(arrays), leaves(result)
+        for array in outputs:
+            if all(owner(array) is not owner(operand) for operand in inputs):
+                session.allocated(array)
+        session.note_peak()
+        session.stats.kernels += 1
+        if session.profile is not None:
+            space.synchronize()
+            seconds, size = time.perf_counter() - start, sum(map(size_in_bytes, inputs + outputs))
+            record = KernelRecord(self.op.name, self.span, space.device, seconds, size, False)
+            session.profile.append(record)
+        return map_tensors(space.wrap, result)
+
+    def _open(self, index: int, operand: Any) -> Any:
+        if index in self.op.host_operands:
+            return map_tensors(to_host, operand)
+        if index in self.op.type_only_operands:
+            return map_tensors(bare, operand)
+        return map_tensors(self.space.open, operand)
+
+    def _result_type(self, arrays: tuple[Any, ...]) -> Type:
+        key, typed = [(array.shape, array.dtype) for array in leaves(arrays)], self._typed
+        if typed is None or typed[0] != key:
+            result = self.op.result_type(*map(type_of, arrays))
+            require_allocatable(result)
+            typed = self._typed = key, result
+        return typed[1]

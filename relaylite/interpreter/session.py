@@ -1,0 +1,69 @@
+"""What one call of a program counts and records."""
+
+import weakref
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from relaylite.errors import Span
+from relaylite.ir.devices import Device
+from relaylite.ir.operator import Array
+
+
+@dataclass(slots=True)
+class Stats:
+    """The counts of one call. `peak_bytes` leaves out weights and the caller's arrays."""
+
+    kernels: int = 0
+    skipped: int = 0
+    copies: int = 0
+    copied_bytes: int = 0
+    peak_bytes: int = 0
+
+
+class KernelRecord(NamedTuple):
+    """One kernel's part in a profiled call. `bytes` are those of its operands and results."""
+
+    name: str
+    span: Span | None
+    device: Device
+    seconds: float
+    bytes: int
+    skipped: bool
+
+
+def owner(array: Array) -> Any:
+    """The object whose memory an array uses."""
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return array
+
+
+class Session:
+    """The state of one call. `profile` is a list only if the caller wants it filled."""
+
+    __slots__ = ("_live", "_live_bytes", "profile", "stats")
+
+    def __init__(self, profile: list[KernelRecord] | None = None) -> None:
+        self.stats = Stats()
+        self.profile = profile
+        self._live: dict[int, tuple[weakref.ref[Array], int]] = {}
+        self._live_bytes = [0]  # in a list, so that callbacks need not keep the session alive
+
+    def allocated(self, array: Array) -> None:
+        """Count the memory of a new array for as long as it lives."""
+        root, live, total = owner(array), self._live, self._live_bytes
+        if (key := id(root)) in live or not hasattr(root, "shape"):
+            return
+
+        def freed(_: object) -> None:
+            total[0] -= live.pop(key)[1]
+
+        live[key] = weakref.ref(root, freed), root.nbytes
+        total[0] += root.nbytes
+
+    def note_peak(self, scratch_bytes: int = 0) -> None:
+        self.stats.peak_bytes = max(self.stats.peak_bytes, self._live_bytes[0] + scratch_bytes)
+
+    def close(self) -> None:
+        """Stop watching arrays that outlive the call."""
+        self._live.clear()

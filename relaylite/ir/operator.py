@@ -220,17 +220,21 @@ class Op(_Record):
             if field.always_printed or repr(value) != repr(field.default)
         )
 
-    def result_type(self, *types: Type) -> Type:
-        """`infer`, after checking the number and the kinds of the operands."""
+    def check_operands(self, types: Sequence[Type | None]) -> None:
+        """Refuse a wrong number of operands, or a wrong kind among those that are known."""
         declared = _operands(type(self))
         if not sum(not operand.optional for operand in declared) <= len(types) <= len(declared):
             names = ", ".join(f"[{o.name}]" if o.optional else o.name for o in declared)
             count = f"{len(declared)} operand{'s' * (len(declared) != 1)}"
             raise OperandError("", f"expected {count} ({names}), found {len(types)}")
         for operand, found in zip(declared, types):
-            if operand.kind is not None and not isinstance(found, operand.kind):
+            if operand.kind and found is not None and not isinstance(found, operand.kind):
                 wanted = "a tensor" if operand.kind is TensorType else "a tuple"
                 raise OperandError(operand.name, f"expected {wanted}, found {found}")
+
+    def result_type(self, *types: Type) -> Type:
+        """`infer`, after checking the number and the kinds of the operands."""
+        self.check_operands(types)
         result = self.infer(*types)
         if any(tensor.rank > MAX_RANK for tensor in tensors_in(result)):
             raise OperandError("", f"the result would have more than {MAX_RANK} axes")

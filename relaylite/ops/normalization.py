@@ -1,0 +1,168 @@
+"""Operators that scale a tensor by statistics, given or its own."""
+
+import math
+
+from relaylite.ir.operator import Array, ArrayModule, Fusion, Op, Precision, printed
+from relaylite.ir.types import TensorType, TupleType
+from relaylite.ops import rules
+from relaylite.ops.activations import PerChannel, along
+from relaylite.ops.reductions import accurate_sum
+from relaylite.ops.registry import operator
+from relaylite.ops.windows import Slide, exact_quotient, fold_windows
+
+
+class Norm(PerChannel):
+    """`scale=False` ignores gamma and `center=False` ignores beta."""
+
+    epsilon: float = 1e-5
+    center: bool = True
+    scale: bool = True
+
+
+@operator("nn.batch_norm")
+class BatchNorm(Norm):
+    """(x - mean) / sqrt(variance + epsilon) * gamma + beta, with vectors along `axis`.
+
+    The result is that, the mean and the variance. `scale=False` ignores gamma and `center=False`
+    ignores beta, here and in the other norms.
+    """
+
+    fusion = Fusion.OUT
+
+    def infer(
+        self,
+        data: TensorType,
+        gamma: TensorType,
+        beta: TensorType,
+        mean: TensorType,
+        variance: TensorType,
+    ) -> TupleType:
+        rules.require_float("data", data)
+        result = self.with_vectors(data, gamma=gamma, beta=beta, mean=mean, variance=variance)
+        vector = result.with_shape([result.shape[self.axis]])
+        return TupleType((result, vector, vector))
+
+    def compute(
+        self, xp: ArrayModule, data: Array, gamma: Array, beta: Array, mean: Array, variance: Array
+    ) -> tuple[Array, Array, Array]:
+        factor = (gamma if self.scale else 1) / xp.sqrt(variance + float(self.epsilon))
+        result = data - along(mean, self.axis, data.ndim)
+        result *= along(factor, self.axis, data.ndim)
+        if self.center:
+            result += along(beta, self.axis, data.ndim)
+        return result, mean, variance
+
+
+class MeasuredNorm(Norm):
+    """A norm by the mean and the biased variance of the data itself."""
+
+    precision = Precision.NEVER
+
+    def grouped(self, data: Array, axis: int) -> tuple[Array, tuple[int, ...]]:
+        """The data, perhaps reshaped, and the axes over which statistics are taken."""
+        raise NotImplementedError
+
+    def infer(self, data: TensorType, gamma: TensorType, beta: TensorType) -> TensorType:
+        rules.require_float("data", data)
+        return self.with_vectors(data, gamma=gamma, beta=beta)
+
+    def compute(self, xp: ArrayModule, data: Array, gamma: Array, beta: Array) -> Array:
+        if not data.size:
+            return data
+        groups, axes = self.grouped(data, self.axis % data.ndim)
+        count = math.prod(groups.shape[axis] for axis in axes)
+        result = groups - (accurate_sum(xp, groups, axes, True) / count).astype(data.dtype)
+        variance = accurate_sum(xp, xp.square(result), axes, True) / count
+        result /= xp.sqrt(variance + float(self.epsilon)).astype(data.dtype)
+        result = result.reshape(data.shape)
+        if self.scale:
+            result *= along(gamma, self.axis, data.ndim)
+        if self.center:
+            result += along(beta, self.axis, data.ndim)
+        return result
+
+
+@operator("nn.layer_norm")
+class LayerNorm(MeasuredNorm):
+    """Normalize by the mean and the biased variance over the one axis `axis`."""
+
+    axis = -1
+
+    def grouped(self, data: Array, axis: int) -> tuple[Array, tuple[int, ...]]:
+        return data, (axis,)
+
+
+def _all_but_batch_and(axis: int, rank: int) -> tuple[int, ...]:
+    return tuple(other for other in range(1, rank) if other != axis)
+
+
+@operator("nn.instance_norm")
+class InstanceNorm(MeasuredNorm):
+    """Normalize by the mean and the biased variance over all axes but the first and `axis`."""
+
+    def grouped(self, data: Array, axis: int) -> tuple[Array, tuple[int, ...]]:
+        return data, _all_but_batch_and(axis, data.ndim)
+
+
+@operator("nn.group_norm")
+class GroupNorm(MeasuredNorm):
+    """Normalize each of `num_groups` groups of adjacent channels, for each batch entry."""
+
+    num_groups: int = 0
+
+    def infer(self, data: TensorType, gamma: TensorType, beta: TensorType) -> TensorType:
+        result, groups = super().infer(data, gamma, beta), self.num_groups
+        rules.require(groups >= 1, "num_groups", f"expected 1 or more, found {groups}")
+        exact_quotient("data", result.shape[self.axis], groups, "a number of channels")
+        return result
+
+    def grouped(self, data: Array, axis: int) -> tuple[Array, tuple[int, ...]]:
+        groups = data.reshape(*data.shape[:axis], self.num_groups, -1, *data.shape[axis + 1 :])
+        return groups, _all_but_batch_and(axis, groups.ndim)
+
+
+@operator("nn.l2_normalize")
+class L2Normalize(Op):
+    """x / sqrt(max(sum of x^2, eps)), summed over the list `axis`; None means every axis."""
+
+    eps: float
+    axis: tuple[int, ...] | None = printed(None)
+
+    precision = Precision.NEVER
+
+    def axes(self, rank: int) -> tuple[int, ...]:
+        return rules.normalize_axes(range(rank) if self.axis is None else self.axis, rank)
+
+    def infer(self, data: TensorType) -> TensorType:
+        rules.require_float("data", data)
+        self.axes(data.rank)
+        return data
+
+    def compute(self, xp: ArrayModule, data: Array) -> Array:
+        total = accurate_sum(xp, xp.square(data), self.axes(data.ndim), keepdims=True)
+        return data / xp.sqrt(xp.maximum(total, float(self.eps))).astype(data.dtype)
+
+
+@operator("nn.lrn")
+class Lrn(Op):
+    """x / (bias + alpha / size * sum of x^2)^beta, over a centred window of odd `size`."""
+
+    size: int = 5
+    axis: int = 1
+    bias: float = 2.0
+    alpha: float = 0.0001
+    beta: float = 0.75
+
+    precision = Precision.NEVER
+
+    def infer(self, data: TensorType) -> TensorType:
+        rules.require_float("data", data)
+        rules.normalize_axis(self.axis, data.rank)
+        odd = self.size > 0 and self.size % 2 == 1
+        rules.require(odd, "size", f"expected a positive odd number, found {self.size}")
+        return data
+
+    def compute(self, xp: ArrayModule, data: Array) -> Array:
+        axis, slide = self.axis % data.ndim, Slide(1, 1, self.size // 2, self.size // 2)
+        total = fold_windows(xp, xp.square(data), axis, slide, self.size, data.shape[axis], None)
+        return data / (float(self.bias) + self.alpha / self.size * total) ** float(self.beta)

@@ -8,6 +8,7 @@ MAX_BLOCK_DEPTH = 1_000  # of functions, branches and match arms, and of types a
 MAX_CALL_DEPTH = 200_000  # tail calls do not count
 MAX_TENSOR_BYTES = 64 << 30
 MAX_RANK = 32
+MAX_SPLIT_PARTS = 100_000
 MAX_TYPE_PARTS = 1 << 17  # of one type, written out in full
 
 

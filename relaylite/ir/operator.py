@@ -1,6 +1,7 @@
 """What an operator is: the one class through which every other layer knows it."""
 
 import inspect
+import math
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, IntEnum
@@ -257,6 +258,9 @@ def require_allocatable(type: Type) -> None:
         if (size := tensor.nbytes or 0) > MAX_TENSOR_BYTES:
             limit = f"the limit is {MAX_TENSOR_BYTES >> 30} GiB"
             raise OperandError("", f"{tensor} would take {size >> 30:,} GiB; {limit}")
+        # NumPy cannot describe such an empty tensor, and indices along its axes would not fit.
+        if tensor.nbytes == 0 and math.prod(filter(None, tensor.sizes)) > MAX_TENSOR_BYTES:
+            raise OperandError("", f"{tensor} is empty, but its other sizes are past the limit")
 
 
 def _widened(value: Any) -> Any:

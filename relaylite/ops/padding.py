@@ -12,6 +12,7 @@ from relaylite.ops.registry import operator
 from relaylite.ops.shapes import Moving, Resizing
 
 Widths: TypeAlias = tuple[tuple[int, ...], ...]
+PadMode: TypeAlias = Literal["constant", "edge", "reflect"]
 
 
 def require_pairs(subject: str, widths: Widths, count: int, each: str) -> None:
@@ -72,7 +73,7 @@ class Pad(Padding):
     "edge" and "reflect". Old versions of TVM have the attribute `pad_value` in place of `value`.
     """
 
-    pad_mode: Literal["constant", "edge", "reflect"] = "constant"
+    pad_mode: PadMode = "constant"
     pad_value: float = 0.0
 
     def infer(self, data: TensorType, value: TensorType | None = None) -> TensorType:

@@ -20,7 +20,7 @@ _MAX_ROUNDS = 64
 def check_program(program: Program) -> Program:
     """A copy of the program with all its types filled in, or an Error with all its faults."""
     typed, errors = infer_types(program)
-    if errors := errors or contradictions(typed):
+    if errors := errors or _in_source_order(contradictions(typed)):
         raise Error(errors)
     return typed
 

@@ -1,0 +1,1 @@
+"""How `plan-devices` decides where each value goes."""

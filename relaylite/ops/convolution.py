@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from relaylite.ir.operator import Array, ArrayModule, OperandError
 from relaylite.ir.types import Dim, Shape, TensorType, Type
-from relaylite.ops import rules
+from relaylite.ops import rules, sizes
 from relaylite.ops.matmul import Product, multiply_matrices
 from relaylite.ops.registry import operator
-from relaylite.ops.windows import Layout, Slide, Windowed, exact_quotient
+from relaylite.ops.windows import Layout, Slide, Windowed
 
 # How many elements of unfolded windows exist at a time.
 _PATCH_ELEMENTS = 1 << 22
@@ -49,8 +49,8 @@ class Convolution(Product, Windowed):
         raise NotImplementedError
 
     def per_group(self, subject: str, channels: Dim) -> Dim:
-        rules.require(self.groups >= 1, "groups", f"expected 1 or more, found {self.groups}")
-        return exact_quotient(subject, channels, self.groups, "for the groups a number of channels")
+        sizes.require_at_least("groups", self.groups, 1)
+        return sizes.quotient(f"channels of {subject}", channels, self.groups)
 
     def out_shape(self, data: Shape, weight: Shape) -> Shape:
         """The canonical shape of the result, from those of the operands."""
@@ -64,9 +64,7 @@ class Convolution(Product, Windowed):
         rules.require(0 not in kernel, "weight", "expected a kernel size of 1 or more, found 0")
         channels = self.out_channels(data[1], weight[0], weight[1])
         if self.channels is not None:
-            rules.require(
-                self.channels >= 0, "channels", f"expected 0 or more, found {self.channels}"
-            )
+            sizes.require_at_least("channels", self.channels, 0)
             channels = rules.same_dim("weight", channels, self.channels, "channels =")
         self.per_group("weight", channels)
         axes = enumerate(zip(self.slides(), data[2:], kernel))
@@ -238,7 +236,7 @@ class ConvTranspose(Convolution):
         return size
 
     def weight_channels(self, channels: Dim) -> Shape:
-        return self.per_group("channels", self.channels), channels
+        return self.per_group("weight", self.channels), channels
 
     def convolve(self, xp: ArrayModule, data: Array, weight: Array, shape: Sequence[int]) -> Array:
         (batch, _, *extents), (outputs, _, *kernel) = data.shape, weight.shape

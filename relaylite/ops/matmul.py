@@ -13,6 +13,7 @@ from relaylite.ir.types import Dim, Shape, TensorType, TupleType, Type
 from relaylite.ops import rules
 from relaylite.ops.arrays import convert
 from relaylite.ops.registry import operator
+from relaylite.ops.sizes import require_at_least
 
 
 def multiply_matrices(xp: ArrayModule, a: Array, b: Array) -> Array:
@@ -75,7 +76,7 @@ class ByMatrix(Product):
         weight_depth, units = _transposed(weight.shape, transpose_b)
         rules.same_dim("weight", weight_depth, depth, "an inner size of")
         if self.units is not None:
-            rules.require(self.units >= 0, "units", f"expected 0 or more, found {self.units}")
+            require_at_least("units", self.units, 0)
             units = rules.same_dim("weight", units, self.units, "units =")
         return TensorType((*rows, units), self.result_dtype(data, weight, "weight"))
 

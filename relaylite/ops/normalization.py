@@ -4,11 +4,11 @@ import math
 
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Op, Precision, printed
 from relaylite.ir.types import TensorType, TupleType
-from relaylite.ops import rules
+from relaylite.ops import rules, sizes
 from relaylite.ops.activations import PerChannel, along
 from relaylite.ops.reductions import accurate_sum
 from relaylite.ops.registry import operator
-from relaylite.ops.windows import Slide, exact_quotient, fold_windows
+from relaylite.ops.windows import Slide, fold_windows
 
 
 class Norm(PerChannel):
@@ -112,8 +112,8 @@ class GroupNorm(MeasuredNorm):
 
     def infer(self, data: TensorType, gamma: TensorType, beta: TensorType) -> TensorType:
         result, groups = super().infer(data, gamma, beta), self.num_groups
-        rules.require(groups >= 1, "num_groups", f"expected 1 or more, found {groups}")
-        exact_quotient("data", result.shape[self.axis], groups, "a number of channels")
+        sizes.require_at_least("num_groups", groups, 1)
+        sizes.quotient("channels of data", result.shape[self.axis], groups)
         return result
 
     def grouped(self, data: Array, axis: int) -> tuple[Array, tuple[int, ...]]:

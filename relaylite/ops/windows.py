@@ -11,6 +11,7 @@ from relaylite.ir.attributes import show
 from relaylite.ir.operator import Array, ArrayModule, Op, OperandError
 from relaylite.ir.types import Dim, Shape, TensorType
 from relaylite.ops import rules
+from relaylite.ops.sizes import quotient, require_at_least
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Layout:
             if factor is None:
                 dims.append(dim)
             else:
-                dims += [exact_quotient(subject, dim, factor, f"for {self.text} a size"), factor]
+                dims += [quotient(subject, dim, factor), factor]
         return tuple(dims[axis] for axis in self.inverse)
 
     def to_canonical(self, stored: Array) -> Array:
@@ -81,16 +82,6 @@ def parse_layout(subject: str, text: str, canonical: str) -> Layout:
     return Layout(text, tuple(parts), tuple(map(inner.get, canonical)))
 
 
-def exact_quotient(subject: str, dim: Dim, divisor: int, what: str) -> Dim:
-    """A size divided into equal parts, as far as it is known."""
-    if not isinstance(dim, int):
-        return dim if divisor == 1 else None
-    rules.require(
-        dim % divisor == 0, subject, f"expected {what} divisible by {divisor}, found {dim}"
-    )
-    return dim // divisor
-
-
 class Spatial(Op):
     """An operator over a batch axis, a channel axis and `spatial` further axes."""
 
@@ -102,8 +93,7 @@ class Spatial(Op):
     def per_axis(self, subject: str, values: Sequence[int], least: int = 1) -> tuple[int, ...]:
         """An attribute with a value for each spatial axis, or one that serves them all."""
         _require_count(subject, values, {1, self.spatial})
-        if min(values) < least:
-            raise OperandError(subject, f"expected {least} or more, found {show(tuple(values))}")
+        require_at_least(subject, tuple(values), least)
         return tuple(values) * (self.spatial // len(values))
 
 
@@ -171,8 +161,8 @@ class Windowed(Spatial):
     def pads(self) -> tuple[tuple[int, int], ...]:
         """The (begin, end) padding of each spatial axis."""
         _require_count("padding", self.padding, {1, self.spatial, 2 * self.spatial})
-        if min(self.padding) < 0 and not self.may_crop:
-            raise OperandError("padding", f"expected 0 or more, found {show(self.padding)}")
+        if not self.may_crop:
+            require_at_least("padding", self.padding, 0)
         sides = self.padding * (2 * self.spatial // len(self.padding))
         return tuple(zip(sides[: self.spatial], sides[self.spatial :]))
 

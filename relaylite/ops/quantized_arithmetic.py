@@ -1,0 +1,262 @@
+"""Elementwise functions and concatenation of quantized tensors."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from relaylite.ir.dtypes import DType
+from relaylite.ir.operator import Array, ArrayModule, Fusion
+from relaylite.ir.types import TensorType, TupleType
+from relaylite.ops import rules, unary
+from relaylite.ops.activations import along
+from relaylite.ops.joining import Concatenate
+from relaylite.ops.quantization import (
+    QnnDequantize,
+    QnnQuantize,
+    QnnRequantize,
+    Quantized,
+    centred,
+    channels_along,
+    require_parameters,
+    require_quantized,
+    rescale,
+    saturate,
+    scale_ratio,
+)
+from relaylite.ops.registry import operator
+
+
+class QuantizedBinary(Quantized):
+    """Two operands that broadcast. Their vectors of scales and zeros lie along their own axes."""
+
+    lhs_axis: int = -1
+    rhs_axis: int = -1
+
+    fusion = Fusion.BROADCAST
+    host_operands = (2, 4, 6)
+
+    def combine(
+        self, xp: ArrayModule, values: list[Array], scales: list[Array], out: Array
+    ) -> Array:
+        """The result at the scale `out`, from the two operands less their zeros."""
+        raise NotImplementedError
+
+    def infer(
+        self,
+        lhs: TensorType,
+        rhs: TensorType,
+        lhs_scale: TensorType,
+        lhs_zero: TensorType,
+        rhs_scale: TensorType,
+        rhs_zero: TensorType,
+        out_scale: TensorType,
+        out_zero: TensorType,
+    ) -> TensorType:
+        require_quantized("lhs", lhs)
+        rules.require_same_dtype("rhs", rhs, lhs)
+        require_parameters(
+            "lhs_", lhs_scale, lhs_zero, channels_along(lhs, self.lhs_axis, "lhs_axis")
+        )
+        require_parameters(
+            "rhs_", rhs_scale, rhs_zero, channels_along(rhs, self.rhs_axis, "rhs_axis")
+        )
+        require_parameters("out_", out_scale, out_zero)
+        return lhs.with_shape(rules.broadcast_shapes(lhs.shape, rhs.shape))
+
+    def compute(self, xp: ArrayModule, lhs: Array, rhs: Array, *parameters: Array) -> Array:
+        lhs_scale, lhs_zero, rhs_scale, rhs_zero, out_scale, out_zero = parameters
+        values = [centred(lhs, lhs_zero, self.lhs_axis), centred(rhs, rhs_zero, self.rhs_axis)]
+        scales = [
+            along(lhs_scale, self.lhs_axis, lhs.ndim),
+            along(rhs_scale, self.rhs_axis, rhs.ndim),
+        ]
+        result = self.combine(xp, values, scales, out_scale.reshape(()))
+        return saturate(xp, result + out_zero.reshape(()), DType.of(lhs))
+
+
+class QuantizedSum(QuantizedBinary):
+    sign: ClassVar[int]
+
+    def combine(
+        self, xp: ArrayModule, values: list[Array], scales: list[Array], out: Array
+    ) -> Array:
+        a, b = (rescale(xp, value, scale_ratio(scale, out)) for value, scale in zip(values, scales))
+        return a + self.sign * b
+
+
+@operator("qnn.add")
+class QnnAdd(QuantizedSum):
+    """The sum of the two operands, each requantized to the result's scale first; saturated."""
+
+    sign = 1
+
+
+@operator("qnn.subtract")
+class QnnSubtract(QuantizedSum):
+    """The difference of the operands, each requantized to the result's scale first; saturated."""
+
+    sign = -1
+
+
+@operator("qnn.mul")
+class QnnMul(QuantizedBinary):
+    """(a - a's zero) * (b - b's zero), requantized from the float32 product of the scales."""
+
+    def combine(
+        self, xp: ArrayModule, values: list[Array], scales: list[Array], out: Array
+    ) -> Array:
+        product = values[0].astype("float64") * values[1]
+        # Two 16-bit operands stay within these bounds, and `rescale` overflows beyond them.
+        product = xp.clip(product, 1 - 2**32, 2**32 - 1).astype("int64")
+        return rescale(xp, product, scale_ratio(scales[0] * scales[1], out))
+
+
+@operator("qnn.concatenate")
+class QnnConcatenate(Quantized):
+    """`concatenate`, after requantizing each tensor from its own scale and zero."""
+
+    axis: int = 0
+
+    fusion = Fusion.INJECTIVE
+    host_operands = (1, 3)
+
+    def infer(
+        self,
+        tensors: TupleType,
+        scales: TupleType,
+        zeros: TupleType,
+        out_scale: TensorType,
+        out_zero: TensorType,
+    ) -> TensorType:
+        result = Concatenate(axis=self.axis).infer(tensors)
+        require_quantized("tensors", result)
+        for name, operand in (("scales", scales), ("zeros", zeros)):
+            problem = f"expected one for each of {len(tensors.fields)} tensors, found {operand}"
+            rules.require(len(operand.fields) == len(tensors.fields), name, problem)
+        for pair in zip(rules.tensor_fields("scales", scales), rules.tensor_fields("zeros", zeros)):
+            require_parameters("", *pair)
+        require_parameters("out_", out_scale, out_zero)
+        return result
+
+    def compute(
+        self, xp: ArrayModule, tensors: Array, scales: Array, zeros: Array, *target: Array
+    ) -> Array:
+        parts = [
+            QnnRequantize().compute(xp, *part, *target) for part in zip(tensors, scales, zeros)
+        ]
+        return xp.concatenate(parts, axis=self.axis)
+
+
+class QuantizedUnary(Quantized):
+    def infer(
+        self,
+        data: TensorType,
+        scale: TensorType,
+        zero: TensorType,
+        out_scale: TensorType,
+        out_zero: TensorType,
+    ) -> TensorType:
+        require_quantized("data", data)
+        require_parameters("", scale, zero)
+        require_parameters("out_", out_scale, out_zero)
+        return data
+
+
+@operator("qnn.leaky_relu")
+class QnnLeakyRelu(QuantizedUnary):
+    """With r for x requantized: r * alpha + out_zero * (1 - alpha) where x < zero, elsewhere r.
+
+    Each product is a `fixed_point_multiply`, and the result is saturated.
+    """
+
+    alpha: float = 0.25
+
+    host_operands = (1, 3)
+
+    def compute(self, xp: ArrayModule, data: Array, *parameters: Array) -> Array:
+        _, zero, _, out_zero = (parameter.reshape(()) for parameter in parameters)
+        rules.require(abs(self.alpha) < 2**29, "alpha", f"expected a slope, found {self.alpha}")
+        moved = QnnRequantize(out_dtype=DType.INT32).compute(xp, data, *parameters).astype("int64")
+        leaked = rescale(xp, moved, np.float64(self.alpha))
+        leaked += rescale(xp, out_zero.astype("int64"), np.float64(1 - self.alpha))
+        return saturate(xp, xp.where(data < zero, leaked, moved), DType.of(data))
+
+
+class QuantizedFunction(QuantizedUnary):
+    """Dequantize to float32, apply `function`, and quantize to the dtype of the data."""
+
+    function: ClassVar[type[unary.Unary]]
+
+    def apply(self, xp: ArrayModule, real: Array) -> Array:
+        return self.function().compute(xp, real)
+
+    def compute(
+        self, xp: ArrayModule, data: Array, scale: Array, zero: Array, *target: Array
+    ) -> Array:
+        real = QnnDequantize().compute(xp, data, scale, zero)
+        return QnnQuantize(out_dtype=DType.of(data)).compute(xp, self.apply(xp, real), *target)
+
+
+@operator("qnn.hardswish")
+class QnnHardswish(QuantizedFunction):
+    """x * clip(x + 3, 0, 6) / 6 of the dequantized data, quantized again."""
+
+    def apply(self, xp: ArrayModule, real: Array) -> Array:
+        return real * xp.clip(real + 3, 0, 6) / 6
+
+
+@operator("qnn.abs")
+class QnnAbs(QuantizedFunction):
+    """`abs` of the dequantized data, quantized again."""
+
+    function = unary.Abs
+
+
+@operator("qnn.erf")
+class QnnErf(QuantizedFunction):
+    """`erf` of the dequantized data, quantized again."""
+
+    function = unary.Erf
+
+
+@operator("qnn.exp")
+class QnnExp(QuantizedFunction):
+    """`exp` of the dequantized data, quantized again."""
+
+    function = unary.Exp
+
+
+@operator("qnn.log")
+class QnnLog(QuantizedFunction):
+    """`log` of the dequantized data, quantized again."""
+
+    function = unary.Log
+
+
+@operator("qnn.rsqrt")
+class QnnRsqrt(QuantizedFunction):
+    """`rsqrt` of the dequantized data, quantized again."""
+
+    function = unary.Rsqrt
+
+
+@operator("qnn.sigmoid")
+class QnnSigmoid(QuantizedFunction):
+    """`sigmoid` of the dequantized data, quantized again."""
+
+    function = unary.Sigmoid
+
+
+@operator("qnn.sqrt")
+class QnnSqrt(QuantizedFunction):
+    """`sqrt` of the dequantized data, quantized again."""
+
+    function = unary.Sqrt
+
+
+@operator("qnn.tanh")
+class QnnTanh(QuantizedFunction):
+    """`tanh` of the dequantized data, quantized again."""
+
+    function = unary.Tanh
+    fusion = Fusion.ELEMENTWISE

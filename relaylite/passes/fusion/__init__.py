@@ -1,0 +1,1 @@
+"""The phases of `fuse-ops`, whose own module explains them."""

@@ -1,0 +1,68 @@
+"""Moving a group of operators into a Primitive function."""
+
+from collections.abc import Mapping
+
+from relaylite.checker.sizes import forget, names_in
+from relaylite.ir.nodes import Binding, Block, Call, Function, Tuple, Var
+from relaylite.ir.types import TensorType, Type
+from relaylite.passes.fusion.graph import Graph, Node, own_type
+from relaylite.passes.refinement import is_static
+
+_PRIMITIVE = (("Primitive", 1),)
+
+
+def _nameless(type: Type) -> Type:
+    """A call checks that equal names are equal sizes, which the operators did not ask for."""
+    if isinstance(type, TensorType) and type.is_static:
+        return type
+    return forget(type, names_in([type]))
+
+
+class Outliner:
+    """Builds the function of one group."""
+
+    def __init__(self, graph: Graph, scalars: Mapping[Var, Binding]) -> None:
+        self._graph, self._scalars = graph, scalars
+        self._inner: dict[Var, Var] = {}
+        self._params: dict[Var, Var] = {}
+        self._bindings: list[Binding] = []
+
+    def outline(self, members: list[Node]) -> tuple[Binding, Binding]:
+        """The function, and its call, which binds the variable of the group's last operator."""
+        for node in members:
+            result = self._copy(node.binding)
+        last = members[-1]
+        if last.op.data_dependent or not all(is_static(arg.type) for arg in self._params):
+            self._retype_result()
+        body = Block(tuple(self._params.values()), tuple(self._bindings), result)
+        span = last.binding.span
+        function = Function(body, result.type, attributes=_PRIMITIVE, span=span)
+        callee = Var(None, function.type)
+        call = Call(callee, tuple(self._params))
+        return Binding(callee, function, span), Binding(last.binding.var, call, span)
+
+    def _retype_result(self) -> None:
+        """Leave an annotation's check to the call's own variable."""
+        last = self._bindings[-1]
+        last.var.type = own_type(last)
+
+    def _copy(self, binding: Binding) -> Var:
+        expr = binding.expr.rebuilt(tuple([self._operand(var) for var in binding.expr.operands]))
+        var = self._inner[binding.var] = Var(None, _nameless(binding.var.type))
+        self._bindings.append(Binding(var, expr, binding.span))
+        return var
+
+    def _operand(self, var: Var) -> Var:
+        if var in self._inner:
+            return self._inner[var]
+        if var in self._scalars:
+            return self._copy(self._scalars[var])
+        wire = self._graph.wiring.get(var)
+        if wire and (isinstance(wire.expr, Tuple) or self._is_inside(var)):
+            return self._copy(wire)
+        param = Var(f"p{len(self._params)}", _nameless(var.type))
+        self._inner[var] = self._params[var] = param
+        return param
+
+    def _is_inside(self, projection: Var) -> bool:
+        return self._graph.source[projection].joined is not None

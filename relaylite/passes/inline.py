@@ -1,0 +1,149 @@
+"""Replacing calls by the bodies of their functions, so that other passes see across them."""
+
+from collections import Counter
+from dataclasses import replace
+
+from relaylite.ir.nodes import Binding, Block, Call, Function, Global, Program, Var, Vars
+from relaylite.ir.rewrite import clone
+from relaylite.ir.traversal import all_bindings, count_uses, walk
+from relaylite.ir.types import Dim, tensors_in
+from relaylite.limits import MAX_BLOCK_DEPTH
+from relaylite.passes.base import Context, register
+from relaylite.passes.dead_code import prune
+from relaylite.passes.effects import effectful
+from relaylite.passes.refinement import says_more
+from relaylite.passes.sweep import Sweep, pinned_values
+
+# A function is small if it has this many bindings at most, with those of the functions it names.
+_SMALL = 32
+# Calls within inlined bodies are inlined to this depth, which bounds our own recursion.
+_MAX_NESTING = 64
+
+
+@register("inline", "Inline")
+def inline(program: Program, context: Context) -> Program:
+    """Replace calls of small or once-used functions, recursive ones apart, by their bodies."""
+    if not any(isinstance(binding.expr, Call) for binding in all_bindings(program)):
+        return program
+    return _Inliner(program, context.entry).run(program)
+
+
+def _global_uses(function: Function) -> Counter[str]:
+    counts, uses = count_uses(function.body), Counter[str]()
+    for binding in walk(function.body):
+        if isinstance(binding.expr, Global) and counts[binding.var]:
+            uses[binding.expr.name] += counts[binding.var]
+    return uses
+
+
+def _depth(block: Block) -> int:
+    inner = [_depth(nested) for binding in block.bindings for nested in binding.expr.blocks]
+    return 1 + max(inner, default=0)
+
+
+def _has_devices(function: Function) -> bool:
+    return function.result_device is not None or any(p.device is not None for p in function.params)
+
+
+def _checks_sizes(params: Vars, args: Vars) -> bool:
+    """Whether a call has to compare sizes at run time, with numbers or with each other."""
+    if any(says_more(param.type, arg.type) for param, arg in zip(params, args)):
+        return True
+    sizes: dict[Dim, Dim] = {}
+    for param, arg in zip(params, args):
+        for declared, found in zip(tensors_in(param.type), tensors_in(arg.type)):
+            for name, dim in zip(declared.shape, found.shape):
+                if name in sizes and not (isinstance(dim, int) and dim == sizes[name]):
+                    return True
+                if isinstance(name, str):
+                    sizes[name] = dim
+    return False
+
+
+class _Inliner(Sweep):
+    """Works down from the functions that nothing calls, so that no body is copied in vain."""
+
+    def __init__(self, program: Program, entry: str) -> None:
+        super().__init__()
+        self._globals, self._entry = program.functions, entry
+        self._uses = Counter[str]()
+        for function in program.functions.values():
+            self._uses.update(_global_uses(function))
+        self._active: list[Function] = []
+        self._inlined: set[Function] = set()
+
+    def run(self, program: Program) -> Program:
+        """Global functions that are inlined at every use go; those that had no use stay."""
+        self.pinned = pinned_values(program)
+        done: dict[str, Function] = {}
+        for root in sorted(self._globals, key=lambda f: f != self._entry and f in self._uses):
+            gone = root != self._entry and self._globals[root] in self._inlined
+            pending = [] if gone else [root]
+            while pending:
+                if (name := pending.pop()) not in done:
+                    self._active = [self._globals[name]]
+                    done[name] = self.function(self._globals[name])
+                    pending.extend(_global_uses(done[name]))
+        needed = effectful(replace(program, functions={**self._globals, **done}))
+        kept = {name: prune(done[name], needed) for name in self._globals if name in done}
+        return replace(program, functions=kept)
+
+    def rewrite(self, binding: Binding) -> Var | None:
+        if not isinstance(call := binding.expr, Call):
+            return None
+        function = self._worthwhile(call.callee)
+        if function is None or not self._is_safe(function, call):
+            return None
+        return self._expand(function, call.args)
+
+    def _worthwhile(self, callee: Var) -> Function | None:
+        """The function that a variable stands for, if it is known, and small or used once."""
+        definition = self.definitions.get(callee)
+        once = self.use_count[callee] == 1
+        if isinstance(definition, Global):
+            function = self._globals[definition.name]
+            once = once and self._uses[definition.name] == 1 and definition.name != self._entry
+        elif isinstance(definition, Function) and not definition.is_primitive:
+            function = definition
+        else:
+            return None
+        return function if once or self._room_left(function, callee, _SMALL) >= 0 else None
+
+    def _room_left(self, function: Function, itself: Var, room: int) -> int:
+        """`room` less the function's size. Recursion uses up any amount."""
+        for binding in walk(function.body):
+            room -= 1
+            if isinstance(binding.expr, Global):
+                room = self._room_left(self._globals[binding.expr.name], itself, room)
+            if room < 0 or itself in binding.expr.operands:
+                return -1
+        return -1 if function.body.result is itself else room
+
+    def _is_safe(self, function: Function, call: Call) -> bool:
+        """Whether the call does nothing but run the body: it checks no size and names no device."""
+        return not (
+            function.is_primitive
+            or function.type_params
+            or _has_devices(function)
+            or function in self._active
+            or len(self._active) > _MAX_NESTING
+            or _checks_sizes(function.params, call.args)
+            or says_more(function.result_type, function.body.result.type)
+            or self.depth + _depth(function.body) > MAX_BLOCK_DEPTH // 2
+        )
+
+    def _expand(self, function: Function, args: Vars) -> Var:
+        body = clone(function.body, {})
+        self.pinned |= pinned_values(Program({"": Function(body)}))
+        uses = count_uses(body)
+        self.use_count.update(uses)
+        for param, arg in zip(body.params, args):
+            self.replaced[param] = arg
+            self.use_count[arg] += uses[param] - 1
+        span = self.span
+        self._inlined.add(function)
+        self._active.append(function)
+        result = self.splice(body)
+        self._active.pop()
+        self.span = span
+        return result

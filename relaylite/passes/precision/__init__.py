@@ -1,0 +1,1 @@
+"""The parts of `to-mixed-precision`, whose own module explains them."""

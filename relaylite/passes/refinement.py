@@ -1,0 +1,48 @@
+"""Comparing two types of one value that may differ in how much they say about its sizes.
+
+Only numbers count. The run time holds a value to every number in its type, but to a size's name
+only among the parameters of one call, so equal names prove nothing.
+"""
+
+from relaylite.ir.types import TensorType, TupleType, Type, tensors_in
+
+
+def says_more(type: Type, other: Type) -> bool:
+    """Whether `type` promises something that `other` does not."""
+    if type is other:
+        return False
+    if isinstance(type, TensorType) and isinstance(other, TensorType):
+        return any(isinstance(a, int) and a != b for a, b in zip(type.shape, other.shape))
+    if isinstance(type, TupleType) and isinstance(other, TupleType):
+        return True in [says_more(*pair) for pair in zip(type.fields, other.fields)]
+    return type != other
+
+
+def contradicts(type: Type, other: Type) -> bool:
+    """Whether the two give different numbers for one size."""
+    return any(
+        isinstance(a, int) and isinstance(b, int) and a != b
+        for mine, theirs in zip(tensors_in(type), tensors_in(other))
+        for a, b in zip(mine.shape, theirs.shape)
+    )
+
+
+def sharpened(type: Type, other: Type) -> Type:
+    """`type`, with the numbers of `other` where it has none."""
+    if isinstance(type, TensorType) and isinstance(other, TensorType):
+        pairs = zip(type.shape, other.shape)
+        return type.with_shape(b if isinstance(b, int) else a for a, b in pairs)
+    if isinstance(type, TupleType) and isinstance(other, TupleType):
+        return TupleType(tuple([sharpened(*pair) for pair in zip(type.fields, other.fields)]))
+    return type
+
+
+def opened(type: Type) -> Type:
+    """The type with `?` for every size."""
+    if isinstance(type, TupleType):
+        return TupleType(tuple([opened(field) for field in type.fields]))
+    return type.with_shape([None] * type.rank) if isinstance(type, TensorType) else type
+
+
+def is_static(type: Type) -> bool:
+    return all(tensor.is_static for tensor in tensors_in(type))

@@ -34,7 +34,8 @@ class Take(Moving):
         rules.require_integer("indices", indices)
         shape = (rules.product(data.shape),) if self.axis is None else data.shape
         axis, paired = rules.normalize_axis(self.axis or 0, len(shape)), self._paired(indices.rank)
-        if not 0 <= paired <= (most := min(axis, indices.rank)):
+        most = min(axis, indices.rank)
+        if not 0 <= paired <= most:
             raise OperandError("batch_dims", f"expected 0 to {most}, found {self.batch_dims}")
         if shape[axis] == 0 and sizes.exceeds(rules.product(indices.shape), 0):
             raise OperandError("data", f"expected elements to take, found {data}")

@@ -71,7 +71,7 @@ class Opaque(Op):
     """
 
     called: str
-    written: Attributes
+    written: tuple[tuple[str, Any], ...]  # `Attributes`, which cannot be resolved from here
     result: Type
     reason: str
 

@@ -1,0 +1,48 @@
+"""Reading and writing whole files, with failures that a user can act on."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from relaylite.errors import Error
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def reading(path: FilePath) -> Iterator[BinaryIO]:
+    """Open a file. Whatever the system refuses, then or while it is read, is an Error."""
+    if "\0" in os.fspath(path):
+        raise Error(f"cannot read {os.fspath(path)!r}: a file's name has no NUL character")
+    try:
+        with open(path, "rb") as file:
+            yield file
+    except OSError as error:
+        raise Error(f"cannot read {os.fspath(path)}: {error.strerror or error}") from None
+
+
+def write_atomically(path: FilePath, data: bytes) -> None:
+    """Write a file whole or not at all. One that exists keeps its permissions and its links."""
+    try:
+        given = Path(path)
+        if given.exists() and not given.is_file():  # a pipe or a device must not be replaced
+            given.write_bytes(data)
+        else:
+            _replace(Path(os.path.realpath(given)), data)
+    except OSError as error:
+        raise Error(f"cannot write {os.fspath(path)}: {error.strerror or error}") from None
+
+
+def _replace(target: Path, data: bytes) -> None:
+    draft = target.with_name(f".relaylite-{os.urandom(8).hex()}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            with suppress(FileNotFoundError):
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            file.write(data)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

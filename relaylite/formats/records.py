@@ -1,0 +1,112 @@
+"""TVM's binary tensor record, and the `.params` file that is a list of them."""
+
+import math
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relaylite.ir.dtypes import DType
+from relaylite.limits import MAX_RANK
+
+PARAMS_MAGIC = struct.pack("<Q", 0xF7E58D4F05049CB7)
+_TENSOR_MAGIC = 0xDD5E40F096B4A13F
+# Magic, reserved, device type, device number, rank, type code, bits, lanes.
+_HEADER = "<QQiiiBBH"
+_FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
+_BOOL_CODES = ((1, 1), (6, 8))  # TVM's spelling, and DLPack's own
+
+
+class _Cursor:
+    """Reads bytes in order. Every size that the data states is held to what is really there."""
+
+    def __init__(self, data: bytes) -> None:
+        self.rest = memoryview(data)
+
+    def take(self, count: int) -> memoryview:
+        if not 0 <= count <= len(self.rest):
+            raise ValueError(f"expected {count:,} more bytes, found {len(self.rest):,}")
+        taken, self.rest = self.rest[:count], self.rest[count:]
+        return taken
+
+    def unpack(self, layout: str) -> tuple[int, ...]:
+        return struct.unpack(layout, self.take(struct.calcsize(layout)))
+
+    def count(self) -> int:
+        return self.unpack("<Q")[0]
+
+    def finish(self) -> None:
+        if self.rest:
+            raise ValueError(f"{len(self.rest):,} bytes follow the last tensor")
+
+    def tensor(self) -> NDArray[Any]:
+        magic, _, _, _, rank, code, bits, lanes = self.unpack(_HEADER)
+        if magic != _TENSOR_MAGIC:
+            raise ValueError("a tensor does not start with TVM's magic number")
+        if not 0 <= rank <= MAX_RANK:
+            raise ValueError(f"a tensor has rank {rank}; the limit is {MAX_RANK}")
+        dtype, shape = _dtype(code, bits, lanes), self.unpack(f"<{rank}q")
+        return array_from_bytes(self.take(self.count()), dtype, shape)
+
+
+def _dtype(code: int, bits: int, lanes: int) -> DType:
+    family = _FAMILIES.get(code, f"code{code}_")
+    name = "bool" if (code, bits) in _BOOL_CODES else f"{family}{bits}"
+    name += f"x{lanes}" * (lanes != 1)
+    if name not in list(DType):
+        raise ValueError(f"a tensor has the dtype {name}, which relaylite does not have")
+    return DType(name)
+
+
+def array_from_bytes(data: memoryview, dtype: DType, shape: tuple[int, ...]) -> NDArray[Any]:
+    """A read-only array over little-endian elements; ValueError if they are not of that shape."""
+    if min(shape, default=0) < 0 or math.prod(shape) * dtype.size != len(data):
+        raise ValueError(f"a {dtype} tensor of shape {shape} cannot take {len(data):,} bytes")
+    array = np.frombuffer(data, dtype.numpy).reshape(shape)
+    if dtype is DType.BOOL:  # kernels rely on every byte being 0 or 1
+        array = np.asarray(array.view(np.uint8) != 0)
+    elif not array.flags.aligned:
+        array = array.copy()
+    array.flags.writeable = False
+    return array
+
+
+def decode_tensor(data: bytes) -> NDArray[Any]:
+    """The read-only array in one record; ValueError says how it is damaged."""
+    cursor = _Cursor(data)
+    array = cursor.tensor()
+    cursor.finish()
+    return array
+
+
+def encode_tensor(array: NDArray[Any]) -> bytes:
+    dtype = DType.of(array)
+    if dtype is DType.BOOL:
+        code, bits = _BOOL_CODES[0]
+    else:
+        code = next(code for code, family in _FAMILIES.items() if dtype.startswith(family))
+        bits = 8 * dtype.size
+    header = struct.pack(_HEADER, _TENSOR_MAGIC, 0, 1, 0, array.ndim, code, bits, 1)
+    sizes = struct.pack(f"<{array.ndim + 1}q", *array.shape, array.nbytes)
+    return header + sizes + array.tobytes()
+
+
+def decode_params(data: bytes) -> dict[str, NDArray[Any]]:
+    """The tensors of a `.params` file; ValueError says how it is damaged."""
+    cursor = _Cursor(data)
+    cursor.take(len(PARAMS_MAGIC) + 8)
+    names = [str(cursor.take(cursor.count()), "utf-8") for _ in range(cursor.count())]
+    if (count := cursor.count()) != len(set(names)) or count != len(names):
+        raise ValueError(f"it has {len(set(names))} different names for {count} tensors")
+    tensors = {name: cursor.tensor() for name in names}
+    cursor.finish()
+    return tensors
+
+
+def encode_params(tensors: Mapping[str, NDArray[Any]]) -> bytes:
+    count = struct.pack("<Q", len(tensors))
+    names = [struct.pack("<Q", len(name.encode())) + name.encode() for name in tensors]
+    records = [encode_tensor(array) for array in tensors.values()]
+    return b"".join([PARAMS_MAGIC, bytes(8), count, *names, count, *records])

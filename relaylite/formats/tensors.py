@@ -1,0 +1,171 @@
+"""Tensor files: NumPy's .npy and .npz, .safetensors, and TVM's .params.
+
+A file's kind is told from its first bytes. Every size in it is checked against the bytes that are
+really there before anything is allocated, and nothing is unpickled.
+"""
+
+import io
+import math
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from relaylite.errors import Error
+from relaylite.formats.files import FilePath, reading, write_atomically
+from relaylite.formats.records import PARAMS_MAGIC, array_from_bytes, decode_params, encode_params
+from relaylite.ir.dtypes import DType
+from relaylite.limits import MAX_TENSOR_BYTES
+
+_SAFETENSORS_DTYPES = {
+    "BOOL": DType.BOOL,
+    "BF16": DType.BFLOAT16,
+    **{f"I{bits}": DType(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": DType(f"uint{bits}") for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": DType(f"float{bits}") for bits in (16, 32, 64)},
+}
+# Weights hardly compress and zeros do, a thousandfold. Past this size, an archive that grows more
+# than this is taken for a zip bomb.
+_FREELY_UNPACKED_BYTES = 1 << 30
+_MAX_EXPANSION = 100
+_NPY_HEADERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
+_DAMAGE = (ValueError, EOFError, OverflowError, zipfile.BadZipFile, zlib.error, RuntimeError)
+
+
+def load_tensors(path: FilePath) -> dict[str, NDArray[Any]]:
+    """The named arrays of an .npz, .safetensors or .params file. They belong to the caller."""
+    with _opened(path) as file:
+        head = file.read(9)
+        file.seek(0)
+        if head.startswith(PARAMS_MAGIC):
+            return {name: array.copy() for name, array in decode_params(file.read()).items()}
+        if head.startswith((b"PK\3\4", b"PK\5\6")):
+            return _read_npz(file)
+        if head.startswith(npy.MAGIC_PREFIX):
+            raise ValueError("expected named tensors, found an .npy file, whose array has no name")
+        if head[8:] == b"{":
+            return _read_safetensors(file.read())
+        raise ValueError("expected an .npz, .safetensors or TVM .params file")
+
+
+def load_array(path: FilePath) -> NDArray[Any]:
+    """The array of an .npy file."""
+    with _opened(path) as file:
+        return _read_npy(file, _size(file))
+
+
+def save_tensors(path: FilePath, tensors: Mapping[str, NDArray[Any]]) -> None:
+    """Write .safetensors or .params if the name ends so, and .npz otherwise."""
+    arrays = {name: np.asarray(array, order="C") for name, array in tensors.items()}
+    encoders = {".safetensors": _encode_safetensors, ".params": encode_params}
+    write_atomically(path, encoders.get(Path(path).suffix.lower(), _encode_npz)(arrays))
+
+
+@contextmanager
+def _opened(path: FilePath) -> Iterator[IO[bytes]]:
+    with reading(path) as file:
+        try:
+            yield file if file.seekable() else io.BytesIO(file.read())
+        except _DAMAGE as damage:
+            raise Error(
+                f"cannot read {os.fspath(path)}: {str(damage) or 'it is cut short'}"
+            ) from None
+        except MemoryError:
+            raise Error(f"cannot read {os.fspath(path)}: it does not fit in memory") from None
+
+
+def _size(file: IO[bytes]) -> int:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    return size
+
+
+def _read_npz(file: IO[bytes]) -> dict[str, NDArray[Any]]:
+    packed, tensors = _size(file), {}
+    with zipfile.ZipFile(file) as archive:
+        members = [member for member in archive.infolist() if not member.is_dir()]
+        unpacked = sum(member.file_size for member in members)
+        if unpacked > max(_FREELY_UNPACKED_BYTES, packed * _MAX_EXPANSION):
+            raise ValueError(f"its {packed:,} bytes would unpack to {unpacked:,}")
+        for member in members:
+            name = member.filename.removesuffix(".npy")
+            if name == member.filename:
+                raise ValueError(f"expected an archive of .npy files, found {name!r} in it")
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError(f"{name!r} is compressed in a way that NumPy does not use")
+            if name in tensors:
+                raise ValueError(f"it holds {name!r} twice")
+            with archive.open(member) as stream:
+                try:
+                    tensors[name] = _read_npy(stream, member.file_size)
+                except ValueError as damage:
+                    raise ValueError(f"{name!r}: {damage}") from None
+    return tensors
+
+
+def _read_npy(file: IO[bytes], size: int) -> NDArray[Any]:
+    """The array that `size` bytes hold, in this machine's byte order."""
+    magic = file.read(npy.MAGIC_LEN)
+    if not magic.startswith(npy.MAGIC_PREFIX) or tuple(magic[-2:]) not in _NPY_HEADERS:
+        raise ValueError("expected an .npy file of numbers")
+    try:
+        shape, column_major, dtype = _NPY_HEADERS[magic[-2], magic[-1]](file)
+    except (SyntaxError, TokenError, TypeError, IndexError):
+        raise ValueError("its header is damaged") from None
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects, which are never unpickled")
+    stated, left = math.prod(shape) * dtype.itemsize, size - file.tell()
+    if min(shape, default=0) < 0 or stated != left or stated > MAX_TENSOR_BYTES:
+        raise ValueError(f"a {dtype} array of shape {shape} cannot take {left:,} bytes")
+    # Read in pieces, so that memory grows only with the bytes that an archive really yields.
+    data = bytearray()
+    while len(data) < stated and (piece := file.read(min(stated - len(data), 1 << 24))):
+        data += piece
+    if len(data) != stated:
+        raise ValueError(f"expected {stated:,} bytes, found {len(data):,}")
+    if dtype == np.dtype("V2"):  # all that NumPy can say of bfloat16
+        dtype = DType.BFLOAT16.numpy
+    array = np.frombuffer(data, dtype).reshape(shape, order="F" if column_major else "C")
+    if dtype.kind == "b":  # kernels rely on every byte being 0 or 1
+        return np.asarray(array.view(np.uint8) != 0)
+    return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
+
+
+def _encode_npz(tensors: Mapping[str, NDArray[Any]]) -> bytes:
+    # np.savez takes the names as keywords, and so cannot write `file` or `allow_pickle`.
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, array in tensors.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as stream:
+                npy.write_array(stream, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def _read_safetensors(data: bytes) -> dict[str, NDArray[Any]]:
+    import safetensors
+
+    try:
+        entries = safetensors.deserialize(data)
+    except safetensors.SafetensorError as damage:
+        raise ValueError(str(damage)) from None
+    tensors = {}
+    for name, entry in sorted(entries):
+        if (dtype := _SAFETENSORS_DTYPES.get(entry["dtype"])) is None:
+            raise ValueError(f"{name!r} has the dtype {entry['dtype']}, which relaylite lacks")
+        array = array_from_bytes(memoryview(entry["data"]), dtype, tuple(entry["shape"]))
+        tensors[name] = array.copy()
+    return tensors
+
+
+def _encode_safetensors(tensors: Mapping[str, NDArray[Any]]) -> bytes:
+    from safetensors.numpy import save
+
+    return save(dict(tensors))

@@ -1,0 +1,1 @@
+"""Relay text to the IR, and back."""

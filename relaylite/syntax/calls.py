@@ -1,0 +1,147 @@
+"""Lowering of operator calls and constants: attributes, old spellings, and what a dump omits."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relaylite.errors import did_you_mean, warn
+from relaylite.ir.attributes import Value, Verbatim
+from relaylite.ir.nodes import Constant, Expr, Omitted
+from relaylite.ir.operator import Op, OperandError
+from relaylite.ir.types import UNKNOWN, TensorType, Type
+from relaylite.ops.annotations import Opaque
+from relaylite.ops.registry import operators
+from relaylite.syntax.annotations import Annotations
+from relaylite.syntax.literals import frozen, read_literal
+from relaylite.syntax.metadata import CONSTANT, DamagedMetadata
+from relaylite.syntax.tree import Node
+
+# Operators that only changed their names.
+_FORMER_NAMES = {
+    "contrib.adaptive_avg_pool2d": "nn.adaptive_avg_pool2d",
+    "contrib.adaptive_max_pool2d": "nn.adaptive_max_pool2d",
+    "contrib.ndarray_size": "ndarray_size",
+    "_contrib_reverse_reshape": "contrib_reverse_reshape",
+    "image.resize": "image.resize2d",
+    "dyn.image.resize": "dyn.image.resize2d",
+}
+
+
+def find_operator(name: str) -> type[Op] | None:
+    return operators().get(_FORMER_NAMES.get(name, name))
+
+
+class Calls:
+    """Makes the operators and constants of one tree. A bad one is an Error at its position."""
+
+    def __init__(self, annotations: Annotations) -> None:
+        self.annotations = annotations
+        self.values = annotations.values
+        self.tree = self.values.tree
+        # Deep networks repeat themselves, and both kinds of value are immutable.
+        self.made: dict[tuple[str, str], Op] = {}
+        self.literals: dict[str, NDArray[Any]] = {}
+        self.omitted: dict[int, Type] = {}
+        self.warned: set[str] = set()
+
+    def literal(self, text: str, node: Node) -> Expr:
+        if text not in self.literals:
+            try:
+                self.literals[text] = read_literal(text)
+            except ValueError as problem:
+                raise self.values.error(str(problem), node) from None
+        return Constant(self.literals[text])
+
+    def constant(self, node: Node) -> Expr:
+        """The value of a `meta[...]` that stands as an expression."""
+        key, index = self.values.reference(node)
+        if key != CONSTANT:
+            raise self.values.error(f"expected meta[{CONSTANT}][...], found {node.text}", node)
+        try:
+            array = self.values.metadata.constant(index) if self.values.metadata else None
+        except DamagedMetadata as damage:
+            raise self.values.damaged(damage, node) from None
+        if array is not None:
+            return Constant(array)
+        type = self.annotations.commented(node) or self.omitted.get(index, UNKNOWN)
+        if type != UNKNOWN and not isinstance(type, TensorType):
+            raise self.values.error(f"a constant is a tensor, but its `ty=` says {type}", node)
+        self.omitted[index] = type
+        return Omitted(index, type)
+
+    def is_record(self, argument: Node) -> bool:
+        """Whether an argument is a whole record of attributes."""
+        return argument.kind == "META" and "Attrs" in argument.text
+
+    def operator(self, call: Node, word: Node, settings: list[Node]) -> Op:
+        """The operator of a call. `settings` are its attributes, and records of them."""
+        written = self.tree.text[settings[0].start : settings[-1].end] if settings else ""
+        if op := self.made.get((word.text, written)):
+            return op
+        named = [node for node in settings if node.kind == "attribute"]
+        records = [node for node in settings if node.kind != "attribute"]
+        attributes = self.values.attributes(named)
+        if (cls := find_operator(word.text)) is None:
+            return self._opaque(call, word, attributes, records, "relaylite has no such operator")
+        for record in records:
+            if (fields := self._record(record, cls)) is None:
+                reason = "its attributes were in the omitted metadata"
+                return self._opaque(call, word, attributes, records, reason)
+            attributes = fields | attributes
+        try:
+            op = cls.from_attributes(self._modernised(cls.name, attributes))
+        except OperandError as error:
+            at = next((node for node in named if node.children[0].text == error.subject), word)
+            raise self.values.error(f"{word.text}: {error}", at) from None
+        self.made[word.text, written] = op
+        return op
+
+    def padding(self, settings: list[Node]) -> tuple[Expr, list[Node]]:
+        """The operand of an `nn.pad` from when it was an attribute, and the other attributes."""
+        given = [s for s in settings if s.children and s.children[0].text == "pad_value"]
+        value = self.values.attributes(given).get("pad_value", 0)
+        if not isinstance(value, int | float):
+            raise self.values.error("nn.pad: pad_value: expected a number", given[0])
+        with np.errstate(over="ignore"):
+            narrow = np.array(float(value), np.float32)
+        array = narrow if float(narrow) == value else np.array(float(value))
+        return Constant(frozen(array)), [node for node in settings if node not in given]
+
+    def _modernised(self, name: str, attributes: dict[str, Value]) -> dict[str, Value]:
+        if name == "nn.upsampling" and "scale" in attributes:
+            scale = attributes.pop("scale")
+            return {"scale_h": scale, "scale_w": scale} | attributes
+        if name == "nn.batch_matmul" and self.tree.old:  # it had no choice then
+            return {"transpose_b": True, **attributes}
+        return attributes
+
+    def _record(self, node: Node, cls: type[Op]) -> dict[str, Value] | None:
+        key, index = self.values.reference(node)
+        table = self.values.table_with(key)
+        try:
+            return table.record(key, index, cls.fields()) if table else None
+        except DamagedMetadata as damage:
+            raise self.values.damaged(damage, node) from None
+
+    def _opaque(
+        self, call: Node, word: Node, attributes: dict[str, Value], records: list[Node], reason: str
+    ) -> Op:
+        name, result = word.text, self.annotations.commented(call)
+        hint = "" if find_operator(name) or name in self.warned else self.suggestion(name)
+        if result is None and find_operator(name):
+            raise self.values.error(f"{name}: {reason}, and it has no `ty=` comment", word)
+        if result is None:
+            raise self.values.error(f"unknown operator {name}{self.suggestion(name)}", word)
+        if name not in self.warned:
+            self.warned.add(name)
+            problem = f"{name} has the type in its `ty=` comment, but cannot be run: {reason}"
+            warn(problem + hint, self.tree.span(word))
+        unread = [("", Verbatim("meta[{}][{}]".format(*self.values.reference(r)))) for r in records]
+        written = (*unread, *attributes.items())
+        return Opaque(called=name, written=written, result=result, reason=reason)
+
+    def suggestion(self, name: str) -> str:
+        """A "did you mean" for a word that is neither an operator nor a constructor."""
+        public = [known for known in operators() if not known.startswith("lower.")]
+        return did_you_mean(name, [*public, *self.annotations.definitions.constructors])

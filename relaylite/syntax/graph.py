@@ -1,0 +1,169 @@
+"""From the graph that the text describes to blocks that run in order.
+
+`%3 = E;` is not a step: it names a node, which runs once, in the innermost block that holds all
+its uses, when it is first needed there. Only lets are steps. So lowering first builds the graph,
+and this module then finds each node's block and emits the nodes in the order of demand.
+
+Neither sweep recurses, since a chain of nodes is as long as the program.
+"""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any, TypeAlias, TypeVar
+
+from relaylite.errors import Diagnostic, Error, Span
+from relaylite.ir.nodes import Binding, Block, Expr, Function, Var
+from relaylite.limits import MAX_BLOCK_DEPTH
+
+T = TypeVar("T")
+# A recursive function, written as a generator that yields its calls and is sent their results.
+Task: TypeAlias = Generator[Any, Any, T]
+
+
+def finish(task: Task[T]) -> T:
+    """Run a task and those that it calls, on a stack of our own."""
+    stack, result = [task], None
+    while True:
+        try:
+            stack.append(stack[-1].send(result))
+            result = None
+        except StopIteration as done:
+            result = done.value
+            stack.pop()
+            if not stack:
+                return done.value  # type: ignore[no-any-return]
+
+
+@dataclass(eq=False, slots=True)
+class Region:
+    """What will be a block: a function's body, a branch or a match arm."""
+
+    params: Sequence[Var]
+    result: "Term"
+
+
+_serials = count()
+
+
+@dataclass(eq=False, slots=True)
+class Vertex:
+    """One operation: `expr`, once it is rebuilt over `inputs` and `regions`.
+
+    With no `expr` it is a sequence, which runs its inputs in order and has the value of the last.
+    A let has a `var`, and its uses refer to that and not to the vertex: they do not place it.
+    """
+
+    expr: Expr | None
+    inputs: Sequence["Term"]
+    span: Span
+    regions: Sequence[Region] = ()
+    var: Var | None = None
+    serial: int = field(default_factory=_serials.__next__)  # greater than those of its inputs
+
+
+Term: TypeAlias = Vertex | Var
+
+
+@dataclass(eq=False, slots=True)
+class _Place:
+    """A block under construction."""
+
+    parent: "_Place | None"
+    depth: int
+    bindings: list[Binding] = field(default_factory=list)
+
+
+def _common(first: _Place, second: _Place) -> _Place:
+    """The innermost place that holds both."""
+    while first is not second:
+        if first.depth < second.depth:
+            first, second = second, first
+        assert first.parent
+        first = first.parent
+    return first
+
+
+def schedule(root: Vertex) -> Function:
+    """The global function of a vertex. Its variables are new, since two may share vertices."""
+    scheduler = _Scheduler(root)
+    finish(scheduler.emit(root))
+    *_, binding = scheduler.top.bindings
+    assert isinstance(binding.expr, Function)
+    return binding.expr
+
+
+class _Scheduler:
+    def __init__(self, root: Vertex) -> None:
+        self.top = _Place(None, 0)
+        self.places: dict[Vertex, _Place] = {root: self.top}
+        self.insides: dict[Region, _Place] = {}
+        self.emitted: dict[Term, Var] = {}
+        self.homes: dict[Var, _Place] = {}  # where each named variable can be seen
+        # All users of a vertex come before it, so its place is final when its turn comes.
+        for vertex in sorted(_reachable(root), key=lambda v: v.serial, reverse=True):
+            place = self.places[vertex]
+            for term in vertex.inputs:
+                self._use(term, place)
+            for region in vertex.regions:
+                if place.depth >= MAX_BLOCK_DEPTH:
+                    problem = f"blocks are nested more than {MAX_BLOCK_DEPTH:,} deep"
+                    raise Error(problem, vertex.span)
+                self.insides[region] = _Place(place, place.depth + 1)
+                self._use(region.result, self.insides[region])
+
+    def _use(self, term: Term, place: _Place) -> None:
+        if isinstance(term, Vertex):
+            self.places[term] = _common(self.places.get(term, place), place)
+
+    def emit(self, vertex: Vertex) -> Task[None]:
+        place = self.places[vertex]
+        operands = []
+        for term in vertex.inputs:
+            if isinstance(term, Vertex) and term not in self.emitted:
+                yield self.emit(term)
+            operands.append(self._variable(term, place, vertex))
+        if vertex.expr is None:
+            self.emitted[vertex] = operands[-1]
+            return
+        var = self.emitted[vertex] = replace(vertex.var) if vertex.var else Var()
+        blocks = []
+        for region in vertex.regions:
+            inside = self.insides[region]
+            params = [self._bind(param, replace(param), inside) for param in region.params]
+            if vertex.var and isinstance(vertex.expr, Function):
+                self._bind(vertex.var, var, inside)
+            if isinstance(region.result, Vertex) and region.result not in self.emitted:
+                yield self.emit(region.result)
+            result = self._variable(region.result, inside, vertex)
+            blocks.append(Block(tuple(params), tuple(inside.bindings), result))
+        if vertex.var:
+            self._bind(vertex.var, var, place)
+        expr = vertex.expr.rebuilt(tuple(operands), tuple(blocks))
+        place.bindings.append(Binding(var, expr, vertex.span))
+
+    def _bind(self, written: Var, var: Var, place: _Place) -> Var:
+        self.emitted[written] = var
+        self.homes[written] = place
+        return var
+
+    def _variable(self, term: Term, place: _Place, user: Vertex) -> Var:
+        """The variable that holds a term, if it can be seen from a place."""
+        if isinstance(term, Var):
+            home = self.homes.get(term)
+            if home is None or _common(home, place) is not home:
+                problem = f"this graph binding is also used where %{term.name} is not in scope"
+                note = Diagnostic(f"%{term.name} is bound here", term.span, "note")
+                raise Error([Diagnostic(problem, user.span, related=(note,))])
+        return self.emitted[term]
+
+
+def _reachable(root: Vertex) -> set[Vertex]:
+    found, pending = {root}, [root]
+    while pending:
+        vertex = pending.pop()
+        for term in (*vertex.inputs, *[region.result for region in vertex.regions]):
+            if isinstance(term, Vertex) and term not in found:
+                found.add(term)
+                pending.append(term)
+    return found

@@ -1,0 +1,216 @@
+"""The `#[metadata]` section: TVM's JSON graph of the objects that the text refers to."""
+
+import binascii
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, get_args, get_origin
+
+from numpy.typing import NDArray
+
+from relaylite.formats.records import decode_tensor, encode_tensor
+from relaylite.ir.attributes import Value, Verbatim
+from relaylite.ir.devices import Device
+from relaylite.ir.operator import REQUIRED, Field
+from relaylite.syntax.spelling import spell_target
+
+CONSTANT = "relay.Constant"
+_MAX_NESTING = 8  # of arrays and of a target's hosts; it also ends a cycle
+_MAX_VALUES = 100_000  # in one attribute; arrays that share arrays could stand for any number
+# In a record of attributes, a number is either the value or the position of a node that holds it.
+# Lists and strings are never plain numbers. These numbers are held by nodes too.
+_BOXED = {
+    "relay.attrs.ScanopAttrs": ("axis", "exclusive"),
+    "relay.attrs.ScatterElementsAttrs": ("axis",),
+    "relay.attrs.GetValidCountsAttrs": ("score_threshold",),
+    "relay.attrs.YoloReorgAttrs": ("stride",),
+}
+
+
+class DamagedMetadata(Exception):
+    """The section does not hold what the text says that it does."""
+
+
+@contextmanager
+def _checked() -> Iterator[None]:
+    """JSON of any shape may arrive, so whatever goes wrong while following it is damage."""
+    try:
+        yield
+    except ValueError as error:
+        raise DamagedMetadata(str(error)) from None
+    except (LookupError, TypeError, AttributeError, OverflowError):
+        raise DamagedMetadata("a node or a field is missing, or is of the wrong kind") from None
+
+
+class Metadata:
+    """Looks up `meta[key][index]`. Every method may raise DamagedMetadata."""
+
+    def __init__(self, graph: Any) -> None:
+        self.graph = graph
+        self.arrays: dict[int, NDArray[Any]] = {}
+        self.budget = 0
+        with _checked():
+            root = self._node(graph["root"])
+            arrays = zip(root.get("keys", ()), root.get("data", ()), strict=True)
+            self.table = {key: list(self._node(at).get("data", ())) for key, at in arrays}
+
+    def has(self, key: str) -> bool:
+        return key in self.table
+
+    def constant(self, index: int) -> NDArray[Any] | None:
+        """None if the entry is null, which is how we leave out a large constant."""
+        with _checked():
+            if (node := self._entry(CONSTANT, index)) is None:
+                return None
+            if (at := int(node["attrs"]["data"])) not in self.arrays:
+                self.arrays[at] = decode_tensor(_from_base64(_item(self.graph["b64ndarrays"], at)))
+            return self.arrays[at]
+
+    def size_name(self, key: str, index: int) -> str:
+        with _checked():
+            name = self._fields(key, index)["name"]
+            return str(self._value(name) if str(name).isdigit() else name)
+
+    def value(self, key: str, index: int) -> Value:
+        with _checked():
+            self._entry(key, index)
+            return self._value(self.table[key][index])
+
+    def device(self, key: str, index: int) -> Device:
+        with _checked():
+            fields = self._fields(key, index)
+            kind = int(fields.get("device_type_int", fields.get("device_type")))
+            number, scope = int(fields["virtual_device_id"]), self._value(fields["memory_scope"])
+            return Device(
+                kind if kind > 0 else None,
+                number if number >= 0 else None,
+                self._target(fields["target"], 0),
+                _text(scope) or None,
+            )
+
+    def record(self, key: str, index: int, declared: Mapping[str, Field]) -> dict[str, Value]:
+        """The attributes in a record, for an operator that declares these."""
+        attributes: dict[str, Value] = {}
+        with _checked():
+            for name, text in self._fields(key, index).items():
+                if name not in declared:
+                    if text not in ("", "0"):  # records are shared, and have fields to spare
+                        attributes[name] = _plain(text)
+                    continue
+                boxed = name in _BOXED.get(key, ()) or not _is_numeric(declared[name].annotation)
+                value = self._value(text) if boxed and text.isdigit() else _plain(text)
+                if value is not None or declared[name].default is REQUIRED:
+                    attributes[name] = value
+        return attributes
+
+    def _node(self, position: Any) -> Any:
+        return _item(self.graph["nodes"], int(position))
+
+    def _entry(self, key: str, index: int) -> Any:
+        if index >= (count := len(self.table.get(key, ()))):
+            raise ValueError(f"it has {count} of {key}, so there is no number {index}")
+        node = self._node(self.table[key][index])
+        if node["type_key"] not in (key, ""):
+            raise ValueError(f"expected a {key}, found a {node['type_key']}")
+        return node if node["type_key"] else None
+
+    def _fields(self, key: str, index: int) -> Any:
+        return self._entry(key, index).get("attrs", {})
+
+    def _value(self, position: Any, depth: int = 0) -> Value:
+        self.budget = self.budget - 1 if depth else _MAX_VALUES
+        if depth > _MAX_NESTING or self.budget < 0:
+            raise ValueError("an attribute's value is endless")
+        node = self._node(position)
+        match node["type_key"]:
+            case "":
+                return None
+            case "Array":
+                return tuple([self._value(item, depth + 1) for item in node.get("data", ())])
+            case "runtime.String" if "repr_b64" in node:
+                return _from_base64(node["repr_b64"]).decode(errors="replace")
+            case "runtime.String":
+                return _text(node.get("repr_str"))
+            case "IntImm":
+                return int(node["attrs"]["value"])
+            case "FloatImm":
+                return float(node["attrs"]["value"])
+            case "runtime.BoxInt" | "runtime.BoxBool" | "runtime.BoxFloat":
+                return _plain(node["repr_str"])
+        return Verbatim("?")
+
+    def _target(self, position: Any, depth: int) -> str | None:
+        if not (node := self._node(position))["type_key"]:
+            return None
+        if depth > _MAX_NESTING:
+            raise ValueError("a target is its own host")
+        fields = node["attrs"]
+        options = self._node(fields["attrs"])
+        pairs = zip(options.get("keys", ()), options.get("data", ()))
+        kind = self._value(self._node(fields["kind"])["attrs"]["name"])
+        keys = self._value(fields["keys"])
+        return spell_target(
+            _text(kind),
+            [_text(key) for key in keys] if isinstance(keys, tuple) else [],
+            {_text(name): self._value(at) for name, at in pairs},
+            self._target(fields.get("host", 0), depth + 1),
+        )
+
+
+def _item(items: Sequence[Any], position: int) -> Any:
+    if not 0 <= position < len(items):
+        raise ValueError(f"it refers to entry {position} of a list of {len(items)}")
+    return items[position]
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str | None):
+        raise TypeError(value)
+    return value or ""
+
+
+def _from_base64(text: str) -> bytes:
+    try:
+        return binascii.a2b_base64(text, strict_mode=True)
+    except ValueError:  # perhaps only broken into lines
+        return binascii.a2b_base64("".join(text.split()), strict_mode=True)
+
+
+def _plain(text: str) -> Value:
+    for number in (int, float):
+        try:
+            return number(_text(text))
+        except ValueError:
+            continue
+    return text
+
+
+def _is_numeric(annotation: Any) -> bool:
+    if get_origin(annotation) is tuple:
+        return False
+    return annotation in (bool, int, float) or any(map(_is_numeric, get_args(annotation)))
+
+
+def spell_metadata(constants: Sequence[NDArray[Any] | None]) -> str:
+    """The section for these constants, in TVM's layout. None leaves an entry null."""
+    kept = [array for array in constants if array is not None]
+    positions = iter(range(5, 5 + len(kept)))
+    anywhere = {"device_type_int": "-1", "memory_scope": "4", "target": "0"}
+    common = {"_checked_type_": "0", "span": "0", "virtual_device_": "3"}
+    nodes = [
+        {"type_key": ""},
+        {"type_key": "Map", "keys": [CONSTANT], "data": [2]},
+        {"type_key": "Array", "data": [0 if c is None else next(positions) for c in constants]},
+        {"type_key": "VirtualDevice", "attrs": {**anywhere, "virtual_device_id": "-1"}},
+        {"type_key": "runtime.String"},
+        *({"type_key": CONSTANT, "attrs": {**common, "data": str(i)}} for i in range(len(kept))),
+    ]
+    records = [binascii.b2a_base64(encode_tensor(array), newline=False).decode() for array in kept]
+    lines = [
+        '#[metadata]\n{\n  "root": 1,\n  "nodes": [',
+        ",\n".join(f"    {json.dumps(node)}" for node in nodes),
+        '  ],\n  "b64ndarrays": [',
+        ",\n".join(f'    "{record}"' for record in records),
+        '  ],\n  "attrs": {"tvm_version": "0.19.0"}\n}',
+    ]
+    return "\n".join(lines)

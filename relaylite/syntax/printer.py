@@ -1,0 +1,269 @@
+"""From a Program to Relay text: one operator a line, losing nothing.
+
+Graph bindings are written in the order in which the reader will run them, and no name hides
+another, so the text of what is read back is the same text.
+"""
+
+import re
+from collections.abc import Container, Iterable, Iterator
+from itertools import count
+from typing import Any
+
+from numpy.typing import NDArray
+
+from relaylite.ir import nodes as ir
+from relaylite.ir.nodes import Binding, Block, Function, Pattern, Program, Var
+from relaylite.ir.operator import Op
+from relaylite.ir.traversal import all_bindings
+from relaylite.ir.types import UNKNOWN, Type, type_of
+from relaylite.limits import reserve_stack
+from relaylite.ops.annotations import Opaque
+from relaylite.syntax.graph import Task, finish
+from relaylite.syntax.lexer import keywords
+from relaylite.syntax.literals import spell_literal
+from relaylite.syntax.metadata import CONSTANT, spell_metadata
+from relaylite.syntax.spelling import spell_attributes, spell_device, spell_variable
+from relaylite.syntax.steps import Steps, is_atom
+
+_VERSION = '#[version = "0.0.5"]'
+_INDENT = "  "
+_LARGE = 16  # a constant of more elements is left out when there is to be no metadata
+_KEYWORDS = {ir.RefNew: "ref", ir.RefRead: "ref_read", ir.RefWrite: "ref_write"}
+
+
+def print_program(program: Program, *, types: bool = False, metadata: bool = True) -> str:
+    """`types` adds `ty=` comments. Without `metadata`, large constants keep only their types."""
+    reserve_stack()
+    module = _Module(program, types, metadata)
+    parts = [module.type_definition(name, found) for name, found in program.types.items()]
+    for name, function in program.functions.items():
+        parts.append(_FunctionPrinter(module, function).definition(name))
+    if any(array is not None for array in module.table.values()):
+        last = max(*module.table, *module.omitted, 0)
+        parts.append(spell_metadata([module.table.get(index) for index in range(last + 1)]))
+    return _VERSION + "\n" + "\n\n".join(parts) + "\n"
+
+
+class _Module:
+    """What the functions of a program share: the constants' table, and the graph's numbers."""
+
+    def __init__(self, program: Program, types: bool, metadata: bool) -> None:
+        self.types = types
+        self.metadata = metadata
+        exprs = [binding.expr for binding in all_bindings(program)]
+        self.ordered = any(isinstance(expr, ir.RefWrite) for expr in exprs)
+        # An omitted constant keeps its number, which is what its stand-in is drawn from.
+        self.omitted = {expr.index for expr in exprs if isinstance(expr, ir.Omitted)}
+        self.free_indices = (index for index in count() if index not in self.omitted)
+        self.table: dict[int, NDArray[Any] | None] = {}
+        self.numbers = count()
+        self.spelt_constants: dict[int, str] = {}  # these two by identity
+        self.spelt_attributes: dict[int, list[str]] = {}
+        # A constructor would hide the operator of its name.
+        declared = {name for found in program.types.values() for name in found.constructors}
+        called = {expr.op.name for expr in exprs if isinstance(expr, ir.Apply)}
+        self.constructors = {name: name for name in declared}
+        for name in sorted(declared & called):
+            self.constructors[name] = _unused(
+                name, {*self.constructors.values(), *called}, count(1)
+            )
+
+    def type_definition(self, name: str, definition: ir.TypeDefinition) -> str:
+        head = f"{'extern ' * definition.extern}type {name}{_generic(definition.params)}"
+        if definition.extern and not definition.constructors:
+            return head
+        lines = [
+            f"{_INDENT}{self.construct(constructor, map(str, fields))},"
+            for constructor, fields in definition.constructors.items()
+        ]
+        return "\n".join([head + " {", *lines, "}"])
+
+    def construct(self, name: str, fields: Iterable[str]) -> str:
+        listed = ", ".join(fields)
+        return self.constructors.get(name, name) + (f"({listed})" if listed else "")
+
+    def attributes(self, op: Op) -> list[str]:
+        if id(op) not in self.spelt_attributes:
+            self.spelt_attributes[id(op)] = spell_attributes(op.attributes())
+        return self.spelt_attributes[id(op)]
+
+    def constant(self, array: NDArray[Any]) -> str:
+        if id(array) not in self.spelt_constants:
+            text, kept = spell_literal(array, portable=self.metadata), True
+            if text is None:
+                index, kept = next(self.free_indices), self.metadata or array.size <= _LARGE
+                self.table[index] = array if kept else None
+                text = f"meta[{CONSTANT}][{index}]"
+            self.spelt_constants[id(array)] = text + _comment(
+                type_of(array), self.types or not kept
+            )
+        return self.spelt_constants[id(array)]
+
+
+class _FunctionPrinter:
+    """Writes one global function. Methods that write a line leave it open, as `lines[-1]`."""
+
+    def __init__(self, module: _Module, function: Function) -> None:
+        self.module = module
+        self.function = function
+        self.steps = Steps(function, module.ordered)
+        self.names: dict[Var, str] = {}
+        self.in_scope: dict[str, None] = {}  # in the order in which they were bound
+        self.suffixes: dict[str, Iterator[int]] = {}
+        # The lines and the indent of the block that each variable is bound in.
+        self.homes: dict[Var, tuple[list[str], str]] = {}
+
+    def definition(self, name: str) -> str:
+        return f"def @{name}" + finish(self._function(self.function, ""))
+
+    def _function(self, function: Function, indent: str) -> Task[str]:
+        mark = len(self.in_scope)
+        exact = function is self.function  # callers pass arguments by these names
+        params = [self._binder(param, exact) for param in function.params]
+        params += spell_attributes(function.attributes)
+        if function.result_device:
+            params.append(f"virtual_device={spell_device(function.result_device)}")
+        result = "" if function.result_type == UNKNOWN else f" -> {function.result_type}"
+        body = yield self._block(function.body, indent, mark)
+        return f"{_generic(function.type_params)}({', '.join(params)}){result} {body}"
+
+    def _block(self, block: Block, outer: str, mark: int) -> Task[str]:
+        """The block in its braces. The names bound since `mark` end with it."""
+        indent, lines = outer + _INDENT, ["{"]
+        self.homes.update(dict.fromkeys([b.var for b in block.bindings], (lines, indent)))
+        for step in self.steps.of(block):
+            operands = yield from self._operands(step.expr.operands)
+            bound = self.steps.uses[step.var] or self.steps.needs_let(step)
+            head = f"let {self._binder(step.var)} = " if bound else ""
+            text = yield from self._expr(step, operands, indent)
+            lines.append(f"{indent}{head}{_as_value(step, text)};")
+        last = self.steps.bindings.get(block.result)
+        if (
+            last
+            and last.var not in self.names
+            and self.steps.uses[last.var] == 1
+            and (self.homes[last.var][0] is lines)
+        ):
+            result = yield from self._expr(
+                last, (yield from self._operands(last.expr.operands)), indent
+            )
+        else:
+            (result,) = yield from self._operands([block.result])
+        while len(self.in_scope) > mark:
+            self.in_scope.popitem()
+        return "\n".join([*lines, indent + result, outer + "}"])
+
+    def _operands(self, variables: Iterable[Var]) -> Task[list[str]]:
+        """How to refer to each variable, once the graph bindings that it needs are written."""
+        texts = []
+        for var in variables:
+            texts.append(self.names.get(var) or (yield self._graph_binding(var)))
+        return texts
+
+    def _graph_binding(self, var: Var) -> Task[str]:
+        binding = self.steps.bindings[var]
+        lines, indent = self.homes[var]
+        operands = yield from self._operands(binding.expr.operands)
+        text = yield from self._expr(binding, operands, indent)
+        if is_atom(binding.expr):
+            return text
+        name = self.names[var] = f"%{next(self.module.numbers)}"
+        lines.append(f"{indent}{name} = {_as_value(binding, text)};")
+        return name
+
+    def _expr(self, binding: Binding, operands: list[str], indent: str) -> Task[str]:
+        expr, mark = binding.expr, len(self.in_scope)
+        if isinstance(expr, Function):
+            return "fn " + str((yield self._function(expr, indent)))
+        if isinstance(expr, ir.If):
+            then = yield self._block(expr.then, indent, mark)
+            otherwise = yield self._block(expr.otherwise, indent, mark)
+            return f"if ({operands[0]}) {then} else {otherwise}"
+        if isinstance(expr, ir.Match):
+            lines = [f"match{'?' * (not expr.complete)} ({operands[0]}) {{"]
+            for pattern, arm in zip(expr.patterns, expr.arms):
+                written = self._pattern(pattern, iter(arm.params))
+                body = yield self._block(arm, indent + _INDENT, mark)
+                lines.append(f"{indent}{_INDENT}{written} => {body},")
+            return "\n".join([*lines, indent + "}"])
+        return self._flat_expr(binding, operands)
+
+    def _flat_expr(self, binding: Binding, operands: list[str]) -> str:
+        module, type, listed = self.module, binding.var.type, ", ".join(operands)
+        match expr := binding.expr:
+            case ir.Apply(op):
+                text = f"{op.name}({', '.join(operands + module.attributes(op))})"
+                if isinstance(op, Opaque):
+                    return f"{text} /* ty={op.result} */"
+            case ir.Constant(value):
+                return module.constant(value)
+            case ir.Omitted(index, written):
+                return (
+                    f"meta[{CONSTANT}][{index}]{_comment(type if written == UNKNOWN else written)}"
+                )
+            case ir.Global(name):
+                return f"@{name}"
+            case ir.Alias():
+                return listed
+            case ir.Call():
+                arguments = operands[1:] + spell_attributes(expr.attributes)
+                callee = operands[0] if operands[0][0] in "%@" else f"({operands[0]})"
+                text = f"{callee}({', '.join(arguments)})"
+            case ir.Tuple():
+                text = _tuple(operands)
+            case ir.Construct():
+                text = module.construct(expr.name, operands)
+            case ir.Project():
+                text = f"{listed}.{expr.index}"
+                if text in self.in_scope or not listed.startswith("%"):
+                    text = f"({listed}).{expr.index}"
+            case ir.RefNew() | ir.RefRead() | ir.RefWrite():
+                text = f"{_KEYWORDS[expr.__class__]}({listed})"
+        return text + _comment(type, module.types)
+
+    def _pattern(self, pattern: Pattern, params: Iterator[Var]) -> str:
+        if isinstance(pattern, ir.Wildcard):
+            return "_"
+        if isinstance(pattern, ir.Capture):
+            return self._binder(next(params))
+        fields = [self._pattern(field, params) for field in pattern.fields]
+        if pattern.constructor is None:
+            return _tuple(fields)
+        return self.module.construct(pattern.constructor, fields)
+
+    def _binder(self, var: Var, exact: bool = False) -> str:
+        """Give a variable a name that is not in scope, and which TVM reads unless it is `exact`."""
+        name = spell_variable(var.name) if exact and var.name is not None else _portable(var.name)
+        if name in self.in_scope:
+            stem = _portable(var.name)
+            name = _unused(stem, self.in_scope, self.suffixes.setdefault(stem, count(1)))
+        self.names[var] = name
+        self.in_scope[name] = None
+        device = f" {{virtual_device={spell_device(var.device)}}}" if var.device else ""
+        return name + device + ("" if var.type == UNKNOWN else f": {var.type}")
+
+
+def _portable(name: str | None) -> str:
+    word = re.sub(r"[^A-Za-z0-9_]", "_", name or "v")
+    return f"%v{word}" if word[0].isdigit() else f"%{word}{'_' * (word in keywords())}"
+
+
+def _unused(stem: str, taken: Container[str], numbers: Iterator[int]) -> str:
+    return next(name for number in numbers if (name := f"{stem}_{number}") not in taken)
+
+
+def _as_value(binding: Binding, text: str) -> str:
+    """TVM reads a match that is not a block's result only in brackets."""
+    return f"({text})" if isinstance(binding.expr, ir.Match) else text
+
+
+def _comment(type: Type, wanted: bool = True) -> str:
+    return f" /* ty={type} */" if wanted and type != UNKNOWN else ""
+
+
+def _generic(params: tuple[str, ...]) -> str:
+    return f"[{', '.join(params)}]" if params else ""
+
+
+def _tuple(fields: list[str]) -> str:
+    return f"({', '.join(fields)}{',' * (len(fields) == 1)})"

@@ -67,10 +67,9 @@ def _sources(xp: ArrayModule, size: int, before: int, after: int, mode: str) -> 
 
 @operator("nn.pad")
 class Pad(Padding):
-    """Add `[before, after]` elements on each axis; a negative width crops.
+    """Pad with the scalar `value`, converted to the dtype of `data`, or with copies as NumPy does.
 
-    They are the scalar `value`, converted to the dtype of `data`, or copies as in NumPy's modes
-    "edge" and "reflect". Old versions of TVM have the attribute `pad_value` in place of `value`.
+    Old versions of TVM have the attribute `pad_value` in place of the operand.
     """
 
     pad_mode: PadMode = "constant"

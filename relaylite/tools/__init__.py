@@ -1,0 +1,1 @@
+"""Tools around the language: what editors, reviewers and the documentation use."""

@@ -42,9 +42,9 @@ class _Merger(Sweep):
         self._has_devices = names_devices(program)
         self._seen: dict[Hashable, Var] = {}
 
-    def block(self, block: Block, declared: Type | None = None) -> Block:
+    def typed_block(self, block: Block, declared: Type) -> Block:
         visible = len(self._seen)
-        rewritten = super().block(block, declared)
+        rewritten = super().typed_block(block, declared)
         while len(self._seen) > visible:
             self._seen.popitem()
         return rewritten

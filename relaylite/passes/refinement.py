@@ -14,7 +14,7 @@ def says_more(type: Type, other: Type) -> bool:
     if isinstance(type, TensorType) and isinstance(other, TensorType):
         return any(isinstance(a, int) and a != b for a, b in zip(type.shape, other.shape))
     if isinstance(type, TupleType) and isinstance(other, TupleType):
-        return True in [says_more(*pair) for pair in zip(type.fields, other.fields)]
+        return any(map(says_more, type.fields, other.fields))
     return type != other
 
 

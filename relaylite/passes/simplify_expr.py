@@ -12,8 +12,10 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Program, Tuple, Var, Vars
 from relaylite.ir.operator import Array, Movement, Op
 from relaylite.ir.types import TensorType
+from relaylite.ops.accumulation import CollapseSumLike, CollapseSumTo
 from relaylite.ops.annotations import Annotation, Opaque
 from relaylite.ops.binary import Add, Divide, Multiply, Power, Subtract
+from relaylite.ops.blocks import LayoutTransform
 from relaylite.ops.constructors import Full, FullLike, Ones, UniformLiteral, Zeros
 from relaylite.ops.conversion import Cast, CastLike, Copy, OnesLike, ZerosLike
 from relaylite.ops.convolution import Conv
@@ -78,6 +80,7 @@ class _Simplifier(Sweep):
             self._static_like,
             self._reshapes,
             self._transposes,
+            self._layouts,
             self._casts,
             self._arithmetic,
             self._involutions,
@@ -149,6 +152,9 @@ class _Simplifier(Sweep):
                 return self.apply(Full(shape=shape, dtype=dtype), args[1])
             case BroadcastToLike():
                 return self.simplified(BroadcastTo(shape=shape), args[0])
+            case CollapseSumLike():
+                target = self.constant(np.array(shape, "int64"))
+                return self.apply(CollapseSumTo(shape=shape), args[0], target)
             case SliceLike():
                 return self.simplified(StridedSlice(begin=(0,) * len(shape), end=shape), args[0])
         return self._reshaped(args[0], result) if op.movement is Movement.RESHAPE else None
@@ -177,6 +183,17 @@ class _Simplifier(Sweep):
             return None
         inner = found[0].order(rank)
         return self.simplified(Transpose(axes=tuple(inner[axis] for axis in order)), *found[1])
+
+    def _layouts(self, op: Op, args: Vars) -> Var | None:
+        """There and back again, unless a block that is not full was padded on the way."""
+        if not isinstance(op, LayoutTransform):
+            return None
+        match self.producer(args[0], LayoutTransform):
+            case (inner, (origin,)) if origin.tensor.is_static:
+                undoes = (op.src_layout, op.dst_layout) == (inner.dst_layout, inner.src_layout)
+                if undoes and op.result_type(args[0].type) == origin.type:
+                    return origin
+        return None
 
     def _casts(self, op: Op, args: Vars) -> Var | None:
         if not isinstance(op, Cast):

@@ -81,11 +81,11 @@ class Sweep(Rewriter):
 
     def _function(self, function: Function) -> Function:
         outer, self._in_primitive = self._in_primitive, self._in_primitive or function.is_primitive
-        body = self._typed_block(function.body, function.result_type)
+        body = self.typed_block(function.body, function.result_type)
         self._in_primitive = outer
         return replace(function, body=body)
 
-    def _typed_block(self, block: Block, declared: Type) -> Block:
+    def typed_block(self, block: Block, declared: Type) -> Block:
         """`declared` is the type of the function's result, or of the `if` or the match."""
         outer, self.bindings = self.bindings, []
         self.depth += 1
@@ -141,7 +141,7 @@ class Sweep(Rewriter):
 
     def _rebuild_branches(self, binding: Binding, operands: Vars) -> Binding:
         var = binding.var
-        blocks = tuple([self._typed_block(inner, var.type) for inner in binding.expr.blocks])
+        blocks = tuple([self.typed_block(inner, var.type) for inner in binding.expr.blocks])
         if var.name is None and any(block.result.type != var.type for block in blocks):
             var = replace(var, name="joined")  # the branches alone no longer give its type
         self.span = binding.span

@@ -1,6 +1,6 @@
 """The rules that have to wait for their operands' types: operators, calls and projections."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from relaylite.checker.declarations import counted
 from relaylite.checker.sizes import SizeConflictError, names_in, rename, sizes_at_call
@@ -137,15 +137,22 @@ class Calls:
             expected = counted(len(callee.params), "argument")
             solver.fail(f"{name}: expected {expected}, found {len(expr.args)}")
             return solver.hole(derived=True)
+        names = names_in(callee.params)
         if not callee.type_params:
-            return self._pass_arguments(callee, expr, names_in(callee.params))
+            return self._pass_arguments(callee, expr, names)
+        return self._once_known(
+            callee, lambda: self._pass_arguments(solver.instantiate(callee), expr, names), name
+        )
+
+    def _once_known(self, needed: Type, result_type: Callable[[], Type], name: str) -> Type:
+        """The result of a call that can be worked out only when `needed` is known."""
+        solver = self.solver
+        if not solver.types.resolve(needed).holes:
+            return result_type()
         result = solver.hole()
-
-        def instantiate() -> None:
-            found = self._pass_arguments(solver.instantiate(callee), expr, names_in(callee.params))
-            solver.flow(found, result, f"the result of {name}")
-
-        solver.when_known(callee, instantiate)
+        solver.when_known(
+            needed, lambda: solver.flow(result_type(), result, f"the result of {name}")
+        )
         return result
 
     def _pass_arguments(self, callee: FunctionType, expr: Call, names: frozenset[str]) -> Type:
@@ -155,15 +162,13 @@ class Calls:
             solver.flow(arg, param, f"{name}: argument {number}")
         if not names:
             return callee.result
-        result = solver.hole()
 
-        def rename_sizes() -> None:
+        def renamed_result() -> Type:
             try:
                 sizes = sizes_at_call(callee.params, [solver.types.resolve(a).type for a in args])
             except SizeConflictError as error:
                 solver.fail(f"{name}: {error}")
-            else:
-                solver.flow(rename(callee.result, sizes), result, f"the result of {name}")
+                return solver.hole(derived=True)
+            return rename(callee.result, sizes)
 
-        solver.when_known(TupleType((*args, callee.result)), rename_sizes)
-        return result
+        return self._once_known(TupleType((*args, callee.result)), renamed_result, name)

@@ -9,7 +9,7 @@ from relaylite.checker.terms import HoleKey, TooLargeError
 from relaylite.errors import Diagnostic, Error
 from relaylite.ir.nodes import Binding, Block, Expr, Function, Omitted, Program, Var
 from relaylite.ir.traversal import all_bindings, map_functions
-from relaylite.ir.types import UNKNOWN, TensorType, Type
+from relaylite.ir.types import TensorType, Type
 from relaylite.limits import MAX_BLOCK_DEPTH, MAX_TYPE_PARTS
 
 # A round is repeated when a size that it relied on turns out to vary. Real programs take two or
@@ -83,7 +83,7 @@ class _Annotator:
     def __init__(self, inference: Inference) -> None:
         self.inference = inference
         self.renamed: dict[Var, Var] = {}
-        inference.solver.types.resolve(UNKNOWN)
+        inference.solver.types.forget_open()
 
     def _final(self, type: Type) -> Type:
         return (

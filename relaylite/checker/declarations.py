@@ -1,12 +1,13 @@
 """What a program declares about types: its data types, their constructors, and annotations."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
+from relaylite.checker.sizes import forget, names_in
 from relaylite.checker.solver import Solver
-from relaylite.checker.terms import parts, with_parts
-from relaylite.errors import Span, did_you_mean
+from relaylite.checker.terms import parts, substitute, with_parts
+from relaylite.errors import Span
 from relaylite.ir.nodes import TypeDefinition
-from relaylite.ir.types import DataType, FunctionType, RefType, TensorType, Type, Unknown
+from relaylite.ir.types import FunctionType, RefType, TensorType, Type, Unknown
 
 
 def counted(number: int, noun: str) -> str:
@@ -40,43 +41,31 @@ class Declarations:
         for definition in self.definitions.values():
             pending = list(_field_types(definition))
             while pending:
-                if problem := self._problem(type := pending.pop()):
-                    self.solver.fail(problem, definition.span)
-                elif isinstance(type, Unknown):
+                if isinstance(type := pending.pop(), Unknown):
                     self.solver.fail("expected the type of a field, found _", definition.span)
                 pending.extend(parts(type))
 
-    def annotation(self, type: Type, names: frozenset[str] | None, span: Span | None) -> Type:
+    def annotation(self, type: Type, names: frozenset[str] | None = None) -> Type:
         """A written type, with a hole that admits `names` for each `_`."""
         if isinstance(type, TensorType) or id(type) in self._complete:
             return type
         if isinstance(type, Unknown):
             return self.solver.hole(names)
-        if problem := self._problem(type):
-            self.solver.fail(problem, span)
-            return self.solver.hole(names, derived=True)
-        found = with_parts(type, [self.annotation(part, names, span) for part in parts(type)])
+        found = with_parts(type, [self.annotation(part, names) for part in parts(type)])
         if found is type:
             self._complete[id(type)] = type
         return found
 
-    def _problem(self, type: Type) -> str | None:
-        if not isinstance(type, DataType):
-            return None
-        if type.name not in self.definitions:
-            return f"there is no type {type.name}{did_you_mean(type.name, self.definitions)}"
-        if len(type.args) != (wanted := len(self.definitions[type.name].params)):
-            expected = counted(wanted, "type argument")
-            return f"{type.name}: expected {expected}, found {len(type.args)}"
-        return None
-
-    def has_constructor(self, name: str, count: int, span: Span | None) -> bool:
-        """Whether there is such a constructor with that many fields. If not, that is reported."""
-        if name not in self.owners:
-            self.solver.fail(
-                f"there is no constructor {name}{did_you_mean(name, self.owners)}", span
-            )
-            return False
-        if count != (wanted := len(self.owners[name].constructors[name])):
-            self.solver.fail(f"{name}: expected {counted(wanted, 'field')}, found {count}", span)
+    def has_fields(self, constructor: str, count: int, span: Span | None) -> bool:
+        """Whether a constructor has that many fields. If not, that is reported."""
+        if count != (wanted := len(self.owners[constructor].constructors[constructor])):
+            expected = counted(wanted, "field")
+            self.solver.fail(f"{constructor}: expected {expected}, found {count}", span)
         return count == wanted
+
+    def fields(self, constructor: str, args: Sequence[Type]) -> list[Type]:
+        """The types of a constructor's fields, for these arguments of its data type."""
+        definition = self.owners[constructor]
+        arguments = dict(zip(definition.params, args))
+        fields = definition.constructors[constructor]
+        return [substitute(forget(field, names_in([field])), arguments) for field in fields]

@@ -7,8 +7,8 @@ from relaylite.checker.coverage import TooIntricateError, missing_case
 from relaylite.checker.declarations import Declarations, holds_only_values
 from relaylite.checker.sizes import NO_NAMES, forget, names_in
 from relaylite.checker.solver import Solver, same_structure
-from relaylite.checker.terms import Hole, HoleKey, follow, parts, substitute
-from relaylite.errors import Span, did_you_mean
+from relaylite.checker.terms import Hole, HoleKey, follow, parts
+from relaylite.errors import Span
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import (
     Alias,
@@ -75,10 +75,10 @@ class Inference:
         """The type that callers see. Their named sizes do not come in, nor its private ones out."""
         self.solver.site = function
         annotation = self.declared.annotation
-        params = tuple([annotation(p.type, NO_NAMES, p.span) for p in function.params])
+        params = tuple([annotation(p.type, NO_NAMES) for p in function.params])
         self.types.update(zip(function.params, params))
         scope = self._scope | names_in(params)
-        result = self.results[function] = annotation(function.result_type, scope, function.span)
+        result = self.results[function] = annotation(function.result_type, scope)
         return FunctionType(
             params, forget(result, names_in([result]) - scope), function.type_params
         )
@@ -98,7 +98,7 @@ class Inference:
             solver.site = binding
             var, written = binding.var, None
             if var.name is not None and not isinstance(var.type, Unknown):
-                written = types[var] = self.declared.annotation(var.type, None, var.span)
+                written = types[var] = self.declared.annotation(var.type)
             is_last = var is block.result and binding is block.bindings[-1]
             found = self._expression(binding, written or (goal if is_last else None))
             if written is None:
@@ -132,7 +132,8 @@ class Inference:
             case Omitted():
                 return self._omitted(expr, binding.span)
             case Global():
-                return self._global(binding.var, expr.name)
+                self.calls.global_names[binding.var] = expr.name
+                return self._globals[expr.name]
             case If():
                 solver.flow(types[expr.condition], _CONDITION, "the condition")
                 return self._join(binding, goal, "branch")
@@ -150,24 +151,16 @@ class Inference:
         return signature
 
     def _omitted(self, expr: Omitted, span: Span | None) -> Type:
-        written = self.declared.annotation(expr.type, NO_NAMES, span)
+        written = self.declared.annotation(expr.type, NO_NAMES)
         known = self.omitted.setdefault(expr.index, (written, span))[0]
         if not isinstance(expr.type, Unknown):
             self.solver.flow(written, known, f"meta[relay.Constant][{expr.index}]")
         return known
 
-    def _global(self, var: Var, name: str) -> Type:
-        self.calls.global_names[var] = name
-        if name in self._globals:
-            return self._globals[name]
-        self.solver.fail(f"there is no function @{name}{did_you_mean(name, self._globals, '@')}")
-        return self.solver.hole(derived=True)
-
     def _join(self, binding: Binding, goal: Type | None, what: str) -> Type:
         """The type of an `if` or a match. Where it is written, each block is held to that alone."""
         solver = self.solver
-        is_written = goal is not None and not solver.types.resolve(goal).holes
-        if goal is not None and is_written and not isinstance(goal, Hole):
+        if goal and not isinstance(goal, Hole) and not solver.types.resolve(goal).holes:
             joined, subject = goal, f"the value of this {what}"
         else:
             joined, subject = solver.hole(), f"every {what} has to give the same type"
@@ -179,14 +172,13 @@ class Inference:
         return joined
 
     def _construct(self, expr: Construct) -> Type:
-        if not self.declared.has_constructor(expr.name, len(expr.args), None):
+        if not self.declared.has_fields(expr.name, len(expr.args), None):
             return self.solver.hole(derived=True)
-        definition = self.declared.owners[expr.name]
-        arguments = {name: self.solver.hole() for name in definition.params}
-        for number, (arg, field) in enumerate(zip(expr.args, definition.constructors[expr.name])):
-            expected = substitute(forget(field, names_in([field])), arguments)
-            self.solver.flow(self.types[arg], expected, f"{expr.name}: field {number + 1}")
-        return DataType(self.declared.type_names[expr.name], tuple(arguments.values()))
+        args = tuple([self.solver.hole() for _ in self.declared.owners[expr.name].params])
+        fields = self.declared.fields(expr.name, args)
+        for number, (value, field) in enumerate(zip(expr.args, fields), 1):
+            self.solver.flow(self.types[value], field, f"{expr.name}: field {number}")
+        return DataType(self.declared.type_names[expr.name], args)
 
     def _patterns(self, expr: Match) -> None:
         errors = len(self.solver.errors)
@@ -210,7 +202,7 @@ class Inference:
             var = next(captures)
             self.types[var] = type
             if not isinstance(var.type, Unknown):
-                written = self.types[var] = self.declared.annotation(var.type, None, var.span)
+                written = self.types[var] = self.declared.annotation(var.type)
                 self.solver.flow(type, written, f"the value of %{var.name}", var.span)
         elif isinstance(pattern, Destructure):
             for field, inner in zip(pattern.fields, self._fields(pattern, type)):
@@ -223,14 +215,12 @@ class Inference:
             return self._take_apart(
                 type, TupleType((UNKNOWN,) * count), "the pattern", pattern.span
             )
-        if not self.declared.has_constructor(name, count, pattern.span):
+        if not self.declared.has_fields(name, count, pattern.span):
             return [self.solver.hole(derived=True) for _ in range(count)]
         definition = self.declared.owners[name]
         model = DataType(self.declared.type_names[name], (UNKNOWN,) * len(definition.params))
         args = self._take_apart(type, model, f"the pattern {name}", pattern.span)
-        arguments = dict(zip(definition.params, args))
-        fields = definition.constructors[name]
-        return [substitute(forget(field, names_in([field])), arguments) for field in fields]
+        return self.declared.fields(name, args)
 
     def _take_apart(
         self, type: Type, model: Type, subject: str, span: Span | None = None

@@ -132,11 +132,14 @@ class Resolver:
 
     def resolve(self, type: Type) -> Resolved:
         """TooLargeError if the type is past the limits."""
-        self._open.clear()
+        self.forget_open()
         return self.final(type)
 
+    def forget_open(self) -> None:
+        self._open.clear()
+
     def final(self, type: Type, depth: int = 0) -> Resolved:
-        """`resolve`, where no hole has been filled since the last call."""
+        """`resolve`, where no hole has been filled since `forget_open`."""
         type = follow(type)
         if isinstance(type, TensorType):
             return Resolved(type)

@@ -42,18 +42,17 @@ from relaylite.ir.types import FunctionType, Type, tensors_in
 from relaylite.ops.annotations import DeviceCopy, OnDevice
 from relaylite.passes.base import Context, register
 from relaylite.passes.planning.choice import Plan
-from relaylite.passes.planning.homes import Scopes
 
 
 @register("plan-devices", "PlanDevices")
 def plan_devices(program: Program, context: Context, *, default: Device = HOST) -> Program:
     """Give every value a device, and write each transfer as a device_copy."""
-    writer = _Writer(program, Plan(program, context.entry, default), context)
+    writer = _Writer(Plan(program, context.entry, default), context)
     return map_functions(program, writer.function)
 
 
 class _Writer:
-    def __init__(self, program: Program, plan: Plan, context: Context) -> None:
+    def __init__(self, plan: Plan, context: Context) -> None:
         self.plan = plan
         self.wiring = plan.wiring
         self.context = context
@@ -71,7 +70,6 @@ class _Writer:
                 self.constant_labels.setdefault(use.value, label)
             if label != self._label(use.value):
                 self.users[use.value, label].append(use.block)
-        self.scopes = Scopes(program)
 
     def _label(self, value: Var) -> int:
         if value in self.constant_labels:
@@ -178,7 +176,7 @@ class _Writer:
             if self.context.explaining:
                 self.context.explain(span, self._reason(use, op))
         # If the home is an outer block, this lands before the binding that is being written there.
-        self.written[self.scopes.home(value, self.users[value, label])].append(binding)
+        self.written[self.plan.scopes.home(value, self.users[value, label])].append(binding)
         return copy
 
     def _reason(self, use: Use, op: DeviceCopy) -> str:

@@ -8,15 +8,18 @@ from relaylite.checker.places import Domain, Place, completed, final_place, pair
 from relaylite.checker.wiring import Wiring, tied_positions
 from relaylite.errors import Error
 from relaylite.ir.devices import HOST, Device
-from relaylite.ir.nodes import Alias, Apply, Program, Project, Tuple, Var
+from relaylite.ir.nodes import Alias, Apply, Block, Program, Project, Tuple, Var
 from relaylite.ir.traversal import all_bindings
 from relaylite.ir.types import FunctionType, TensorType, Type, is_plain, tensors_in
 from relaylite.limits import MAX_RANK
 from relaylite.ops.annotations import OnDevice
 from relaylite.passes.planning.cut import DEFAULT, Net, cheapest_labels
+from relaylite.passes.planning.homes import Scopes, blocks_run_once
 
 # What a size that is known only at run time is taken to be, in weighing one copy against another.
 _ASSUMED_SIZE = 128
+# How often a copy is taken to run in a function that is a loop, or is called from several places.
+_ASSUMED_TURNS = 16
 
 
 class Plan:
@@ -29,6 +32,7 @@ class Plan:
         self._reasons: dict[Place, str] = {}
         self.host = self._label_for(HOST)
         self.wiring = _finished_plan(program, entry) or _open_plan(program)
+        self.scopes = Scopes(program)
         self._fix_pinned()
         for var in _shape_values(program, self.wiring):
             self._fix(self.wiring.place(var), self.host, "shape computations stay on the host")
@@ -39,7 +43,7 @@ class Plan:
         if self.wiring.pinned or self.wiring.host_results or self.wiring.host_reads:
             if not names_devices(program):
                 self._fix_data()
-            self._cut()
+            self._cut(blocks_run_once(program, entry))
 
     def label(self, domain: Domain) -> int:
         return self._labels.get(final_place(domain).root(), DEFAULT)
@@ -86,7 +90,7 @@ class Plan:
             if not _is_small(use.value.type, floats=False):
                 self._fix(use.place, DEFAULT, reason)
 
-    def _cut(self) -> None:
+    def _cut(self, run_once: set[Block]) -> None:
         wiring, host = self.wiring, Place()
         self._labels[host] = self.host
         wanted = [(use.value, use.place.root()) for use in wiring.uses]
@@ -97,7 +101,10 @@ class Plan:
             if value not in wiring.constants:
                 for member in (wiring.place(value), place):
                     members.setdefault(value, set()).add(numbers.setdefault(member, len(numbers)))
-        nets = [Net(_weight(value.type), tuple(nodes)) for value, nodes in members.items()]
+        nets = []
+        for value, nodes in members.items():
+            turns = 1 if self.scopes.binder(value) in run_once else _ASSUMED_TURNS
+            nets.append(Net(turns * _weight(value.type), tuple(nodes)))
         fixed = {n: self._labels[place] for place, n in numbers.items() if place in self._labels}
         self._labels.update(zip(numbers, cheapest_labels(len(numbers), fixed, nets)))
 

@@ -1,6 +1,9 @@
-"""Choosing the block that each copy goes in."""
+"""Which block a copy goes in, and whether it may run many times there."""
 
-from relaylite.ir.nodes import Block, Function, Program, Var
+from collections import Counter
+
+from relaylite.ir.nodes import Block, Call, Function, Global, Program, Var
+from relaylite.ir.traversal import all_bindings, count_uses
 
 
 class Scopes:
@@ -25,6 +28,9 @@ class Scopes:
                     self._bodies.add(inner)
                 self._visit(inner, depth + 1)
 
+    def binder(self, value: Var) -> Block:
+        return self._binder[value]
+
     def home(self, value: Var, users: list[Block]) -> Block:
         """The innermost block around all users, short of a function that captures the value.
 
@@ -47,3 +53,30 @@ class Scopes:
             else:
                 b = self._parent[b]
         return a
+
+
+def blocks_run_once(program: Program, entry: str) -> set[Block]:
+    """The blocks that a call of the entry runs once at most, as far as direct calls show."""
+    functions: dict[Var, Function] = {}
+    for binding in all_bindings(program):
+        if isinstance(binding.expr, Function):
+            functions[binding.var] = binding.expr
+        elif isinstance(binding.expr, Global):
+            functions[binding.var] = program.functions[binding.expr.name]
+    # The caller's own use of the entry counts too.
+    roots = [function for name, function in program.functions.items() if name == entry]
+    mentions = Counter(roots)
+    for function in program.functions.values():
+        for var, count in count_uses(function.body).items():
+            if var in functions:
+                mentions[functions[var]] += count
+    once, pending = set[Block](), [root.body for root in roots if mentions[root] == 1]
+    while pending:
+        once.add(block := pending.pop())
+        for expr in [binding.expr for binding in block.bindings]:
+            if not isinstance(expr, Function):
+                pending.extend(expr.blocks)
+            callee = functions.get(expr.callee) if isinstance(expr, Call) else None
+            if callee and mentions[callee] == 1:
+                pending.append(callee.body)
+    return once

@@ -1,6 +1,9 @@
 """Bounds far above real use, past which the answer is an error and not a hang or a crash."""
 
+import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 MAX_FILE_BYTES = 2 << 30
 MAX_BRACKET_DEPTH = 20_000
@@ -15,3 +18,15 @@ MAX_TYPE_PARTS = 1 << 17  # of one type, written out in full
 def reserve_stack() -> None:
     """Let Python recurse through `MAX_BLOCK_DEPTH` nested blocks, at several frames for each."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 16 * MAX_BLOCK_DEPTH))
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For steps that make millions of objects and little garbage: collecting only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

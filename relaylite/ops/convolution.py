@@ -4,7 +4,8 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from relaylite.ir.operator import Array, ArrayModule, OperandError
+from relaylite.ir.dtypes import DType
+from relaylite.ir.operator import Array, ArrayModule, OperandError, require_allocatable
 from relaylite.ir.types import Dim, Shape, TensorType, Type
 from relaylite.ops import rules, sizes
 from relaylite.ops.matmul import Product, multiply_matrices
@@ -139,6 +140,8 @@ def _windows(
 ) -> Array:
     """A view (N, C, *kernel, *extents) of the padded data."""
     if any(slide.begin or slide.end for slide in slides):
+        padded = [slide.begin + extent + slide.end for slide, extent in zip(slides, data.shape[2:])]
+        require_allocatable(TensorType((*data.shape[:2], *padded), DType.of(data)))
         data = xp.pad(data, [(0, 0), (0, 0), *((slide.begin, slide.end) for slide in slides)])
     # A step that is never taken may be too large for a stride in bytes.
     steps = list(zip(slides, data.shape[2:], data.strides[2:]))

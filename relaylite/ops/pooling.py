@@ -51,17 +51,17 @@ class Pool(Spatial):
         sizes = tuple(size for size in self.out_extents(data.shape[2:]) if isinstance(size, int))
         if 0 in (shape := (*data.shape[:2], *sizes)):
             return out_layout.from_canonical(xp.zeros(shape, data.dtype))
+        if self.averages and (dtype := DType.of(data)).is_integer:
+            data = data.astype("uint64" if dtype.is_unsigned else "int64", copy=False)
         return out_layout.from_canonical(self.pool(xp, data, sizes))
 
 
 def _average(xp: ArrayModule, totals: Array, counts: list[Array]) -> Array:
     """Sums over their numbers of terms, given as a vector for each spatial axis."""
-    divisors = xp.maximum(math.prod(xp.ix_(*counts)), 1)
-    dtype = DType.of(totals)
-    if dtype.is_float:
-        return totals / divisors.astype(totals.dtype)
-    wide = "uint64" if dtype.is_unsigned else "int64"
-    return divide_toward_zero(xp, totals.astype(wide), divisors.astype(wide))
+    divisors = xp.maximum(math.prod(xp.ix_(*counts)), 1).astype(totals.dtype)
+    return (
+        totals / divisors if DType.of(totals).is_float else divide_toward_zero(xp, totals, divisors)
+    )
 
 
 class WindowPool(Pool, Windowed):
@@ -147,7 +147,7 @@ class AvgPool1d(AvgPool):
 
 @operator("nn.avg_pool2d")
 class AvgPool2d(AvgPool):
-    """The average of each window. For integers the sum wraps and the quotient is truncated.
+    """The average of each window. Integers are summed in 64 bits, and the quotient is truncated.
 
     The divisor counts the taps inside the data, and with `count_include_pad` those in the padding,
     but never the overhang that `ceil_mode` adds.

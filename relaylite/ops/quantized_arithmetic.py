@@ -148,6 +148,9 @@ class QnnConcatenate(Quantized):
 
 
 class QuantizedUnary(Quantized):
+    def check_attributes(self) -> None:
+        """Refuse the values that the operator is not defined for."""
+
     def infer(
         self,
         data: TensorType,
@@ -156,6 +159,7 @@ class QuantizedUnary(Quantized):
         out_scale: TensorType,
         out_zero: TensorType,
     ) -> TensorType:
+        self.check_attributes()
         require_quantized("data", data)
         require_parameters("", scale, zero)
         require_parameters("out_", out_scale, out_zero)
@@ -173,9 +177,12 @@ class QnnLeakyRelu(QuantizedUnary):
 
     host_operands = (1, 3)
 
+    def check_attributes(self) -> None:
+        problem = f"expected a magnitude below 2^29, found {self.alpha}"
+        rules.require(abs(self.alpha) < 2**29, "alpha", problem)
+
     def compute(self, xp: ArrayModule, data: Array, *parameters: Array) -> Array:
         _, zero, _, out_zero = (parameter.reshape(()) for parameter in parameters)
-        rules.require(abs(self.alpha) < 2**29, "alpha", f"expected a slope, found {self.alpha}")
         moved = QnnRequantize(out_dtype=DType.INT32).compute(xp, data, *parameters).astype("int64")
         leaked = rescale(xp, moved, np.float64(self.alpha))
         leaked += rescale(xp, out_zero.astype("int64"), np.float64(1 - self.alpha))

@@ -1,6 +1,5 @@
 """Operators that are other ways to write a resize."""
 
-import math
 from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
@@ -98,8 +97,8 @@ def _scaled(subject: str, extent: Dim, scale: float) -> Dim:
     rules.require(0 < scale < 2**31, subject, f"expected a positive factor, found {scale}")
     if scale == 1 or not isinstance(extent, int):
         return extent if scale == 1 else None
-    # In float32, as TVM has it: a scale of 0.7f takes 5 to 4, whether attribute or operand.
-    return math.floor(float(np.float32(extent * float(np.float32(scale)))) + 0.5)
+    # In float32, as TVM has it, so that 5 * 0.7f is 3.5 whether the scale is attribute or operand.
+    return round(float(np.float32(extent * float(np.float32(scale)))))
 
 
 class Upsampling2dAttributes(Resampling):
@@ -118,7 +117,10 @@ class Upsampling3dAttributes(Resampling):
 
 @operator("nn.upsampling")
 class Upsampling(Upsampling2dAttributes, Scaling):
-    """`image.resize2d` to round(n * scale), "asymmetric" unless `align_corners`."""
+    """`image.resize2d` to n * scale, halves rounded to even; "asymmetric" unless `align_corners`.
+
+    "nearest_neighbor" rounds coordinates down, or with `align_corners` to the nearest.
+    """
 
     scale_h: float
     scale_w: float
@@ -137,7 +139,7 @@ class Upsampling(Upsampling2dAttributes, Scaling):
 
 @operator("nn.upsampling3d")
 class Upsampling3d(Upsampling3dAttributes, Scaling):
-    """`image.resize3d` to round(n * scale)."""
+    """`image.resize3d` to n * scale, halves rounded to even."""
 
     scale_d: float
     scale_h: float
@@ -171,7 +173,7 @@ class DynScaling(DynamicOp, Resampling):
     def specialise(self, *scales: Array) -> Op:
         shared = {name: getattr(self, name) for name in self.fields()}
         values = {name: float(scale.item()) for name, scale in zip(self.static.scale_names, scales)}
-        return self.static(**shared | values)
+        return self.static(**shared).replace(**values)
 
 
 @operator("dyn.nn.upsampling")

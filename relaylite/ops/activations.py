@@ -6,6 +6,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Op, Precision
 from relaylite.ir.types import TensorType, TupleType, Type
 from relaylite.ops import rules
+from relaylite.ops.arrays import along
 from relaylite.ops.reductions import accurate_sum
 from relaylite.ops.registry import operator
 
@@ -53,13 +54,6 @@ class LogSoftmax(Exponential):
         shifted = data - xp.max(data, axis=self.axis, keepdims=True)
         total = accurate_sum(xp, xp.exp(shifted), (self.axis,), keepdims=True)
         return shifted - xp.log(total).astype(data.dtype)
-
-
-def along(vector: Array, axis: int, rank: int) -> Array:
-    """A vector or a scalar, shaped to broadcast along one axis of a tensor of that rank."""
-    if not (vector.ndim and rank):
-        return vector.reshape(())
-    return vector.reshape(vector.size, *(1,) * (rank - 1 - axis % rank))
 
 
 class PerChannel(Op):

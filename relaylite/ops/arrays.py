@@ -25,6 +25,18 @@ def round_half_away(xp: ArrayModule, x: Array) -> Array:
     return xp.where(xp.abs(x - whole) >= 0.5, whole + xp.sign(x), whole)
 
 
+def clamp(xp: ArrayModule, x: Array, low: float, high: float) -> Array:
+    """`clip` that is sure to keep NaN."""
+    return xp.maximum(xp.minimum(x, high), low)
+
+
+def along(vector: Array, axis: int, rank: int) -> Array:
+    """A vector or a scalar, shaped to broadcast along one axis of a tensor of that rank."""
+    if not (vector.ndim and rank):
+        return vector.reshape(())
+    return vector.reshape(vector.size, *(1,) * (rank - 1 - axis % rank))
+
+
 def divide_toward_zero(xp: ArrayModule, a: Array, b: Array) -> Array:
     """Integer division as in C, but 0 for a divisor of 0."""
     return xp.floor_divide(xp.subtract(a, xp.fmod(a, b)), b)

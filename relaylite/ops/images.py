@@ -6,7 +6,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Op
 from relaylite.ir.types import Dim, Shape, TensorType
 from relaylite.ops import rules, sampling
-from relaylite.ops.arrays import round_half_away
+from relaylite.ops.arrays import clamp, round_half_away
 from relaylite.ops.registry import operator
 from relaylite.ops.sampling import FAR, Tap
 from relaylite.ops.windows import Layout, Spatial, parse_layout
@@ -55,11 +55,11 @@ class GridSample(Op):
         edge, width = (0, extent - 1) if self.align_corners else (-0.5, extent)
         if self.padding_mode == "reflection" and width:
             coordinate = edge + width - xp.abs((coordinate - edge) % (2 * width) - width)
-        return sampling.clamp(xp, coordinate, 0, extent - 1)
+        return clamp(xp, coordinate, 0, extent - 1)
 
     def taps(self, xp: ArrayModule, unit: Array, extent: int) -> list[Tap]:
         """For coordinates that run from -1 to 1 across the image."""
-        unit = sampling.clamp(xp, unit.astype("float64"), -FAR, FAR)
+        unit = clamp(xp, unit.astype("float64"), -FAR, FAR)
         coordinate = (unit * (extent - self.align_corners) + (extent - 1)) / 2
         if self.method == "bicubic":
             taps = sampling.cubic_taps(xp, coordinate, -0.75)

@@ -5,7 +5,8 @@ import math
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Op, Precision, printed
 from relaylite.ir.types import TensorType, TupleType
 from relaylite.ops import rules, sizes
-from relaylite.ops.activations import PerChannel, along
+from relaylite.ops.activations import PerChannel
+from relaylite.ops.arrays import along
 from relaylite.ops.reductions import accurate_sum
 from relaylite.ops.registry import operator
 from relaylite.ops.windows import Slide, fold_windows

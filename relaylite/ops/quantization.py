@@ -10,10 +10,8 @@ from relaylite.ir.operator import Array, ArrayModule, Fusion, Op, OperandError, 
 from relaylite.ir.scalar import CScalar, c_literal
 from relaylite.ir.types import Dim, TensorType, Type
 from relaylite.ops import rules
-from relaylite.ops.activations import along
-from relaylite.ops.arrays import convert, round_half_away
+from relaylite.ops.arrays import along, clamp, convert, round_half_away
 from relaylite.ops.registry import operator
-from relaylite.ops.sampling import clamp
 from relaylite.ops.unary import Unary
 
 _QUANTIZED = (DType.INT8, DType.UINT8, DType.INT16, DType.UINT16, DType.INT32)

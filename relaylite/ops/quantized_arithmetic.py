@@ -8,7 +8,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion
 from relaylite.ir.types import TensorType, TupleType
 from relaylite.ops import rules, unary
-from relaylite.ops.activations import along
+from relaylite.ops.arrays import along
 from relaylite.ops.joining import Concatenate
 from relaylite.ops.quantization import (
     QnnDequantize,

@@ -7,7 +7,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, printed
 from relaylite.ir.types import Dim, TensorType, Type
 from relaylite.ops import rules
-from relaylite.ops.activations import along
+from relaylite.ops.arrays import along
 from relaylite.ops.convolution import Conv2d, Conv2dTranspose, Convolution
 from relaylite.ops.matmul import BatchMatmul, Dense, Product
 from relaylite.ops.quantization import Quantized, require_parameters, require_quantized

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Precision
 from relaylite.ir.types import TensorType
 from relaylite.ops import rules, sampling
-from relaylite.ops.arrays import round_half_away
+from relaylite.ops.arrays import clamp, round_half_away
 from relaylite.ops.images import Cropping
 from relaylite.ops.registry import operator
 
@@ -95,7 +95,7 @@ class RoiAlign(RegionPool):
         coordinates = origins + (numbers + 0.5) * step
         used = xp.broadcast_to(numbers < counts, coordinates.shape)
         inside = used & (coordinates >= -1) & (coordinates <= extent)
-        return _Samples(sampling.clamp(xp, coordinates, 0, extent - 1), counts, used, inside)
+        return _Samples(clamp(xp, coordinates, 0, extent - 1), counts, used, inside)
 
     def most_samples(self, extent: int) -> int:
         """Enough to cross the image and leave it: if many, they are over half a pixel apart."""

@@ -8,8 +8,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Op
 from relaylite.ir.types import Shape, TensorType
 from relaylite.ops import rules, sampling
-from relaylite.ops.activations import along
-from relaylite.ops.arrays import round_half_away
+from relaylite.ops.arrays import along, round_half_away
 from relaylite.ops.registry import operator
 from relaylite.ops.sampling import Tap
 from relaylite.ops.specialise import DynamicOp

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, OperandError
-from relaylite.ops.arrays import convert
+from relaylite.ops.arrays import clamp, convert
 
 # Beyond every image, and still a whole number of pixels from its neighbours in float64.
 FAR = 2.0**40
@@ -18,11 +18,6 @@ class Tap(NamedTuple):
 
     position: Array
     weight: Array | None = None
-
-
-def clamp(xp: ArrayModule, x: Array, low: float, high: float) -> Array:
-    """`clip` that is sure to keep NaN."""
-    return xp.maximum(xp.minimum(x, high), low)
 
 
 def to_index(xp: ArrayModule, position: Array, extent: int) -> Array:

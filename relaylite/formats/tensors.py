@@ -153,7 +153,7 @@ def _read_safetensors(data: bytes) -> dict[str, NDArray[Any]]:
     import safetensors
 
     try:
-        entries = safetensors.deserialize(data)
+        entries = safetensors.deserialize(data)  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as damage:
         raise ValueError(str(damage)) from None
     tensors = {}

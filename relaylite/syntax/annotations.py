@@ -94,7 +94,7 @@ class Annotations:
         if argument.kind == "WORD":
             return argument.text in _DTYPES or argument.text in self.parameters
         if argument.kind == "META":
-            return self.values.reference(argument)[0] in _INCOMPLETE
+            return "IncompleteType" in argument.text
         return argument.kind in ("tensor_type", "data_type")
 
     def commented(self, node: Node) -> Type | None:

@@ -22,6 +22,7 @@ from relaylite.syntax.tree import INFIX, Node, Tree
 from relaylite.syntax.values import Values
 
 T = TypeVar("T")
+Fallback = TypeVar("Fallback")
 
 # An expression is made over these, and gets its real operands and blocks when it is scheduled.
 _VAR = Var()
@@ -52,7 +53,7 @@ class Expressions:
         self.scope = Scope()
         self.shared: set[Term] = set()  # what has a name, and so may have several users
 
-    def attempt(self, fallback: T, read: Callable[..., T], *args: object) -> T:
+    def attempt(self, fallback: Fallback, read: Callable[..., T], *args: object) -> T | Fallback:
         """`read(*args)`, or the fallback once its Error has been noted."""
         try:
             return read(*args)
@@ -179,7 +180,7 @@ class Expressions:
         if callee.kind != "WORD":
             inputs = yield from self._all([callee, *operands])
             named = [setting for setting in settings if setting.kind == "attribute"]
-            attributes = self.attempt({}, self.values.attributes, named)
+            attributes = self.attempt(None, self.values.attributes, named) or {}
             return Vertex(ir.Call(_VAR, (), tuple(attributes.items())), inputs, span)
         inputs = yield from self._all(operands)
         if self._constructor_arity(callee.text) is not None:
@@ -187,7 +188,7 @@ class Expressions:
                 return self.invalid("a constructor has no attributes", settings[0])
             return Vertex(ir.Construct((), callee.text), inputs, span)
         if callee.text == "nn.pad" and len(inputs) == 1:
-            value, settings = self.attempt((_INVALID, []), self.calls.padding, settings)
+            value, settings = self.attempt((_INVALID, settings), self.calls.padding, settings)
             inputs.append(Vertex(value, (), span))
         return Vertex(self._operator(node, callee, settings), inputs, span)
 
@@ -202,7 +203,7 @@ class Expressions:
                 self.invalid("operands come before attributes; expected key=value", argument)
             else:
                 operands.append(argument)
-        while operands and self.attempt(False, self.annotations.is_type, operands[-1]):
+        while operands and self.annotations.is_type(operands[-1]):
             operands.pop()
         return operands, settings
 
@@ -230,7 +231,7 @@ class Expressions:
         self.scope.release(mark)
         return Vertex(None, steps, self.span(node)) if len(steps) > 1 else steps[0]
 
-    def _let(self, node: Node) -> Task[Vertex]:
+    def _let(self, node: Node) -> Task[Term]:
         binder, value = node.children
         name, var = self._binder(binder)
         while value.kind == "group":
@@ -240,27 +241,26 @@ class Expressions:
         term: Term = yield self.lower(value)
         if value.kind != "closure":
             self.scope.bind(name, var)
-        if isinstance(term, Var) or term in self.shared:
-            return Vertex(ir.Alias(_VAR), [term], self.span(node), var=var)
         # The variable names the operation itself, which is the last of a sequence.
         last = term
-        while last.expr is None and isinstance(inner := last.inputs[-1], Vertex):
-            if inner in self.shared:
-                break
-            last = inner
-        if last.expr is None or last.var:
+        while isinstance(last, Vertex) and last.expr is None and last not in self.shared:
+            last = last.inputs[-1]
+        if isinstance(last, Var) or last in self.shared:
             return Vertex(ir.Alias(_VAR), [term], self.span(node), var=var)
         last.var = var
-        self.shared.add(term)  # which also keeps an enclosing let from searching it again
         return term
 
     def _binder(self, node: Node) -> tuple[str, Var]:
         """The name as written, and its new variable."""
         name, placement, annotation = node.children
         type = self.attempt(UNKNOWN, self.annotations.optional, annotation)
-        devices = [self.attempt(None, self.values.device, at) for at in placement.children]
+        device = (
+            self.attempt(None, self.values.device, *placement.children)
+            if placement.children
+            else None
+        )
         try:
-            return name.text, Var(variable_name(name.text), type, *devices, span=self.span(name))
+            return name.text, Var(variable_name(name.text), type, device, self.span(name))
         except ValueError:
             self.invalid("this name has a bad escape; they are those of JSON", name)
             return "%_", Var("_")
@@ -282,7 +282,7 @@ class Expressions:
         mark, type_params = self.scope.mark(), self.annotations.declare(generic)
         params = self._bind_all([p for p in parameters.children if p.kind == "binder"])
         settings = [p for p in parameters.children if p.kind == "attribute"]
-        attributes = self.attempt({}, self.values.attributes, settings)
+        attributes = self.attempt(None, self.values.attributes, settings) or {}
         device = None
         if attributes.pop("virtual_device", None) is not None:
             setting = next(s for s in settings if s.children[0].text == "virtual_device")

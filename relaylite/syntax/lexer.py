@@ -19,11 +19,11 @@ _ASSIGNED = re.compile(r"\s*=(?![=>])")
 _PROJECTIONS = re.compile(r"(?:\.[0-9]+)*(?![\w.])")
 _NAME_BREAK = re.compile(r"[-./]")
 # What a frontend may put in a name beyond the usual, when a type or a device shows where it ends.
-_REST_OF_ODD_NAME = re.compile(r"[^\s:,(){}=%][^\s,(){}=%]{0,999}?(?=: | \{virtual_device)")
-_BEGINS_STATEMENT = frozenset(
-    ["VARIABLE", "GLOBAL", "WORD", "NUMBER", "META", "(", "let", "free_var", "if", "fn", "match"]
-    + ["match?", "ref", "ref_read", "ref_write", "True", "False"]
-)
+_REST_OF_ODD_NAME = re.compile(r"[^\s:,(){}=%*][^\s,(){}=%*]{0,999}?(?=: | \{virtual_device)")
+_BEGINS_STATEMENT = {
+    *("VARIABLE", "GLOBAL", "WORD", "NUMBER", "META", "(", "True", "False"),
+    *("let", "free_var", "if", "fn", "match", "match?", "ref", "ref_read", "ref_write"),
+}
 
 
 @cache
@@ -150,8 +150,4 @@ class Lexer:
         """Whether a statement ends with its line, as it may in old versions."""
         if kind not in _BEGINS_STATEMENT or self.text.find("\n", previous, start) < 0:
             return False
-        wrapped_call = kind == "(" and self.text[previous - 1].isalpha()
-        return self.accepts(";") and not (wrapped_call and self._follows_word(previous))
-
-    def _follows_word(self, end: int) -> bool:
-        return "%" not in self.text[max(0, end - 200) : end].split()[-1]
+        return self.accepts(";")

@@ -79,7 +79,7 @@ def spell_literal(array: NDArray[Any], portable: bool) -> str | None:
         return None
     # NumPy's digits are the fewest that tell the value from its neighbours. Rounding them twice,
     # through a double, changes a very few; the double's own digits are safe.
-    shortest = float(np.format_float_scientific(array[()], unique=True))
+    shortest = float(np.format_float_scientific(array.flat[0], unique=True))
     for value in (shortest, float(array)):
         text = spell_float(value, _SUFFIX_OF[dtype])
         if read_literal(text).tobytes() == array.tobytes():

@@ -170,10 +170,7 @@ def _text(value: object) -> str:
 
 
 def _from_base64(text: str) -> bytes:
-    try:
-        return binascii.a2b_base64(text, strict_mode=True)
-    except ValueError:  # perhaps only broken into lines
-        return binascii.a2b_base64("".join(text.split()), strict_mode=True)
+    return binascii.a2b_base64(text, strict_mode=True)
 
 
 def _plain(text: str) -> Value:

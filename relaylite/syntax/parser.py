@@ -6,14 +6,17 @@ is several times faster on long dumps, and lets a run start without importing La
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 from relaylite.errors import Diagnostic, Error, Source, Span, did_you_mean
 from relaylite.syntax.lexer import Lexer, Token, keywords
 from relaylite.syntax.tables import END, tables
 from relaylite.syntax.tree import INFIX, Node, Tree
 
-_DEFINITION = re.compile(r"^[^\S\n]*(?:def\s+(?P<GLOBAL>@[\w/.]+)|type\s+(?P<WORD>\w+))", re.M)
+_DEFINITION = re.compile(
+    r"^[^\S\n]*(?:def\s+(?P<GLOBAL>@[\w/.]+)|type\s+(?P<WORD>\w+)|#\[metadata\])", re.MULTILINE
+)
 _WHOLE_ITEMS = ("VERSION", "definition", "type_definition")
 _BLANK = re.compile(r"\s*")
 _TOKEN_WORDS = {
@@ -29,15 +32,10 @@ _BRACKETS = {"(": ")", "[": "]", "{": "}"}
 
 
 class Parser:
-    """Reads one module into a tree.
+    """Reads one module into a tree."""
 
-    `ends_at` is asked, at each offset where the module could end, whether it does. It lets a
-    pasted module be followed by other text.
-    """
-
-    def __init__(self, tree: Tree, ends_at: Callable[[int], bool] | None = None) -> None:
+    def __init__(self, tree: Tree) -> None:
         self.tree = tree
-        self.ends_at = ends_at
         self.tables = tables()
         self.lexer = Lexer(tree, self.accepts)
         self.states: list[int] = []
@@ -64,10 +62,10 @@ class Parser:
         actions, gotos, rules = self.tables.actions, self.tables.gotos, self.tables.rules
         leaves, text = self.tables.patterns, self.tree.text
         state, accepted = self.tables.starts[goal], self.tables.ends[goal]
-        states, starts, nodes = self.states, self.starts, self.nodes = [state], [position], []
+        self.states, self.starts, self.nodes = [state], [position], []
+        states, starts, nodes = self.states, self.starts, self.nodes
         marks = [0]  # for each state, how many nodes came before those of its symbol
-        tokens = self.lexer.tokens(position)
-        for kind, start, end in self._until_end(tokens) if self.ends_at else tokens:
+        for kind, start, end in self.tokens(position):
             while True:
                 action = actions[state].get(kind)
                 if action is None:
@@ -111,12 +109,8 @@ class Parser:
             pushed.append(state)
         return action is not None
 
-    def _until_end(self, tokens: Iterable[Token]) -> Iterator[Token]:
-        assert self.ends_at
-        for kind, start, end in tokens:
-            if kind != END and self.lexer.depth == 0 and self.accepts(END) and self.ends_at(start):
-                kind, end = END, start
-            yield kind, start, end
+    def tokens(self, position: int) -> Iterator[Token]:
+        return self.lexer.tokens(position)
 
     def _read_metadata(self) -> None:
         tree = self.tree
@@ -124,9 +118,7 @@ class Parser:
             return
         marker = Span(tree.source, tree.metadata_start, tree.end)
         try:
-            # Not strict, because mail programs break the long lines of base64.
-            decoder = json.JSONDecoder(strict=False)
-            tree.metadata, tree.end = decoder.raw_decode(tree.text, _skip(tree.text, tree.end))
+            tree.metadata, tree.end = _decode_json(tree.text, _skip(tree.text, tree.end))
         except json.JSONDecodeError as error:
             problem = (
                 f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
@@ -147,7 +139,8 @@ class Parser:
             position = node.end
         span = error.diagnostics[0].span
         assert span
-        if span.start == tree.metadata_start:
+        if tree.metadata_start is not None and span.start >= tree.metadata_start:
+            tree.end = len(tree.text)
             return None
         name: list[Node] = []
         broken = _DEFINITION.search(tree.text, position)
@@ -155,7 +148,9 @@ class Parser:
             kind = broken.lastgroup
             name = [Node(kind, *broken.span(kind), (), broken[kind])]
         line_start = tree.text.rfind("\n", 0, span.start) + 1
-        following = _DEFINITION.search(tree.text, max(line_start, position + 1, *_ends(name)))
+        following = _DEFINITION.search(
+            tree.text, max(line_start, name[0].end if name else position + 1)
+        )
         tree.end = following.start() if following else len(tree.text)
         tree.items.append(Node("broken", _skip(tree.text, position), tree.end, name))
         return tree.end if following else None
@@ -173,9 +168,9 @@ class Parser:
         elif self.nodes and self.nodes[-1].end == previous_end and self.nodes[-1].kind == "WORD":
             message += did_you_mean(self.nodes[-1].text, keywords())
         # What is missing at the end of a line is missing there, and not on the next.
-        if previous_end and (kind == END or (expected & {";", "else"} and kind != "stray")):
-            if kind == END or "\n" in text[previous_end:start]:
-                start, end = previous_end, previous_end + 1
+        unfinished = bool(expected & {";", "else"}) and kind != "stray"
+        if previous_end and (kind == END or (unfinished and "\n" in text[previous_end:start])):
+            start, end = previous_end, previous_end + 1
         unclosed = self._unclosed_bracket(expected) if kind in (END, ";", "def", *")]}") else ()
         return Error([Diagnostic(message, Span(source, start, end), related=unclosed)])
 
@@ -199,14 +194,20 @@ def parse_type(text: str) -> Node:
     return Parser(Tree(Source("<type>", text), text)).run("type", 0)
 
 
+def _decode_json(text: str, start: int) -> tuple[Any, int]:
+    """The value and where it ends."""
+    try:
+        return json.JSONDecoder().raw_decode(text, start)
+    except json.JSONDecodeError:  # mail programs break long lines, even in the middle of a string
+        text = text.replace("\u00a0", " ")
+        end = json.JSONDecoder(strict=False).raw_decode(text, start)[1]
+        return json.loads("".join(line.strip() for line in text[start:end].split("\n"))), end
+
+
 def _skip(text: str, position: int) -> int:
     """The first offset from `position` on that is not blank."""
     blank = _BLANK.match(text, position)
     return blank.end() if blank else position
-
-
-def _ends(nodes: list[Node]) -> list[int]:
-    return [node.end for node in nodes]
 
 
 def _describe(kind: str, text: str) -> str:

@@ -6,6 +6,7 @@ another, so the text of what is read back is the same text.
 
 import re
 from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from relaylite.ir import nodes as ir
 from relaylite.ir.nodes import Binding, Block, Function, Pattern, Program, Var
-from relaylite.ir.operator import Op
+from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.traversal import all_bindings
 from relaylite.ir.types import UNKNOWN, Type, type_of
 from relaylite.limits import reserve_stack
@@ -84,7 +85,11 @@ class _Module:
 
     def attributes(self, op: Op) -> list[str]:
         if id(op) not in self.spelt_attributes:
-            self.spelt_attributes[id(op)] = spell_attributes(op.attributes())
+            attributes = op.attributes()
+            if attributes and not isinstance(op, Opaque):
+                with suppress(OperandError):  # a pass may give 0 where reading gives 0.0 or False
+                    attributes = op.from_attributes(dict(attributes)).attributes()
+            self.spelt_attributes[id(op)] = spell_attributes(attributes)
         return self.spelt_attributes[id(op)]
 
     def constant(self, array: NDArray[Any]) -> str:

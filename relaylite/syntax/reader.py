@@ -3,6 +3,7 @@
 import codecs
 import gc
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -59,8 +60,8 @@ def read_tree(text: str, name: str = "<string>") -> Tree:
     _require_size(len(text), name)
     reserve_stack()
     text = text.removeprefix("\ufeff")
-    if "\r" in text:  # a carriage return alone ends a line too; both changes keep every offset
-        text = text.replace("\r\n", " \n").replace("\r", "\n")
+    if "\r" in text:  # a carriage return alone ends a line too
+        text = re.sub(r"\r(?!\n)", "\n", text)
     tree = find_module(Source(name, text))
     if tree.metadata_start is not None and not tree.errors:
         # Spans outlive the tree, and should not keep the weights' base64 alive.

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from relaylite.errors import did_you_mean
 from relaylite.ir.nodes import Var
 from relaylite.syntax.graph import Term
-from relaylite.syntax.spelling import spell_variable
+from relaylite.syntax.spelling import MALFORMED, spell_variable
 
 _LAST_FIELD = re.compile(r"\.([0-9]{1,9})\Z")
 _MAX_SUGGESTED = 2_000  # names to compare a misspelt one with
@@ -17,8 +17,7 @@ def variable_name(text: str) -> str:
     """The name that a binder gives; ValueError if it is in quotes and has a bad escape."""
     if text.startswith('%"'):
         return str(json.loads(text[1:], strict=False))
-    # TVM marks a variable that two functions bind in this way, at the binder only.
-    return text[1:].removesuffix("-malformed-ir")
+    return text[1:].removesuffix(MALFORMED)
 
 
 class Scope:

@@ -8,13 +8,16 @@ from relaylite.ir.attributes import Attributes, Value, Verbatim
 from relaylite.ir.devices import KIND_NAMES, Device
 from relaylite.syntax.literals import spell_float
 
+# TVM marks a variable that two functions bind in this way, at the binder only.
+MALFORMED = "-malformed-ir"
 _PLAIN_NAME = re.compile(r"(?![0-9]+(?:[-./]|$))[\w/](?:[\w./-]|::|:(?=[0-9]))*", re.ASCII)
 _MAX_SHORT_INDEX = 999_999
 
 
 def spell_variable(name: str) -> str:
     """A name as it is, in quotes if it would not read back otherwise."""
-    return f"%{name}" if _PLAIN_NAME.fullmatch(name) else f"%{json.dumps(name)}"
+    plain = _PLAIN_NAME.fullmatch(name) and not name.endswith(MALFORMED)
+    return f"%{name}" if plain else f"%{json.dumps(name)}"
 
 
 def spell_attributes(attributes: Attributes) -> list[str]:

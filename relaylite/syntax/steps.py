@@ -53,9 +53,9 @@ class Steps:
         """The bindings of a block that are steps, in order."""
         steps = [b for b in block.bindings if self.needs_let(b) or self._needs_turn(b)]
         # The result is computed last anyway, and a call there has to stay a tail call.
-        if steps and steps[-1].var is block.result and not self.needs_let(steps[-1]):
-            if self.uses[block.result] == 1:
-                steps.pop()
+        last = steps[-1] if steps and steps[-1].var is block.result else None
+        if last and not self.needs_let(last) and self.uses[last.var] == 1:
+            steps.pop()
         return steps
 
     def needs_let(self, binding: Binding) -> bool:
@@ -93,5 +93,7 @@ class Steps:
             self._recursive.add(var)
         elif home == depth:
             self._held.add(var)
-        elif self._used_within.setdefault(var, self._path[home + 1]) is not self._path[home + 1]:
-            self._held.add(var)
+        else:
+            child = self._path[home + 1]
+            if self._used_within.setdefault(var, child) is not child:
+                self._held.add(var)

@@ -36,7 +36,7 @@ class Values:
         self.tree = tree
         self.metadata: Metadata | None = None
         self.lost_devices = False
-        if tree.metadata_start is not None and not tree.errors:
+        if tree.metadata_start is not None and (tree.metadata or not tree.errors):
             try:
                 self.metadata = Metadata(tree.metadata)
             except DamagedMetadata as damage:

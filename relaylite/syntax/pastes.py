@@ -1,0 +1,92 @@
+"""Undoing what mail programs, loggers, terminals and web pages do to lines of text.
+
+Every function returns a text of the same length, so offsets still refer to the user's file.
+"""
+
+import re
+from collections import Counter
+
+_GAP = r"[^\S\n]*"
+_CHUNK = re.compile(r"(?P<quote>>[>\s]*)|(?P<hash>#+)|(?P<slashes>//+)|(?P<tag>\[[^\]]*\])|\S+")
+_CHUNK_PATTERNS = {
+    "quote": rf">(?:{_GAP}>)*",
+    "hash": r"#+?(?!\[(?:version|metadata))(?!#+\s)",
+    "slashes": r"//+",
+    "tag": r"\[(?=[^\]\n]*[:A-Za-z])[^\]\n]*\]",
+}
+_LEVELS = "DEBUG|INFO|WARNING|WARN|ERROR"
+_LEADING_MARKS = re.compile(r"(?:[>#] ?)*")
+_MIN_WRAP_WIDTH = 40
+_ESCAPES = {"\\n": "\n", "\\r": "", "\\t": "", "&nbsp;": "", "-&gt;": "->", "=&gt;": "=>"}
+_ESCAPE = re.compile("|".join(map(re.escape, _ESCAPES)))
+_ESCAPED_STRING = re.compile(r"""(\\"|\\'|&quot;|&#39;)([^"\n\\&]*)\1""")
+
+
+def prefix_pattern(prefix: str, next_line: str) -> str:
+    """What the lines of a module may start with, given what stands before it on its first line.
+
+    That is the same prefix with other numbers in it, or a leading part of it: a logger's label is
+    on the first line alone, but a mail's quote marks before that are on all. Plain words are taken
+    for a sentence that leads up to the module, and give the empty pattern.
+    """
+    choices, pattern = list[str](), ""
+    for chunk in _CHUNK.finditer(prefix):
+        pattern += _GAP + (_CHUNK_PATTERNS[chunk.lastgroup] if chunk.lastgroup else _like(chunk[0]))
+        so_far = prefix[: chunk.end()].strip()
+        if so_far.isdigit():  # a wrapped line may start with a number too
+            wanted = re.match(pattern, next_line) is not None
+        else:
+            wanted = bool(so_far.isupper() or re.search(r"[^A-Za-z\s]", so_far))
+        if wanted and not re.fullmatch(r"[`\"'({]+", so_far):
+            choices.insert(0, pattern)
+    return "|".join(choices)
+
+
+def _like(word: str) -> str:
+    pattern = re.sub(r"[0-9]+", "[0-9]+", re.escape(word))
+    return re.sub(_LEVELS, f"(?:{_LEVELS})", pattern) + r"(?!\S)" * word[-1].isalnum()
+
+
+def without_prefixes(text: str, pattern: str) -> str:
+    return (
+        re.sub(f"(?m)^(?:{pattern})", lambda found: " " * len(found[0]), text) if pattern else text
+    )
+
+
+def unescaped(text: str) -> str:
+    """A string as Python or JSON shows it, or the source of a web page."""
+    text = _ESCAPED_STRING.sub(lambda found: f'"{found[2]}"'.ljust(len(found[0])), text)
+    return _ESCAPE.sub(lambda found: _ESCAPES[found[0]].rjust(len(found[0])), text)
+
+
+def rejoined(text: str) -> str:
+    """Lines that a terminal cut at a fixed column: each break moves on to the next space."""
+    lines = text.split("\n")
+    widths = Counter(len(line) for line in lines if len(line) >= _MIN_WRAP_WIDTH)
+    if not widths:
+        return text
+    width = max(widths, key=lambda length: (widths[length], length))
+    pieces, owed, marks = list[str](), "", ""
+    for line in lines:
+        rest = line
+        if owed:
+            skipped = len(marks) if line.startswith(marks) else 0
+            word, rest = _first_word(line[skipped:])
+            pieces.append(word)
+            owed += line[:skipped]
+        else:
+            marks = _LEADING_MARKS.findall(line.partition("#[")[0])[0]
+        if rest.strip("\r") or len(line) != width:
+            pieces.append(owed)
+            owed = ""
+        if len(line) == width:
+            pieces.append(kept := rest.removesuffix("\r"))
+            owed += rest[len(kept) :] + "\n"
+        else:
+            pieces.append(rest + "\n")
+    return ("".join(pieces) + owed)[:-1]
+
+
+def _first_word(text: str) -> tuple[str, str]:
+    end = found.start() if (found := re.search(r"\s", text)) else len(text)
+    return text[:end], text[end:]

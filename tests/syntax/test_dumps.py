@@ -1,0 +1,222 @@
+"""Modules as people paste them."""
+
+import json
+import textwrap
+
+import pytest
+
+from relaylite.errors import Error, collect_notices
+from relaylite.syntax.printer import print_program
+from relaylite.syntax.reader import parse_bytes, parse_text
+
+VERSION = '#[version = "0.0.5"]\n'
+BODY = """\
+def @half(%a: Tensor[(2, 3), float32] /* ty=Tensor[(2, 3), float32] */) {
+  multiply(%a, 0.5f /* ty=float32 */) /* ty=Tensor[(2, 3), float32] */
+}
+
+def @main(%input.1: Tensor[(2, 3), float32] /* ty=Tensor[(2, 3), float32] */) {
+  %0 = @half(%input.1) /* ty=Tensor[(2, 3), float32] span=a/b;c:0:0 */;
+  %1 = cast(%0, dtype="uint8") /* ty=Tensor[(2, 3), uint8] */;
+  cast(%1, dtype="int32") /* ty=Tensor[(2, 3), int32] */
+}
+"""
+WEIGHTED = print_program(parse_text("def @main(%x: float32) { add(%x, nanf) }"))
+OTHER = "def @main(%y: int32 /* ty=int32 */) {\n  negative(%y)\n}\n"
+
+
+def prefixed(prefix):
+    return lambda text: "".join(
+        prefix.format(n=n) + line for n, line in enumerate(text.splitlines(True), 8)
+    )
+
+
+def folded(text):
+    lines = [textwrap.fill(line, 44, break_long_words=False) for line in text.splitlines()]
+    return "\n".join(lines) + "\n"
+
+
+def cut(text):
+    rows = [line[at : at + 41] for line in text.splitlines() for at in range(0, len(line), 41)]
+    return "\n".join(rows) + "\n"
+
+
+def fenced(text):
+    return f"It's here (see def @main(%x) below):\n\n```python\n{text}```\n\nIs %0 = wrong?\n"
+
+
+def logged(text):
+    return f"[10:00:01] /src/ir/transform.cc:655: PrintIR(a):\n{text}[10:00:02] b.cc:7: done\n"
+
+
+quoted = prefixed("> ")
+STEPS = {
+    "fence": fenced,
+    "tildes": lambda text: f"~~~\n{text}~~~\n",
+    "fence closed on the last line": lambda text: f"```{text.rstrip()}```",
+    "prose": lambda text: f"Hello all,\n\n{text}\nThanks in advance!\n-- \nAda\n",
+    "label": lambda text: f"INFO:compile:module: {text}",
+    "python": lambda text: f'SOURCE = """{text}"""\nmod = parse(SOURCE)\n',
+    "quote": quoted,
+    "tight quote": prefixed(">>"),
+    "hash": prefixed("# "),
+    "slashes": prefixed("// "),
+    "log": logged,
+    "log on every line": prefixed("[12:00:{n:02}] src/relay/pass.cc:{n}: "),
+    "python log": prefixed("2021-03-04 10:11:{n:02},123 INFO relay "),
+    "pytest": prefixed("E     "),
+    "numbered": prefixed("{n:3}  "),
+    "diff": prefixed("+"),
+    "folded": folded,
+    "cut": cut,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "nbsp": lambda text: text.replace("  ", "\u00a0\t"),
+    "repr": lambda text: f"Out[3]: {text!r}",
+    "json": json.dumps,
+}
+MIXTURES = [
+    ("fence", "quote"),
+    ("fence", "quote", "prose", "quote", "crlf"),
+    ("log", "fence"),
+    ("log", "hash"),
+    ("label", "quote"),
+    ("folded", "quote", "prose"),
+    ("quote", "folded"),
+    ("cut", "quote"),
+    ("cut", "crlf"),
+    ("cut", "fence"),
+    ("log on every line", "fence", "quote", "cr"),
+    ("hash", "quote", "nbsp"),
+    ("slashes", "fence"),
+]
+
+
+def read(text):
+    with collect_notices() as notices:
+        return print_program(parse_text(text)), [notice.message for notice in notices]
+
+
+@pytest.mark.parametrize("steps", [(name,) for name in STEPS] + MIXTURES, ids="+".join)
+def test_a_paste_is_the_same_module(steps):
+    for module in (VERSION + BODY, BODY, *[WEIGHTED] * (steps[0] not in ("json", "cut"))):
+        text = module
+        for step in steps:
+            text = STEPS[step](text)
+        assert read(text)[0] == read(module)[0]
+
+
+@pytest.mark.parametrize("step", ["fence", "quote", "log on every line", "crlf", "cr", "hash"])
+@pytest.mark.parametrize(("old", "new"), [("%1,", "%oops,"), ("%1,", "$oops,")])
+def test_positions_are_those_of_the_users_file(step, old, new):
+    text = STEPS[step](VERSION + BODY.replace(old, new))
+    with pytest.raises(Error) as caught:
+        parse_text(text)
+    line = text.splitlines()[caught.value.line - 1]
+    assert line[caught.value.column - 1 :].startswith(new)
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+def test_encodings(encoding):
+    text = "// Größe\n" + BODY
+    assert print_program(parse_bytes(text.encode(encoding), "f")) == read(BODY)[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        VERSION + OTHER + VERSION + BODY,
+        logged(VERSION + OTHER[:30] + "...\n") + logged(VERSION + BODY),
+        logged(OTHER) + logged(BODY),
+        quoted(fenced(OTHER)) + fenced(BODY),
+        logged(VERSION + OTHER) + logged(BODY),
+        "fn (%y: int32) {\n  %y\n}\n" + BODY,
+        BODY + BODY,
+    ],
+)
+def test_of_several_modules_the_last_is_read(text):
+    printed, notes = read(text)
+    assert printed == read(BODY)[0]
+    assert any("2 modules; reading the last" in note for note in notes)
+
+
+def test_definitions_in_separate_fences_are_one_module():
+    first, second = BODY.split("\n\n")
+    assert read(fenced(first + "\n") + fenced(second)) == read(BODY)
+
+
+def test_text_after_an_unmarked_module_is_not_dropped_silently():
+    assert "ignored" in read(BODY + "What is wrong here?\n")[1][0]
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        (OTHER + "}\n", 4),
+        (OTHER + "oops\n", 4),
+        (OTHER + "%1 = exp(%y);\n", 4),
+        (OTHER + "deff @f(%z: int32) {\n  %z\n}\n", 4),
+        ("deff @f(%z: int32) {\n  %0 = abs(%z);\n  %0\n}\n" + OTHER, 1),
+        ("def main(%z: int32) {\n  %z\n}\n", 1),
+        ("def @main(%z: int32) {\n  not a statement\n  %z\n}\n", 2),
+        ("// def @main(%z: int32) { %z }\ndef @main(%z: int32) { %z + }\n", 2),
+        ("def @main(%z: int32) { %z + }\n// def @main(%z: int32) { %z }\n", 1),
+        (VERSION + OTHER + VERSION + OTHER[:-3], 7),
+        ("```\n" + OTHER[:-2] + "```\n", 4),
+        ("Dear all,\nthere is no program here.\n", 1),
+    ],
+)
+def test_a_mistake_is_not_taken_for_prose(text, line):
+    with pytest.raises(Error) as caught:
+        parse_text(text)
+    assert caught.value.line == line
+
+
+@pytest.mark.parametrize("step", ["fence", "quote", "hash", "prose"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "fn (%x: float32) {\n  %0 = split(%x, indices_or_sections=2);\n  (%0, %x)\n}\n",
+        "free_var %x: float32;\n%0 = split(%x, indices_or_sections=2);\n(%0, %x)\n",
+        "v0.0.4\nfree_var %x: float32\n%0 = split(%x, indices_or_sections=2);\n(%0, %x)\n",
+        "v0.0.1\n%1 = fn (%x: float32)\n    -> _ {\n"
+        "  %0 = split(%x, indices_or_sections=int64(2)) # ty=(float32,)\n  (%0, %x)\n}\n%1\n",
+    ],
+)
+def test_bare_and_old_forms(text, step):
+    modern = "def @main(%x: float32) { (split(%x, indices_or_sections=2), %x) }"
+    assert read(text) == read(modern)
+    assert read(STEPS[step](text))[0] == read(modern)[0]
+
+
+@pytest.mark.parametrize(
+    ("old", "modern"),
+    [
+        ("nn.pad(%x, pad_width=[[1, 1]])", "nn.pad(%x, 0f, pad_width=[[1, 1]])"),
+        ("nn.pad(%x, pad_value=0.5f, pad_width=[[1, 1]])", "nn.pad(%x, 0.5f, pad_width=[[1, 1]])"),
+        ("nn.batch_matmul(%x, %x)", "nn.batch_matmul(%x, %x, transpose_b=True)"),
+        ("nn.upsampling(%x, scale=2)", "nn.upsampling(%x, scale_h=2f, scale_w=2f)"),
+        ("contrib.ndarray_size(%x)", "ndarray_size(%x)"),
+        ("sum(%x, axis=(nullptr))", "sum(%x)"),
+        ("add(%x, %x, Tensor[(2), int8], (float32, int8))", "add(%x, %x)"),
+    ],
+)
+def test_old_spellings(old, modern):
+    assert read(f"v0.0.4\nfn (%x) {{ {old} }}") == read(f"fn (%x) {{ {modern} }}")
+
+
+def test_what_a_dump_omits_keeps_its_type():
+    text = """def @main(%x: float32) {
+      %0 = npu.lut(%x, meta[relay.Constant][4] /* ty=Tensor[(2), int8] */, bank=2) /* ty=int8 */;
+      cumsum(%0, meta[relay.attrs.ScanopAttrs][0]) /* ty=Tensor[(1), int8] span=a:0:0 */
+    }"""
+    printed, notes = read(text)
+    assert printed.splitlines()[2:4] == [
+        text.splitlines()[1][4:],
+        "  cumsum(%0, meta[relay.attrs.ScanopAttrs][0]) /* ty=Tensor[(1), int8] */",
+    ]
+    assert "no such operator" in notes[0]
+    assert "omitted metadata" in notes[1]
+    assert read(printed)[0] == printed

@@ -10,7 +10,7 @@ from relaylite.errors import Diagnostic, Error
 from relaylite.ir.nodes import Binding, Block, Expr, Function, Omitted, Program, Var
 from relaylite.ir.traversal import all_bindings, map_functions
 from relaylite.ir.types import TensorType, Type
-from relaylite.limits import MAX_BLOCK_DEPTH, MAX_TYPE_PARTS
+from relaylite.limits import MAX_BLOCK_DEPTH, MAX_TYPE_PARTS, collector_paused
 
 # A round is repeated when a size that it relied on turns out to vary. Real programs take two or
 # three; only a long chain of unannotated functions, each widening the next, takes more.
@@ -19,7 +19,8 @@ _MAX_ROUNDS = 64
 
 def check_program(program: Program) -> Program:
     """A copy of the program with all its types filled in, or an Error with all its faults."""
-    typed, errors = infer_types(program)
+    with collector_paused():
+        typed, errors = infer_types(program)
     if errors := errors or _in_source_order(contradictions(typed)):
         raise Error(errors)
     return typed

@@ -62,6 +62,7 @@ class Inference:
         self.calls = Calls(self.solver, self.types)
         self._globals: dict[str, FunctionType] = {}
         self._scope = NO_NAMES  # the named sizes of the enclosing functions
+        self._scopes: dict[Function, frozenset[str]] = {}
 
     def run(self) -> None:
         self.declared.check_definitions()
@@ -77,7 +78,7 @@ class Inference:
         annotation = self.declared.annotation
         params = tuple([annotation(p.type, NO_NAMES) for p in function.params])
         self.types.update(zip(function.params, params))
-        scope = self._scope | names_in(params)
+        scope = self._scopes[function] = self._scope | names_in(params)
         result = self.results[function] = annotation(function.result_type, scope)
         return FunctionType(
             params, forget(result, names_in([result]) - scope), function.type_params
@@ -85,7 +86,7 @@ class Inference:
 
     def _body(self, function: Function, name: str) -> None:
         outer, body, result = self._scope, function.body, self.results[function]
-        self._scope = outer | names_in([param.type for param in function.params])
+        self._scope = self._scopes[function]
         found = self._block(body, result)
         self._scope = outer
         self.solver.site = function

@@ -16,6 +16,9 @@ class Pin(NamedTuple):
     source: str
     span: Span | None
 
+    def __str__(self) -> str:
+        return f"{self.source} at line {self.span.line}" if self.span else self.source
+
 
 class Place:
     """A set of values on one device, as a node of a union-find. Only a root's fields count."""
@@ -114,7 +117,7 @@ def contradiction(one: Pin, other: Pin) -> Diagnostic:
     first, last = sorted((one, other), key=lambda pin: pin.span.start if pin.span else -1)
     detail = " with another target" * (str(first.device) == str(last.device))
     message = (
-        f"contradictory devices: {last.source} says {last.device}{detail}, {first.source} says "
+        f"contradictory devices: {last.source} says {last.device}{detail}, but {first} says "
         f"{first.device}, and no copy may go between them"
     )
     note = Diagnostic(f"{first.source} says {first.device} here", first.span, "note")

@@ -14,14 +14,14 @@ class SizeConflictError(Exception):
 
 def names_in(types: Iterable[Type]) -> frozenset[str]:
     """The named sizes that are written in these types; holes are not looked into."""
-    names, pending = set[str](), list(types)
+    dims, pending = set[Dim](), list(types)
     while pending:
         type = pending.pop()
         if isinstance(type, TensorType):
-            names.update([dim for dim in type.shape if isinstance(dim, str)])
+            dims.update(type.shape)
         elif not isinstance(type, Hole):
             pending.extend(parts(type))
-    return frozenset(names)
+    return frozenset([dim for dim in dims if isinstance(dim, str)])
 
 
 def rename(type: Type, sizes: Mapping[str, Dim]) -> Type:

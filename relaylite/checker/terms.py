@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 # The node that a hole was made for, and its number there. It is the same in every round.
 HoleKey: TypeAlias = tuple[object, int]
 
+# A tuple or a function over this many tensors is quicker to look at again than to remember.
+_FEW = 8
+
 
 class Hole(Unknown):
     """A type to be found. Its `target` is a tensor, a type parameter, or a structure of new holes.
@@ -149,7 +152,9 @@ class Resolver:
             return known[1]
         if depth > MAX_BLOCK_DEPTH:
             raise TooLargeError
-        inner = [self.final(part, depth + 1) for part in parts(type)]
+        if 0 < len(flat := parts(type)) <= _FEW and all(isinstance(p, TensorType) for p in flat):
+            return Resolved(type, (), 1 + len(flat), 2)
+        inner = [self.final(part, depth + 1) for part in flat]
         found = Resolved(
             with_parts(type, [part.type for part in inner]),
             tuple(dict.fromkeys([hole for part in inner for hole in part.holes])),

@@ -56,8 +56,7 @@ class Plan:
 
     def reason(self, place: Place) -> str:
         if pins := place.root().pins:
-            where = f" at line {pins[0].span.line}" if pins[0].span else ""
-            return f"{pins[0].source}{where} says so"
+            return f"{pins[0]} says so"
         return self._reasons.get(place.root(), "that moves the fewest bytes")
 
     def _label_for(self, device: Device) -> int:

@@ -29,7 +29,9 @@ _DTYPES = {dtype.value: dtype for dtype in DType} | {"uint1": DType.BOOL}
 _SIZE_VARIABLES = ("tir.Var", "tir.SizeVar", "Variable")
 _INCOMPLETE = ("IncompleteType", "relay.IncompleteType")
 # Old versions put the comment at the end of the line, after the semicolon if there is one.
-_TYPE_COMMENT = re.compile(r"\s*/\*\s*ty=([^*=]*?)(?:\sspan=|\*/)|;?[ \t]*(?://|#) *ty=(.*)")
+_TYPE_COMMENT = re.compile(
+    r"(?:\s*/\*(?!\s*ty=)[^*]*\*/)?\s*/\*\s*ty=([^*=]*?)(?:\sspan=|\*/)|;?[ \t]*(?://|#) *ty=(.*)"
+)
 _SIZE_IN_TEXT = re.compile(r"[(,]\s*([^\W\d]\w*)\s*[,)]")
 
 

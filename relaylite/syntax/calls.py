@@ -144,4 +144,6 @@ class Calls:
     def suggestion(self, name: str) -> str:
         """A "did you mean" for a word that is neither an operator nor a constructor."""
         public = [known for known in operators() if not known.startswith("lower.")]
+        if name.title() in ("True", "False"):
+            return f"; did you mean {name.title()}?"
         return did_you_mean(name, [*public, *self.annotations.definitions.constructors])

@@ -14,7 +14,13 @@ from typing import NamedTuple
 from relaylite.errors import Source, Span, warn
 from relaylite.syntax.lexer import METADATA_MARKER, Token
 from relaylite.syntax.parser import Parser
-from relaylite.syntax.pastes import prefix_pattern, rejoined, unescaped, without_prefixes
+from relaylite.syntax.pastes import (
+    prefix_pattern,
+    rejoined,
+    unescaped,
+    unhyphenated,
+    without_prefixes,
+)
 from relaylite.syntax.tables import END
 from relaylite.syntax.tree import Node, Tree
 
@@ -27,7 +33,8 @@ _START = rf"""(?mx) ^ (?P<prefix> [^\n]{{0,400}}? ) (?:
   | (?P<definition> \bdef\s+@[^\s(\[]+ {_GENERIC} \( (?= [^\S\n]* (?:[%)]|\w+=|$) )
         | \b(?:extern\s+)? type\s+\w+ {_GENERIC} \{{ | \bextern\s+type\s+\w+ )
   | (?P<bare> \bfn {_GENERIC} \( (?= [^\S\n]* (?:[%)]|$) ) | \bfree_var\s+% )
-  | (?P<misspelt> (?<![^\s>]) (?: \w+[ ]+ )? (?: @\w+[ ]*\([ ]*[%)] | \w+[ ]*\([ ]*% ) [^\n]* \{{ )
+  | (?P<misspelt> (?<![^\s>]) (?: \w+[ ]+ )?
+        (?: @\w+[ ]*\([ ]*[%)] | (?!fn\b)\w+[ ]*\([ ]*% ) [^\n]* \{{ )
   | (?P<statement> \blet\s+% | %[0-9]+\s*= )
 )"""
 _CODE = r"""(?x)
@@ -37,8 +44,11 @@ _CODE = r"""(?x)
   | (?: def | let | free_var | extern ) \b [^\n]* [%@] | def \s* (?: \w+ \s* \( [^\n]* \{ | \Z )
   | type \s+ \w+ [^\n]* \{ | else \s* (?: \{ | if \s* \( ) | (?: \w+ [ ]+ )? @\w+ [ ]* [(\[]
 """
-_LABEL = r"""[0-9]:[0-9]|(?:\b[A-Z]{4,}|[:\]>|)]|[:=] ?["']|["'`]{3})$"""
-_STRAY_WORD = r"[a-z0-9_{(]\S*[^\S\n]*(?:\n|\Z)"
+_LABEL = r"""[0-9]:[0-9]\S*(?:\s+\S+){0,3}$|(?:\b[A-Z]{4,}|[:\]>|)]|[:=] ?["']|["'`]{3})$"""
+# One word or a few symbols on a line are neither a sentence nor a rule between parts of a log.
+_STRAY = r"(?:[a-z0-9_]\S*|[^\w\s=*#.~>`-][^\w\n]*)[^\S\n]*(?:\n|\Z)"
+_PREAMBLE = r"(?:\s++|//[^\n]*\n)*+(?:/\*(?s:.*)\*/(?:\s++|//[^\n]*\n)*+)?"  # only comments
+_ENDS_IN_CODE = r"(?:%[^\n]*;|%[^}]*\})\s*\Z"
 _CLOSERS = ("`", '"', "'", "</")  # of inline code, a string or an HTML element
 
 
@@ -65,16 +75,20 @@ def find_module(source: Source) -> Tree:
         return _announced(_Reading(plain))
     first = _read(source, text)
     if first is None or first.tree.errors:
-        for repair in (unescaped, rejoined):
+        for repair in (unescaped, unhyphenated, rejoined):
             again = _read(source, repaired) if (repaired := repair(text)) != text else None
             if again and not again.tree.errors:
+                if repair is rejoined:
+                    warn(
+                        f"{source.name} has lines cut at a fixed width; joining them", None, "note"
+                    )
                 return _announced(again)
     return _announced(first) if first else Parser(Tree(source, text)).read_module()
 
 
 def _announced(reading: _Reading) -> Tree:
     tree = reading.tree
-    if tree.errors or not tree.items:
+    if tree.errors or all(item.kind == "VERSION" for item in tree.items):
         return tree
     reading.modules += _drop_earlier_prints(tree)
     if reading.modules > 1:
@@ -120,9 +134,9 @@ def _starts(text: str) -> list[_Start]:
     live = [start for start in found if not start.prefix.lstrip().startswith(("//", "#"))]
     for candidates in (live, found):
         firm = [start for start in candidates if start.kind != "statement"]
-        if any(start.kind != "metadata" for start in firm):
+        if any(start.kind not in ("metadata", "version") for start in firm):
             return firm
-    return [start for start in live or found if start.kind == "statement"][:1]
+    return [start for start in found if start.kind != "statement"] or (live or found)[:1]
 
 
 def _is_start(match: re.Match[str], kind: str) -> bool:
@@ -139,7 +153,7 @@ def _is_start(match: re.Match[str], kind: str) -> bool:
 
 
 def _read(source: Source, text: str) -> _Reading | None:
-    """None if no module starts anywhere."""
+    """None if no module starts anywhere, or if the first start is in the middle of code."""
     starts = _starts(text)
     versions = [at for at, start in enumerate(starts) if start.kind == "version"]
     # A version line begins a module, so what is before the last one need not even be whole. One
@@ -147,7 +161,7 @@ def _read(source: Source, text: str) -> _Reading | None:
     ends_with_version = len(starts) > 1 and starts[-1].kind == "version"
     if ends_with_version and len(_read_from(source, text, starts[-1:]).tree.items) == 1:
         starts, versions = starts[:-1], versions[:-1]
-    if not starts:
+    if not starts or (not versions and re.search(_ENDS_IN_CODE, text[: starts[0].offset][-400:])):
         return None
     reading = _read_from(source, text, starts[versions[-1] if versions else 0 :])
     if versions:
@@ -159,7 +173,7 @@ def _read(source: Source, text: str) -> _Reading | None:
 def _read_from(source: Source, text: str, starts: list[_Start]) -> _Reading:
     """Read piece after piece. One that defines a name again begins another module."""
     reading = _Reading(Tree(source, text), modules=0)
-    masked, pattern = text, ""
+    masked, pattern, defined = text, "", set[str]()
     for start in starts:
         module = reading.tree
         if start.offset < module.end:
@@ -169,13 +183,14 @@ def _read_from(source: Source, text: str, starts: list[_Start]) -> _Reading:
             first_line, newline, rest = text[start.offset :].partition("\n")
             masked = masked[: start.offset] + first_line + newline + without_prefixes(rest, wanted)
             pattern = wanted
-        opens_file = not module.items and not text[: start.offset].strip()
+        opens_file = not module.items and bool(re.fullmatch(_PREAMBLE, text[: start.offset]))
         parser = _PieceParser(Tree(source, masked, old=module.old, pasted=True), opens_file)
         piece = parser.read_module(start.offset)
-        if module.items and not _defined(module) & _defined(piece):
+        if module.items and defined.isdisjoint(_defined(piece)):
             _append(module, piece)
         else:
-            reading = _Reading(piece, reading.modules + 1)
+            reading, defined = _Reading(piece, reading.modules + 1), set()
+        defined |= _defined(piece)
         if parser.stopped_at is not None and parser.opens_file:
             reading.unmarked_ends.append(parser.stopped_at)
     return reading
@@ -229,7 +244,7 @@ class _PieceParser(Parser):
             if found.lastgroup in ("bare", "definition"):
                 return begun if found.lastgroup == "bare" else not self.accepts(kind)
             return False
-        if re.match(_CODE, line) or (self.opens_file and re.match(_STRAY_WORD, line)):
+        if re.match(_CODE, line) or (self.opens_file and re.match(_STRAY, line)):
             return False
         if not begun and kind in ("NUMBER", "(", "META", "True", "False", "ref"):
             return False

@@ -17,6 +17,7 @@ from relaylite.syntax.annotations import Annotations
 from relaylite.syntax.calls import Calls, find_operator
 from relaylite.syntax.definitions import Definitions, prelude
 from relaylite.syntax.graph import Region, Task, Term, Vertex
+from relaylite.syntax.parser import MAX_ERRORS
 from relaylite.syntax.scope import Scope, variable_name
 from relaylite.syntax.tree import INFIX, Node, Tree
 from relaylite.syntax.values import Values
@@ -34,11 +35,10 @@ _PLAIN: dict[str, Expr] = {
     "ref_read": ir.RefRead(_VAR),
     "ref_write": ir.RefWrite(()),
 }
-_MAX_ERRORS = 50
 
 
 class TooManyErrors(Exception):
-    """More would tell the user nothing, and each suggestion takes time."""
+    """Ends lowering, since each "did you mean" takes time."""
 
 
 class Expressions:
@@ -63,7 +63,7 @@ class Expressions:
 
     def note(self, error: Error) -> None:
         self.definitions.errors += error.diagnostics
-        if len(self.definitions.errors) >= _MAX_ERRORS:
+        if len(self.definitions.errors) >= MAX_ERRORS:
             raise TooManyErrors from None
 
     def invalid(self, message: str, node: Node) -> Vertex:

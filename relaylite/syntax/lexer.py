@@ -13,7 +13,7 @@ from relaylite.syntax.tree import Tree
 Token: TypeAlias = tuple[str, int, int]  # its kind, start and end
 
 METADATA_MARKER = r"(?:\#\[metadata\]|METADATA:|/\* meta data \*/(?=\s*\{))"
-_NESTING = {"(": 1, "[": 1, "{": 1, "TARGET": 1, ")": -1, "]": -1, "}": -1}
+NESTING = {"(": 1, "[": 1, "{": 1, "TARGET": 1, ")": -1, "]": -1, "}": -1}
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _ASSIGNED = re.compile(r"\s*=(?![=>])")
 _PROJECTIONS = re.compile(r"(?:\.[0-9]+)*(?![\w.])")
@@ -96,8 +96,8 @@ class Lexer:
                 yield ";", previous, previous
             yield kind, start, position
             previous = position
-            if kind in _NESTING:
-                self.depth += _NESTING[kind]
+            if kind in NESTING:
+                self.depth += NESTING[kind]
                 if self.depth > MAX_BRACKET_DEPTH:
                     problem = f"brackets are nested more than {MAX_BRACKET_DEPTH:,} deep"
                     raise Error(problem, Span(self.tree.source, start, position))

@@ -47,11 +47,10 @@ class _Module:
         return Expressions(prelude().tree, self.definitions)
 
     def lower_all(self) -> None:
-        own = self.own  # which reads the metadata, and so refuses it if it is damaged
         self._lower_pending()
         for item in self.tree.items:
             if item.kind not in _NOT_EXPRESSIONS:
-                self._add("main", self._bare(item), own)
+                self._lower_bare(item)
         self._lower_pending()
 
     def _lower_pending(self) -> None:
@@ -69,16 +68,17 @@ class _Module:
         if function := expressions.attempt(None, schedule, vertex):
             self.functions.setdefault(name, function)
 
-    def _bare(self, node: Node) -> Vertex:
+    def _lower_bare(self, node: Node) -> None:
         """An expression outside any definition is @main, or its body."""
         if "@main" in self.definitions.functions:
             self.definitions.report("expected a definition, found an expression after @main", node)
+            return
         term = finish(self.own.lower(node))
         if not (isinstance(term, Vertex) and isinstance(term.expr, Function)):
             span = self.tree.span(node)
             function = Function(Block((), (), Var()), span=span)
             term = Vertex(function, (), span, [Region((), term)])
-        return _with_free_variables(term, self.own)
+        self._add("main", _with_free_variables(term, self.own), self.own)
 
 
 def _with_free_variables(function: Vertex, expressions: Expressions) -> Vertex:

@@ -9,26 +9,18 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from relaylite.errors import Diagnostic, Error, Source, Span, did_you_mean
-from relaylite.syntax.lexer import Lexer, Token, keywords
+from relaylite.errors import Error, Source, Span
+from relaylite.syntax.lexer import NESTING, Lexer, Token
+from relaylite.syntax.mistakes import Stop, explain
 from relaylite.syntax.tables import END, tables
-from relaylite.syntax.tree import INFIX, Node, Tree
+from relaylite.syntax.tree import Node, Tree
 
 _DEFINITION = re.compile(
     r"^[^\S\n]*(?:def\s+(?P<GLOBAL>@[\w/.]+)|type\s+(?P<WORD>\w+)|#\[metadata\])", re.MULTILINE
 )
+MAX_ERRORS = 50  # more would tell the user nothing
 _WHOLE_ITEMS = ("VERSION", "definition", "type_definition")
 _BLANK = re.compile(r"\s*")
-_TOKEN_WORDS = {
-    END: "the end of the text",
-    "VARIABLE": "a variable such as %x",
-    "GLOBAL": "a function's name such as @main",
-    "WORD": "a name",
-}
-# Tokens that begin one thing are listed as that thing, which a token peculiar to it gives away.
-_PHRASES = {"ref_read": "an expression", "STRING": "a value", "Tensor": "a type", "_": "a pattern"}
-_CONTINUATIONS = frozenset([*INFIX.values(), "FIELD", "(", "["])
-_BRACKETS = {"(": ")", "[": "]", "{": "}"}
 
 
 class Parser:
@@ -54,6 +46,9 @@ class Parser:
                 tree.errors += error.diagnostics
                 resume = self._salvage(position, error)
                 if not recover or resume is None:
+                    return tree
+                if len(tree.errors) >= MAX_ERRORS:
+                    tree.end = len(tree.text)
                     return tree
                 position = resume
 
@@ -156,37 +151,23 @@ class Parser:
         return tree.end if following else None
 
     def _unexpected(self, token: Token, previous_end: int) -> Error:
-        kind, start, end = token
-        source, text = self.tree.source, self.tree.text
-        expected = {k for k in self.tables.actions[self.states[-1]] if self.accepts(k)}
-        found = _describe(kind, text[start:end])
-        message = f"expected {_in_words(expected)}, found {found}"
-        if kind == "}" and text[previous_end - 1] == ";":
-            message += "; a block ends with its result, which has no `;` after it"
-        elif expected == {"else"}:
-            message += "; an `if` has a value, so it needs both branches"
-        elif self.nodes and self.nodes[-1].end == previous_end and self.nodes[-1].kind == "WORD":
-            message += did_you_mean(self.nodes[-1].text, keywords())
-        # What is missing at the end of a line is missing there, and not on the next.
-        unfinished = bool(expected & {";", "else"}) and kind != "stray"
-        if previous_end and (kind == END or (unfinished and "\n" in text[previous_end:start])):
-            start, end = previous_end, previous_end + 1
-        unclosed = self._unclosed_bracket(expected) if kind in (END, ";", "def", *")]}") else ()
-        return Error([Diagnostic(message, Span(source, start, end), related=unclosed)])
+        # Of the tokens in the state's row, LALR has merged in some that would fail further on.
+        expected = {kind for kind in self.tables.actions[self.states[-1]] if self.accepts(kind)}
+        last = self.nodes[-1] if self.nodes and self.nodes[-1].end == previous_end else None
+        stop = Stop(token, expected or {END}, previous_end, last, self._open_bracket())
+        return explain(stop, self.tree)
 
-    def _unclosed_bracket(self, expected: set[str]) -> tuple[Diagnostic, ...]:
-        """A note at the innermost bracket that is still open, if it could be closed here."""
-        for state, before, start in zip(
-            *map(reversed, (self.states, self.states[:-1], self.starts))
-        ):
-            bracket = self.tree.text[start : start + 1]
-            if (
-                _BRACKETS.get(bracket) in expected
-                and self.tables.actions[before].get(bracket) == state
-            ):
-                span = Span(self.tree.source, start, start + 1)
-                return (Diagnostic(f"this `{bracket}` is still open", span, "note"),)
-        return ()
+    def _open_bracket(self) -> int | None:
+        """The offset of the innermost bracket that is on the stack, and not yet closed there."""
+        depth = 0
+        for height in range(len(self.states) - 1, 0, -1):
+            start = self.starts[height]
+            symbol = self.tree.text[start : start + 1]
+            if self.tables.actions[self.states[height - 1]].get(symbol) == self.states[height]:
+                depth += NESTING.get(symbol, 0)
+                if depth > 0:
+                    return start
+        return None
 
 
 def parse_type(text: str) -> Node:
@@ -208,28 +189,3 @@ def _skip(text: str, position: int) -> int:
     """The first offset from `position` on that is not blank."""
     blank = _BLANK.match(text, position)
     return blank.end() if blank else position
-
-
-def _describe(kind: str, text: str) -> str:
-    if kind == END:
-        return "the metadata" if text else _TOKEN_WORDS[END]
-    if kind == "stray" and text in "\"'":
-        return "a string that is not closed on its line"
-    if not text.isprintable():
-        return f"the character U+{ord(text):04X}" if len(text) == 1 else repr(text[:40])
-    return f"`{text[:40]}`" if text else "the end of the line"
-
-
-def _in_words(expected: set[str]) -> str:
-    """A short list of what could come next."""
-    if "def" in expected:
-        return "a definition (`def` or `type`)"
-    phrase = next((words for kind, words in _PHRASES.items() if kind in expected), None)
-    if phrase:
-        expected = expected & set(")]}")
-    elif expected - _CONTINUATIONS:  # nearly anything could go on; say how it could end
-        expected = expected - _CONTINUATIONS if len(expected) > 2 else expected
-    if ";" in expected:
-        expected = expected - {"="}
-    words = [phrase] * bool(phrase) + [_TOKEN_WORDS.get(k, f"`{k}`") for k in sorted(expected)]
-    return " or ".join(filter(None, [", ".join(map(str, words[:-1])), words[-1]]))

@@ -7,7 +7,9 @@ import re
 from collections import Counter
 
 _GAP = r"[^\S\n]*"
-_CHUNK = re.compile(r"(?P<quote>>[>\s]*)|(?P<hash>#+)|(?P<slashes>//+)|(?P<tag>\[[^\]]*\])|\S+")
+_CHUNK = re.compile(
+    r"(?P<quote>>[>\s]*)|(?P<hash>#+)|(?P<slashes>//+)|(?P<tag>\[[^\]]*\])|[+`\"']|[^\s`\"']+"
+)
 _CHUNK_PATTERNS = {
     "quote": rf">(?:{_GAP}>)*",
     "hash": r"#+?(?!\[(?:version|metadata))(?!#+\s)",
@@ -25,21 +27,26 @@ _ESCAPED_STRING = re.compile(r"""(\\"|\\'|&quot;|&#39;)([^"\n\\&]*)\1""")
 def prefix_pattern(prefix: str, next_line: str) -> str:
     """What the lines of a module may start with, given what stands before it on its first line.
 
-    That is the same prefix with other numbers in it, or a leading part of it: a logger's label is
-    on the first line alone, but a mail's quote marks before that are on all. Plain words are taken
-    for a sentence that leads up to the module, and give the empty pattern.
+    A logger's label or an opening fence is on the first line alone, while quote marks and times
+    are on all. So it is those parts of the prefix that the next line has too, with any numbers in
+    them, or else a leading part of the prefix: the next line may be the rest of a wrapped one.
     """
-    choices, pattern = list[str](), ""
-    for chunk in _CHUNK.finditer(prefix):
-        pattern += _GAP + (_CHUNK_PATTERNS[chunk.lastgroup] if chunk.lastgroup else _like(chunk[0]))
-        so_far = prefix[: chunk.end()].strip()
-        if so_far.isdigit():  # a wrapped line may start with a number too
-            wanted = re.match(pattern, next_line) is not None
-        else:
-            wanted = bool(so_far.isupper() or re.search(r"[^A-Za-z\s]", so_far))
-        if wanted and not re.fullmatch(r"[`\"'({]+", so_far):
-            choices.insert(0, pattern)
-    return "|".join(choices)
+    chunks = [chunk for chunk in _CHUNK.finditer(prefix) if chunk[0] not in "`\"'({"]
+    leading, repeated, choices = "", "", list[str]()
+    for chunk in chunks:
+        pattern = _GAP + (_CHUNK_PATTERNS[chunk.lastgroup] if chunk.lastgroup else _like(chunk[0]))
+        leading += pattern
+        # Plain words may be a sentence, and a wrapped line may start with a word or a number.
+        if re.search(r"[^\w\s]", prefix[: chunk.end()]):
+            choices.append(leading)
+        if re.match(repeated + pattern, next_line) and (repeated or not _is_word(chunk[0])):
+            repeated += pattern
+            choices.append(repeated)
+    return "|".join(sorted(dict.fromkeys(choices), key=len, reverse=True))
+
+
+def _is_word(text: str) -> bool:
+    return text.isalpha() and not text.isupper()
 
 
 def _like(word: str) -> str:
@@ -57,6 +64,11 @@ def unescaped(text: str) -> str:
     """A string as Python or JSON shows it, or the source of a web page."""
     text = _ESCAPED_STRING.sub(lambda found: f'"{found[2]}"'.ljust(len(found[0])), text)
     return _ESCAPE.sub(lambda found: _ESCAPES[found[0]].rjust(len(found[0])), text)
+
+
+def unhyphenated(text: str) -> str:
+    """Names that were wrapped at a hyphen: the break moves on to the next space."""
+    return re.sub(r"(%[\w/.:-]{1,400}-)(\r?\n[>#\s]*)(\w\S*)", r"\1\3\2", text)
 
 
 def rejoined(text: str) -> str:

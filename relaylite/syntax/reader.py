@@ -1,16 +1,13 @@
 """Reading a program from a file, from bytes or from text."""
 
 import codecs
-import gc
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from relaylite.errors import Error, Source, Span
 from relaylite.formats.files import FilePath, reading
 from relaylite.ir.nodes import Program
-from relaylite.limits import MAX_FILE_BYTES, reserve_stack
+from relaylite.limits import MAX_FILE_BYTES, collector_paused, reserve_stack
 from relaylite.syntax.dumps import find_module
 from relaylite.syntax.lowering import lower
 from relaylite.syntax.tree import Tree
@@ -22,7 +19,7 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_SAMPLE = 4096  # bytes that are looked at to guess an encoding
+_SAMPLE = 4096  # how much is looked at to guess an encoding, or kept of a line of metadata
 _PIECE = 1 << 24  # bytes read at a time from a pipe
 
 
@@ -43,11 +40,11 @@ def parse_bytes(data: bytes, name: str) -> Program:
 
 
 def parse_text(text: str, name: str = "<string>") -> Program:
-    with _collector_paused():
+    with collector_paused():
         tree = read_tree(text, name)
         if tree.errors:  # names that a broken definition hides would only add noise
             raise Error(tree.errors)
-        if not tree.items:
+        if not tree.items or (tree.pasted and tree.items[-1].kind == "VERSION"):
             raise Error("expected a Relay program, found none", Span(tree.source, 0, 0))
         program, errors = lower(tree)
     if errors:
@@ -65,8 +62,8 @@ def read_tree(text: str, name: str = "<string>") -> Tree:
     tree = find_module(Source(name, text))
     if tree.metadata_start is not None and not tree.errors:
         # Spans outlive the tree, and should not keep the weights' base64 alive.
-        line_end = text.find("\n", tree.metadata_start, tree.metadata_start + 80)
-        tree.source.text = text[: line_end if line_end >= 0 else tree.metadata_start + 80]
+        last = max([tree.metadata_start, *(item.end for item in tree.items)])
+        tree.source.text = text[:last] + text[last : last + _SAMPLE].partition("\n")[0]
     return tree
 
 
@@ -90,15 +87,3 @@ def decode(data: bytes, name: str) -> str:
 def _require_size(size: int, name: str) -> None:
     if size > MAX_FILE_BYTES:
         raise Error(f"{name} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB for a program")
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Reading makes millions of objects and no garbage, so collecting would only cost time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

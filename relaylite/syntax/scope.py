@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from relaylite.errors import did_you_mean
 from relaylite.ir.nodes import Var
+from relaylite.limits import MAX_BLOCK_DEPTH
 from relaylite.syntax.graph import Term
 from relaylite.syntax.spelling import MALFORMED, spell_variable
 
@@ -50,14 +51,15 @@ class Scope:
         """The longest name in scope, and the fields that the rest of the text projects."""
         fields: list[int] = []
         name = _key(text) if text[1] == '"' else text
-        while True:
+        while len(fields) <= MAX_BLOCK_DEPTH:  # tuples nest no deeper
             bound = self.variables.get(name)
             if term := (bound[-1] if bound else self.graph.get(name) or self.free.get(name)):
                 return term, fields[::-1]
             if not (last := _LAST_FIELD.search(name, max(0, len(name) - 10))):
-                return None
+                break
             name = name[: last.start()]
             fields.append(int(last[1]))
+        return None
 
     def complaint(self, text: str) -> str:
         """Why a name does not resolve."""

@@ -89,6 +89,11 @@ MIXTURES = [
     ("log on every line", "fence", "quote", "cr"),
     ("hash", "quote", "nbsp"),
     ("slashes", "fence"),
+    ("hash", "label"),
+    ("numbered", "python"),
+    ("label", "diff"),
+    ("fence", "python log"),
+    ("slashes", "fence closed on the last line"),
 ]
 
 
@@ -142,6 +147,12 @@ def test_of_several_modules_the_last_is_read(text):
     assert any("2 modules; reading the last" in note for note in notes)
 
 
+def test_a_name_may_be_wrapped_at_its_hyphen():
+    assert read("> fn (%serving-\n> default) { %serving-default }") == read(
+        "fn (%serving-default) { %serving-default }"
+    )
+
+
 def test_definitions_in_separate_fences_are_one_module():
     first, second = BODY.split("\n\n")
     assert read(fenced(first + "\n") + fenced(second)) == read(BODY)
@@ -155,6 +166,9 @@ def test_text_after_an_unmarked_module_is_not_dropped_silently():
     ("text", "line"),
     [
         (OTHER + "}\n", 4),
+        ("// a\n/* b */\n" + OTHER + "oops\n", 6),
+        ("let %k = 1;\n" + OTHER, 2),
+        (OTHER + "$$$\n", 4),
         (OTHER + "oops\n", 4),
         (OTHER + "%1 = exp(%y);\n", 4),
         (OTHER + "deff @f(%z: int32) {\n  %z\n}\n", 4),
@@ -165,6 +179,7 @@ def test_text_after_an_unmarked_module_is_not_dropped_silently():
         ("def @main(%z: int32) { %z + }\n// def @main(%z: int32) { %z }\n", 1),
         (VERSION + OTHER + VERSION + OTHER[:-3], 7),
         ("```\n" + OTHER[:-2] + "```\n", 4),
+        (VERSION + "The rest was lost.\n", 1),
         ("Dear all,\nthere is no program here.\n", 1),
     ],
 )
@@ -174,7 +189,7 @@ def test_a_mistake_is_not_taken_for_prose(text, line):
     assert caught.value.line == line
 
 
-@pytest.mark.parametrize("step", ["fence", "quote", "hash", "prose"])
+@pytest.mark.parametrize("step", ["fence", "quote", "hash", "prose", "pytest"])
 @pytest.mark.parametrize(
     "text",
     [

@@ -196,7 +196,11 @@ def test_the_prelude_adds_only_what_is_used_and_not_defined():
     [
         ("exp(%x) exp(%y)", "exp(%y)", "expected `;` or `}`, found `exp`"),
         ("add(%x, ; %y", "; %y", "expected an expression or `)`, found `;`"),
-        ("{ add(%x, exp(%y) }", "}", "expected `)` or `,`, found `}`"),
+        ("%0 = add(%x, exp(%y);\n %0", "(%x", "this `(` is never closed"),
+        ("fn (z: int8) { 1 }", ": int8", "did you mean %z?"),
+        ("fn (%z: Tensor[2, 3]) { 1 }", "2, 3", "is written Tensor[(2, 3), float32]"),
+        ("%x # why", "#", "a comment starts with `//`"),
+        ("true", "true", "did you mean True?"),
         ("let %z: = 1; %z", "= 1", "expected a type, found `=`"),
         ("let z = 1; 2", "z = 1", "expected a variable such as %x, found `z`"),
         ("lett %z = 1; %z", "%z = 1", "did you mean let?"),

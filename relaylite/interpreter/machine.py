@@ -106,7 +106,7 @@ class Machine:
         if isinstance(expr, nodes.Call):
             return self._enter_function(operands[0], operands[1:], promises, binding.span)
         if isinstance(expr, nodes.If):
-            block, captures = expr.then if to_host(operands[0]) else expr.otherwise, []
+            block, captures = expr.then if to_host(operands[0]) else expr.otherwise, list[Any]()
         else:
             assert isinstance(expr, nodes.Match)
             block, captures = _choose_arm(expr, operands[0], binding.span)

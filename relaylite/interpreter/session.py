@@ -38,6 +38,13 @@ def owner(array: Array) -> Any:
     return array
 
 
+def is_whole(array: Array) -> bool:
+    """Whether an array is contiguous, can be written, and is all of its memory."""
+    flags = array.flags
+    plain = flags.c_contiguous and getattr(flags, "writeable", True)  # CuPy has no such flag
+    return bool(plain and getattr(owner(array), "nbytes", None) == array.nbytes)
+
+
 class Session:
     """The state of one call. `profile` is a list only if the caller wants it filled."""
 
@@ -60,6 +67,14 @@ class Session:
 
         live[key] = weakref.ref(root, freed), root.nbytes
         total[0] += root.nbytes
+
+    def disown(self, array: Array) -> bool:
+        """Whether this call made the array, whole and contiguous. That is said once for each."""
+        key = id(owner(array))
+        if key not in self._live or not is_whole(array):
+            return False
+        del self._live[key]
+        return True
 
     def note_peak(self, scratch_bytes: int = 0) -> None:
         self.stats.peak_bytes = max(self.stats.peak_bytes, self._live_bytes[0] + scratch_bytes)

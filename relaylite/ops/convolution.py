@@ -121,6 +121,10 @@ class Conv(Convolution):
             return rules.product([outputs, inputs])
         return None
 
+    def is_depthwise(self, data: TensorType) -> bool:
+        """Whether the type shows that each input channel is a group of its own."""
+        return self.layouts()[0].canonical_shape("data", data)[1] == self.groups > 1
+
     def out_extent(self, axis: int, slide: Slide, extent: Dim, taps: Dim) -> Dim:
         return slide.positions(extent, taps)
 

@@ -32,6 +32,11 @@ class Layout:
         return any(self.factors)
 
     @property
+    def is_channels_last(self) -> bool:
+        """Whether it is N...C, with the spatial axes in their canonical order."""
+        return self.permutation == (0, len(self.parts) - 1, *range(1, len(self.parts) - 1))
+
+    @property
     def permutation(self) -> tuple[int, ...]:
         """The transposition that puts the stored axes in canonical order."""
         return tuple(axis for part in self.parts for axis in part)

@@ -12,7 +12,9 @@ from typing import Any
 import relaylite.passes
 from relaylite.errors import Error, did_you_mean
 from relaylite.ir.attributes import convert, describe
+from relaylite.ir.devices import HOST, Device
 from relaylite.ir.nodes import Program
+from relaylite.limits import collector_paused
 from relaylite.passes.base import PASSES, Context, Pass
 
 SIMPLIFYING = (
@@ -20,6 +22,12 @@ SIMPLIFYING = (
     "eliminate-common-subexpr,eliminate-dead-code"
 )
 STANDARD = f"{SIMPLIFYING},fuse-ops"
+_LOWERING_FOR_CPU = (
+    "lower.arithmetic,lower.widen,fold-constant,lower.recognise-rows,lower.attention,lower.softmax,"
+    "lower.fold-scales,lower.layout,fold-constant,simplify-expr,eliminate-common-subexpr,"
+    "lower.winograd"
+)
+_LOWERING_FOR_CUDA = "lower.arithmetic,fold-constant,lower.fold-scales"
 
 _STEP = re.compile(r"\s*([\w.-]+)\s*(?:\{([^{}]*)\})?\s*(?:,|$)")
 
@@ -36,7 +44,25 @@ class Step:
         return self.definition.name
 
     def __call__(self, program: Program, context: Context) -> Program:
-        return self.definition.run(program, context, **self.options)
+        with collector_paused():
+            return self.definition.run(program, context, **self.options)
+
+
+def pipeline_for(level: int, device: Device, *, names_devices: bool) -> str:
+    """What `compile` runs.
+
+    Named devices are planned first, while every value is still where its author pinned it. They
+    are planned again before fusion, for the values that the other passes have made.
+    """
+    planning = f"plan-devices{{default={device}}}"
+    steps = [planning] if names_devices and level else []
+    if level:
+        steps.append(SIMPLIFYING)
+    if level == 2:
+        steps.append(_LOWERING_FOR_CPU if device == HOST else _LOWERING_FOR_CUDA)
+    if names_devices or device != HOST:
+        steps.append(planning)
+    return ",".join([*steps, "fuse-ops"] if level else steps)
 
 
 @cache
@@ -82,18 +108,19 @@ def _parse_options(definition: Pass, text: str) -> dict[str, Any]:
             raise Error(f"{definition.name} has no option {key}{hint}")
         if key in options:
             raise Error(f"{definition.name}: the option {key} is given twice")
+        annotation = declared[key].annotation
         try:
-            options[key] = convert(_read_word(word), declared[key].annotation)
+            options[key] = convert(_read_word(word, annotation), annotation)
         except ValueError:
-            expected = describe(declared[key].annotation)
+            expected = describe(annotation).removesuffix(" or None")
             raise Error(f"{definition.name}: {key}: expected {expected}, found {word!r}") from None
     return options
 
 
-def _read_word(word: str) -> bool | int | str:
-    if re.fullmatch(r"-?[0-9]{1,20}", word):
-        return int(word)
-    return {"true": True, "false": False}.get(word.lower(), word.strip("\"'"))
+def _read_word(word: str, annotation: Any) -> bool | int | str:
+    if annotation is bool and word.lower() in ("true", "false"):
+        return word.lower() == "true"
+    return int(word) if re.fullmatch(r"-?[0-9]{1,20}", word) else word.strip("\"'")
 
 
 def run_pipeline(program: Program, steps: Sequence[Step], context: Context) -> Program:

@@ -1,0 +1,1 @@
+"""From fused functions to source code. The hand-written C is in `c/`."""

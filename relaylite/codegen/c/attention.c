@@ -1,0 +1,72 @@
+/* Attention, one head at a time: its scores never leave the cache. */
+#include "product.h"
+#include "row.h"
+
+/* A task packs one head's keys and values, which this many queries pay for... */
+enum { TASK_QUERIES = 256 };
+/* ...and goes through them in bands, whose scores stay in the L1 or L2 cache. */
+enum { BAND_QUERIES = 4 * TILE_ROWS };
+
+/* A (batch, head, position, feature) tensor; the bias has queries and keys for the last two. */
+typedef struct {
+    Ref data;
+    i64 batch, head, position, feature;
+} Heads;
+
+typedef struct {
+    Heads query, key, value, bias, out; /* the features of query, bias and out are adjacent */
+    i64 batches, heads, heads_per_key, queries, keys, size, value_size, has_bias, causal;
+    double scale;
+} Attention;
+
+RL_INLINE float *head_of(Call *call, const Heads *tensor, i64 batch, i64 head) {
+    return (float *)resolve(call, tensor->data) + batch * tensor->batch + head * tensor->head;
+}
+
+static void weigh(const Attention *a, float *scores, const float *bias, i64 query) {
+    float scale = (float)a->scale;
+    i64 seen = a->causal ? min64(query + 1, a->keys) : a->keys;
+    if (a->has_bias) {
+        bias += query * a->bias.position;
+#pragma omp simd
+        for (i64 i = 0; i < seen; i++) scores[i] = scores[i] * scale + bias[i];
+    } else {
+#pragma omp simd
+        for (i64 i = 0; i < seen; i++) scores[i] *= scale;
+    }
+    row_softmax(scores, scores, seen);
+    for (i64 i = seen; i < a->keys; i++) scores[i] = 0;
+}
+
+static void attention_task(Call *call, const void *job, i64 index) {
+    const Attention *a = job;
+    i64 parts = ceil_div(a->queries, TASK_QUERIES), part = index % parts;
+    i64 head = index / parts % a->heads, batch = index / parts / a->heads;
+    i64 width = round_up(a->keys, PANEL), value_width = round_up(a->value_size, PANEL);
+    i64 floats = width * (a->size + BAND_QUERIES) + value_width * a->keys;
+    float *keys = call->scratch(call, KERNEL_SCRATCH, floats * sizeof(float));
+    if (!keys) return;
+    float *values = keys + width * a->size, *scores = values + value_width * a->keys;
+    pack_panels(keys, head_of(call, &a->key, batch, head / a->heads_per_key), a->size, a->keys,
+                a->key.feature, a->key.position);
+    pack_panels(values, head_of(call, &a->value, batch, head / a->heads_per_key), a->keys,
+                a->value_size, a->value.position, a->value.feature);
+
+    const float *query = head_of(call, &a->query, batch, head);
+    const float *bias = head_of(call, &a->bias, batch, head);
+    float *out = head_of(call, &a->out, batch, head);
+    i64 last = part_start(a->queries, parts, part + 1);
+    for (i64 row = part_start(a->queries, parts, part); row < last; row += BAND_QUERIES) {
+        i64 rows = min64(BAND_QUERIES, last - row);
+        Epilogue to_scores = {.out = scores, .row_stride = width};
+        Epilogue to_out = {.out = out + row * a->out.position, .row_stride = a->out.position};
+        multiply_rows(rows, query + row * a->query.position, a->query.position, a->size, keys, width,
+                      &to_scores, NULL);
+        for (i64 r = 0; r < rows; r++) weigh(a, scores + r * width, bias, row + r);
+        multiply_rows(rows, scores, width, a->keys, values, a->value_size, &to_out, NULL);
+    }
+}
+
+RL_EXPORT void rl_attention(Call *call, const Attention *a) {
+    call->parallel(call, attention_task, a, a->batches * a->heads * ceil_div(a->queries, TASK_QUERIES));
+}

@@ -1,0 +1,102 @@
+/* What happens to the results of a product or a window on their way to memory.
+ *
+ * Up to three addends (biases, a residual) and a clamp are applied in registers. Whatever else
+ * was fused on is a loop, the `tail`, which runs over each block while it is still in the cache.
+ */
+#pragma once
+#include "vector.h"
+
+enum { MAX_ADDENDS = 3 };
+
+/* A (batch, row, column) tensor whose columns are adjacent. A bias has strides of 0. */
+typedef struct {
+    Ref data;
+    i64 batch_stride, row_stride;
+} Matrices;
+
+typedef struct {
+    Matrices out;
+    const Loop *tail; /* or NULL; with one, `out` is contiguous */
+    double low, high;
+    i64 addend_count;
+    Matrices addends[MAX_ADDENDS];
+} Output;
+
+/* One batch of an Output, with its addresses worked out. */
+typedef struct {
+    float *out;
+    i64 row_stride;
+    int addend_count, has_low, has_high;
+    float low, high;
+    const float *addends[MAX_ADDENDS];
+    i64 addend_strides[MAX_ADDENDS];
+} Epilogue;
+
+RL_INLINE float *batch_of(const Call *call, const Matrices *matrices, i64 batch) {
+    return (float *)resolve(call, matrices->data) + batch * matrices->batch_stride;
+}
+
+RL_INLINE Epilogue epilogue_of(const Call *call, const Output *output, i64 batch) {
+    Epilogue e = {.out = batch_of(call, &output->out, batch),
+                  .row_stride = output->out.row_stride,
+                  .addend_count = (int)output->addend_count,
+                  .has_low = output->low > -__builtin_inf(),
+                  .has_high = output->high < __builtin_inf(),
+                  .low = (float)output->low,
+                  .high = (float)output->high};
+    for (int i = 0; i < e.addend_count; i++) {
+        e.addends[i] = batch_of(call, &output->addends[i], batch);
+        e.addend_strides[i] = output->addends[i].row_stride;
+    }
+    return e;
+}
+
+/* Finish and store a tile of `rows` x `width` whole vectors, both known at compile time. */
+RL_INLINE void finish_tile(const Epilogue *e, const int rows, const int width, Vector *tile, i64 row,
+                           i64 column) {
+#define EACH_VECTOR                                          \
+    _Pragma("GCC unroll 16") for (int r = 0; r < rows; r++) \
+        _Pragma("GCC unroll 16") for (int v = 0, i = r * width; v < width; v++, i++)
+    for (int n = 0; n < e->addend_count; n++) {
+        i64 stride = e->addend_strides[n];
+        const float *addend = e->addends[n] + row * stride + column;
+        EACH_VECTOR tile[i] += load(addend + r * stride + v * LANES);
+    }
+    if (e->has_high) {
+        Vector high = splat(e->high);
+        EACH_VECTOR tile[i] = at_most(tile[i], high);
+    }
+    if (e->has_low) {
+        Vector low = splat(e->low);
+        EACH_VECTOR tile[i] = at_least(tile[i], low);
+    }
+    i64 stride = e->row_stride;
+    float *out = e->out + row * stride + column;
+    EACH_VECTOR store(out + r * stride + v * LANES, tile[i]);
+#undef EACH_VECTOR
+}
+
+/* The same for the `count` values at the end of a row, which need not fill a vector. */
+static __attribute__((noinline, unused)) void finish_edge(const Epilogue *e, const float *values,
+                                                          i64 count, i64 row, i64 column) {
+    for (i64 done = 0; done < count; done += LANES) {
+        Vector value = load(values + done);
+        i64 left = count - done, at = column + done;
+        for (int n = 0; n < e->addend_count; n++)
+            value += load_some(e->addends[n] + row * e->addend_strides[n] + at, left);
+        if (e->has_high) value = at_most(value, splat(e->high));
+        if (e->has_low) value = at_least(value, splat(e->low));
+        store_some(e->out + row * e->row_stride + at, value, left);
+    }
+}
+
+/* Run the tail over a block that has been stored. */
+static __attribute__((unused)) void run_tail(Call *call, const Output *output, i64 batch, i64 row,
+                                             i64 rows, i64 column, i64 columns) {
+    if (!output->tail) return;
+    i64 stride = output->out.row_stride;
+    i64 begin = batch * output->out.batch_stride + row * stride + column;
+    if (columns == stride) call->store(call, output->tail, begin, rows * columns);
+    else
+        for (i64 r = 0; r < rows; r++) call->store(call, output->tail, begin + r * stride, columns);
+}

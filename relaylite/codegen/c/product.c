@@ -1,0 +1,182 @@
+/* Dense layers, batched products and direct convolution. See product.h. */
+#include "product.h"
+
+/* A block of panels is reused by every tile of rows, and a block of rows by every block of
+ * panels. With the panels being prefetched they share an L2 cache of 512 KiB. The depth is never
+ * cut: L2 feeds the micro-kernel fast enough, and results are then finished in one go. */
+enum { PANEL_BLOCK_BYTES = 96 << 10, ROW_BLOCK_BYTES = 256 << 10 };
+/* Below this many multiplications, a task is not worth handing to another thread. */
+enum { TASK_WORK = 1 << 17 };
+
+RL_INLINE void accumulate(const int rows, Vector *tile, const float *const *left, i64 k,
+                          const float *right) {
+    Vector first = load(right), second = load(right + LANES);
+#pragma GCC unroll 8
+    for (int r = 0; r < rows; r++) {
+        Vector factor = splat(left[r][k]);
+        tile[2 * r] += factor * first;
+        tile[2 * r + 1] += factor * second;
+    }
+}
+
+/* `rows` is a constant wherever this is inlined, so that the tile stays in registers. */
+RL_INLINE void multiply_fixed(const int rows, const float *const *left, const Depth *depth,
+                              const float *right, i64 columns, const Epilogue *e, i64 row,
+                              i64 column, Prefetch *prefetch) {
+    for (i64 end = column + columns; column < end; column += PANEL) {
+        Vector tile[2 * TILE_ROWS];
+        const float *from[TILE_ROWS];
+#pragma GCC unroll 16
+        for (int i = 0; i < 2 * rows; i++) tile[i] = splat(0);
+#pragma GCC unroll 8
+        for (int r = 0; r < rows; r++) from[r] = left[r];
+        uintptr_t ahead = prefetch->address;
+        i64 step = prefetch->step;
+        for (i64 run = 0; run < depth->run_count; run++) {
+            i64 k = depth->run_offsets[run], stop = k + depth->run_length;
+            for (; k + 2 <= stop; k += 2, right += 2 * PANEL, ahead += step) {
+                __builtin_prefetch((const void *)ahead, 0, 2);
+                accumulate(rows, tile, from, k, right);
+                accumulate(rows, tile, from, k + 1, right + PANEL);
+            }
+            if (k < stop) accumulate(rows, tile, from, k, right), right += PANEL;
+        }
+        prefetch->address = ahead;
+        if (__builtin_expect(end - column >= PANEL, 1)) {
+            finish_tile(e, rows, 2, tile, row, column);
+            continue;
+        }
+        float edge[TILE_ROWS * PANEL];
+#pragma GCC unroll 16
+        for (int i = 0; i < 2 * rows; i++) store(edge + i * LANES, tile[i]);
+        for (int r = 0; r < rows; r++) finish_edge(e, edge + r * PANEL, end - column, row + r, column);
+    }
+}
+
+void multiply_tile(i64 rows, const float *const *left, const Depth *depth, const float *panels,
+                   i64 columns, const Epilogue *e, i64 row, i64 column, Prefetch *prefetch) {
+#define HEIGHT(n)                                                                                 \
+    case n:                                                                                       \
+        if (n <= TILE_ROWS) multiply_fixed(n, left, depth, panels, columns, e, row, column, prefetch); \
+        break;
+    switch (rows) { HEIGHT(1) HEIGHT(2) HEIGHT(3) HEIGHT(4) HEIGHT(5) HEIGHT(6) HEIGHT(7) HEIGHT(8) }
+#undef HEIGHT
+}
+
+/* Tiles differ by at most one row, since a last tile of one or two would wait on its own sums. */
+RL_INLINE i64 next_height(i64 rows_left) {
+    return rows_left >= TILE_ROWS * TILE_ROWS ? TILE_ROWS
+                                              : ceil_div(rows_left, ceil_div(rows_left, TILE_ROWS));
+}
+
+void multiply_rows(i64 rows, const float *left, i64 stride, i64 depth, const float *panels,
+                   i64 columns, const Epilogue *e, const float *upcoming) {
+    Depth whole = plain_depth(depth);
+    Prefetch prefetch = upcoming ? prefetch_over(upcoming, ceil_div(rows, TILE_ROWS))
+                                 : (Prefetch){(uintptr_t)panels, 0};
+    for (i64 row = 0, height; row < rows; row += height) {
+        const float *from[TILE_ROWS];
+        height = next_height(rows - row);
+        for (i64 r = 0; r < height; r++) from[r] = left + (row + r) * stride;
+        multiply_tile(height, from, &whole, panels, columns, e, row, 0, &prefetch);
+    }
+}
+
+void pack_panels(float *panels, const float *matrix, i64 depth, i64 columns, i64 depth_stride,
+                 i64 column_stride) {
+    i64 whole = columns / PANEL * PANEL;
+    if (whole < columns) memset(panels + whole * depth, 0, depth * PANEL * sizeof(float));
+    if (column_stride == 1) {
+        for (i64 k = 0; k < depth; k++) {
+            const float *from = matrix + k * depth_stride;
+            for (i64 n = 0; n < whole; n += PANEL)
+                memcpy(panels + n * depth + k * PANEL, from + n, PANEL * sizeof(float));
+            if (whole < columns) copy_floats(panels + whole * depth + k * PANEL, from + whole, columns - whole);
+        }
+        return;
+    }
+    for (i64 n = 0; n < columns; n += PANEL) {
+        const float *from = matrix + n * column_stride;
+        float *to = panels + n * depth;
+        i64 width = min64(PANEL, columns - n);
+        if (depth_stride == 1) transpose_block(to, PANEL, from, column_stride, depth, width);
+        else
+            for (i64 k = 0; k < depth; k++)
+                for (i64 j = 0; j < width; j++) to[k * PANEL + j] = from[k * depth_stride + j * column_stride];
+    }
+}
+
+/* out[batch] = left[batch] x right[batch]. Convolution groups are batches. */
+typedef struct {
+    Ref left, right;
+    i64 batches, rows, columns;
+    Layout left_batches, right_batches, left_rows;
+    Depth depth;
+    i64 is_packed, depth_stride, column_stride; /* the strides of `right`, unless it is packed */
+    Output output;
+} Product;
+
+typedef struct {
+    const Product *product;
+    i64 depth, panel_count, row_blocks, panel_blocks;
+} Blocking;
+
+static void product_task(Call *call, const void *job, i64 index) {
+    const Blocking *b = job;
+    const Product *p = b->product;
+    i64 panel_block = index % b->panel_blocks, row_block = index / b->panel_blocks % b->row_blocks;
+    i64 batch = index / b->panel_blocks / b->row_blocks;
+    i64 first = part_start(p->rows, b->row_blocks, row_block);
+    i64 last = part_start(p->rows, b->row_blocks, row_block + 1);
+    i64 column = PANEL * part_start(b->panel_count, b->panel_blocks, panel_block);
+    i64 width = PANEL * part_start(b->panel_count, b->panel_blocks, panel_block + 1) - column;
+    i64 columns = min64(width, p->columns - column);
+
+    const float *left = (float *)resolve(call, p->left) + cursor_at(&p->left_batches, batch).offset;
+    const float *right = (float *)resolve(call, p->right) + cursor_at(&p->right_batches, batch).offset;
+    const float *panels = right + column * b->depth;
+    Prefetch prefetch = {(uintptr_t)right, 0};
+    if (!p->is_packed) {
+        float *packed = call->scratch(call, KERNEL_SCRATCH, width * b->depth * sizeof(float));
+        if (!packed) return;
+        pack_panels(packed, right + column * p->column_stride, b->depth, columns, p->depth_stride,
+                    p->column_stride);
+        panels = packed;
+    } else if (b->panel_blocks > 1) {
+        const float *upcoming = panel_block + 1 < b->panel_blocks ? panels + width * b->depth : right;
+        prefetch = prefetch_over(upcoming, ceil_div(last - first, TILE_ROWS));
+    }
+
+    Epilogue e = epilogue_of(call, &p->output, batch);
+    Cursor cursor = cursor_at(&p->left_rows, first);
+    for (i64 row = first, height; row < last; row += height) {
+        const float *from[TILE_ROWS];
+        height = next_height(last - row);
+        for (i64 r = 0; r < height; r++, cursor_advance(&cursor, &p->left_rows, 1))
+            from[r] = left + cursor.offset;
+        multiply_tile(height, from, &p->depth, panels, columns, &e, row, column, &prefetch);
+    }
+    run_tail(call, &p->output, batch, first, last - first, column, columns);
+}
+
+RL_EXPORT void rl_product(Call *call, const Product *p) {
+    Blocking b = {p, p->depth.run_count * p->depth.run_length, ceil_div(p->columns, PANEL), 0, 0};
+    i64 panel_bytes = b.depth * PANEL * sizeof(float);
+    b.panel_blocks = ceil_div(b.panel_count, max64(1, PANEL_BLOCK_BYTES / panel_bytes));
+    /* Neighbouring rows of a convolution overlap, so a row counts for no more than its stride.
+     * Each block of rows reads all the weights again, which takes enough rows to pay for. */
+    i64 row_bytes = sizeof(float) * min64(b.depth, max64(1, p->left_rows.strides[p->left_rows.rank - 1]) * p->depth.run_count);
+    i64 block_rows = max64(ROW_BLOCK_BYTES / row_bytes, (p->is_packed ? 22 : 44) * TILE_ROWS);
+    b.row_blocks = ceil_div(p->rows, min64(block_rows, 128 * TILE_ROWS));
+
+    /* Several tasks for each thread even out their finishing times. */
+    i64 work = p->batches * p->rows * p->columns * b.depth;
+    i64 wanted = call->threads > 1 ? min64(8 * call->threads, work / TASK_WORK) : 1;
+    while (p->batches * b.row_blocks * b.panel_blocks < wanted) {
+        i64 rows = p->rows / b.row_blocks, panels = b.panel_count / b.panel_blocks;
+        if (rows >= 4 * TILE_ROWS && (rows > panels * PANEL || panels < 2)) b.row_blocks++;
+        else if (b.panel_blocks < b.panel_count) b.panel_blocks++;
+        else break;
+    }
+    call->parallel(call, product_task, &b, p->batches * b.row_blocks * b.panel_blocks);
+}

@@ -1,0 +1,49 @@
+/* The micro-kernel of matrix products, shared by convolution, Winograd and attention.
+ *
+ * The right-hand matrix is packed into panels of PANEL columns, each contiguous from its first
+ * row to its last. The left-hand one is read where it lies, a scalar at a time, so convolution
+ * needs no im2col: a row is an address, and its depth is a few runs at fixed offsets from it.
+ */
+#pragma once
+#include "output.h"
+
+/* Two vectors of 6 rows fill 12 of 16 registers. With 32 registers, 8 rows are as many as the
+ * general registers can point to. */
+#if LANES == 16 || defined(__aarch64__)
+enum { TILE_ROWS = 8 };
+#else
+enum { TILE_ROWS = 6 };
+#endif
+enum { PANEL = 2 * LANES };
+
+typedef struct {
+    i64 run_count, run_length;
+    const i64 *run_offsets;
+} Depth;
+
+static const i64 NO_OFFSET[] = {0};
+RL_INLINE Depth plain_depth(i64 length) { return (Depth){1, length, NO_OFFSET}; }
+
+/* Weights come from main memory, so those needed next are fetched at a steady pace meanwhile. */
+typedef struct {
+    uintptr_t address;
+    i64 step; /* bytes for every two steps of depth */
+} Prefetch;
+
+/* The pace at which `passes` passes over some panels fetch as many bytes, from `address` on. */
+RL_INLINE Prefetch prefetch_over(const float *address, i64 passes) {
+    return (Prefetch){(uintptr_t)address, min64(64, ceil_div(2 * PANEL * sizeof(float), passes))};
+}
+
+/* One tile of rows, across `columns` columns of packed panels. The results go to `e`, from
+ * (`row`, `column`) on. */
+void multiply_tile(i64 rows, const float *const *left, const Depth *depth, const float *panels,
+                   i64 columns, const Epilogue *e, i64 row, i64 column, Prefetch *prefetch);
+
+/* `rows` rows, `stride` apart, in tiles of nearly equal height. */
+void multiply_rows(i64 rows, const float *left, i64 stride, i64 depth, const float *panels,
+                   i64 columns, const Epilogue *e, const float *upcoming);
+
+/* Pack a strided `depth` x `columns` matrix. The last panel is filled up with zeros. */
+void pack_panels(float *panels, const float *matrix, i64 depth, i64 columns, i64 depth_stride,
+                 i64 column_stride);

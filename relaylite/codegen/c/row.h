@@ -1,0 +1,62 @@
+/* Passes over one row that is in the cache, shared by softmax, layer norm and attention. */
+#pragma once
+#include "scalar.h"
+#include "vector.h"
+
+/* Sums go through float lanes for this many elements, and then into a double. */
+enum { SUM_BLOCK = 1024 };
+
+enum { ROW_TASK_ELEMENTS = 1 << 13 };
+RL_INLINE i64 rows_per_task(i64 length) { return ceil_div(ROW_TASK_ELEMENTS, length); }
+
+/* The sum of (x - centre), or of its squares. Four vectors hide the latency of adding. */
+RL_INLINE double row_sum(const float *x, i64 length, float centre, const int squares) {
+    double total = 0;
+    i64 i = 0;
+    while (i + 4 * LANES <= length) {
+        Vector sums[4] = {0};
+        for (i64 end = min64(length, i + SUM_BLOCK); i + 4 * LANES <= end; i += 4 * LANES)
+#pragma GCC unroll 4
+            for (int v = 0; v < 4; v++) {
+                Vector value = load(x + i + v * LANES) - centre;
+                if (squares) value *= value;
+                sums[v] += value;
+            }
+        total += sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    }
+    float rest = 0;
+#pragma omp simd reduction(+ : rest)
+    for (i64 j = i; j < length; j++) rest += squares ? (x[j] - centre) * (x[j] - centre) : x[j] - centre;
+    return total + rest;
+}
+
+/* The greatest element that is not NaN. A NaN reaches the result through the sum anyway. */
+RL_INLINE float row_maximum(const float *x, i64 length) {
+    Vector even = splat(-INFINITY), odd = even;
+    i64 i = 0;
+    for (; i + 2 * LANES <= length; i += 2 * LANES)
+        even = at_least(even, load(x + i)), odd = at_least(odd, load(x + i + LANES));
+    even = at_least(even, odd);
+    float most = -INFINITY;
+    for (int lane = 0; lane < LANES; lane++) most = even[lane] > most ? even[lane] : most;
+    for (; i < length; i++) most = x[i] > most ? x[i] : most;
+    return most;
+}
+
+/* Write exp(x - most) to `out`, which may be `x`, and return the sum. The exponent is never
+ * positive, which saves half of `rl_expf`; what would be subnormal beside a 1 becomes 0. */
+RL_INLINE double row_exponentials(const float *x, float *out, i64 length, float most) {
+#pragma omp simd
+    for (i64 i = 0; i < length; i++) {
+        int32_t n;
+        float shifted = x[i] - most, value = exp_reduced(shifted, &n);
+        out[i] = shifted < -87.3f ? 0.0f : value * power_of_two(n);
+    }
+    return row_sum(out, length, 0, 0);
+}
+
+RL_INLINE void row_softmax(const float *x, float *out, i64 length) {
+    float factor = (float)(1 / row_exponentials(x, out, length, row_maximum(x, length)));
+#pragma omp simd
+    for (i64 i = 0; i < length; i++) out[i] *= factor;
+}

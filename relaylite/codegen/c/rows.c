@@ -1,0 +1,54 @@
+/* Softmax and layer norm along the last axis: each row is read from memory once and written once. */
+#include "loop.h"
+#include "row.h"
+
+enum { SOFTMAX, LOG_SOFTMAX, LAYER_NORM };
+
+typedef struct {
+    const Loop *in; /* whatever was fused in front */
+    const Loop *tail;
+    Ref out;
+    i64 kind, rows, length;
+    double epsilon;
+    Ref gamma, beta;
+} Rows;
+
+static void log_softmax(Call *call, const float *x, float *out, i64 length) {
+    float *powers = call->scratch(call, KERNEL_SCRATCH, length * sizeof(float));
+    if (!powers) return;
+    float most = row_maximum(x, length), total = (float)log(row_exponentials(x, powers, length, most));
+#pragma omp simd
+    for (i64 i = 0; i < length; i++) out[i] = (x[i] - most) - total;
+}
+
+/* The variance is taken around the mean, in a second pass, so a large mean cancels no digits. */
+static void layer_norm(Call *call, const Rows *r, const float *x, float *out) {
+    i64 length = r->length;
+    const float *gamma = resolve(call, r->gamma), *beta = resolve(call, r->beta);
+    float origin = fabsf(x[0]) < 0x1p100f ? x[0] : 0; /* keeps a constant row's mean exact */
+    float mean = (float)(origin + row_sum(x, length, origin, 0) / length);
+    float factor = 1 / sqrtf((float)(row_sum(x, length, mean, 1) / length) + (float)r->epsilon);
+#pragma omp simd
+    for (i64 i = 0; i < length; i++) out[i] = (x[i] - mean) * factor * gamma[i] + beta[i];
+}
+
+static void rows_task(Call *call, const void *job, i64 index) {
+    const Rows *r = job;
+    i64 length = r->length, first = index * rows_per_task(length);
+    i64 last = min64(r->rows, first + rows_per_task(length)), together = max64(1, CHUNK / length);
+    for (i64 row = first; row < last; row += together) {
+        i64 count = min64(together, last - row) * length;
+        float *out = (float *)resolve(call, r->out) + row * length;
+        const float *x = call->fetch(call, r->in, row * length, count, out);
+        for (i64 at = 0; at < count; at += length) {
+            if (r->kind == SOFTMAX) row_softmax(x + at, out + at, length);
+            else if (r->kind == LOG_SOFTMAX) log_softmax(call, x + at, out + at, length);
+            else layer_norm(call, r, x + at, out + at);
+        }
+    }
+    if (r->tail) call->store(call, r->tail, first * length, (last - first) * length);
+}
+
+RL_EXPORT void rl_rows(Call *call, const Rows *r) {
+    call->parallel(call, rows_task, r, ceil_div(r->rows, rows_per_task(r->length)));
+}

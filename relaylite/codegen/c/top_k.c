@@ -1,0 +1,76 @@
+/* The first k of each row in sorted order, with int32 positions. Ties keep their order. */
+#include "row.h"
+
+typedef struct {
+    Ref in, values, indices;
+    i64 rows, length, k, ascending;
+} TopK;
+
+enum { MAX_K = 64 };
+
+/* An integer that is greater for a value that comes earlier. NaN is the greatest float. */
+RL_INLINE int32_t rank_of(float value, i64 ascending) {
+    int32_t magnitude = (int32_t)(bits_of(value) & 0x7fffffff);
+    int32_t rank = value != value ? INT32_MAX : value < 0 ? -magnitude : magnitude;
+    return ascending ? -rank : rank;
+}
+
+/* A bit for each of a vector's elements that may beat `bound`. Any NaN is let through. */
+RL_INLINE unsigned contenders(Vector value, Vector bound, i64 ascending) {
+    Mask beaten = ascending ? value >= bound : value <= bound;
+#if defined(__AVX__) && LANES == 8
+    return 0xff ^ __builtin_ia32_movmskps256((Vector)beaten);
+#else
+    unsigned bits = 0;
+    Mask weights;
+    for (int lane = 0; lane < LANES; lane++) weights[lane] = 1 << lane;
+    weights &= ~beaten;
+    for (int lane = 0; lane < LANES; lane++) bits |= weights[lane];
+    return bits;
+#endif
+}
+
+/* Keys hold the rank above the inverted position, and so are all different. Every slot is
+ * rewritten without a branch, which beats a search that ends at an unforeseeable place. */
+RL_INLINE void insert_key(i64 *best, i64 k, i64 key) {
+    for (i64 slot = k - 1; slot > 0; slot--) best[slot] = max64(best[slot], min64(best[slot - 1], key));
+    best[0] = max64(best[0], key);
+}
+
+RL_INLINE i64 key_of(const float *x, i64 i, i64 ascending) {
+    return (i64)((uint64_t)(uint32_t)rank_of(x[i], ascending) << 32 | (uint32_t)~i);
+}
+
+/* Once k elements are in, few others beat the last of them, and whole vectors are passed over. */
+static void select_row(const TopK *t, const float *x, i64 *best) {
+    i64 k = t->k, i = 0;
+    for (i64 slot = 0; slot < k; slot++) best[slot] = INT64_MIN;
+    for (; i < k; i++) insert_key(best, k, key_of(x, i, t->ascending));
+    Vector bound = splat(x[(uint32_t)~best[k - 1]]);
+    for (; i + LANES <= t->length; i += LANES) {
+        unsigned bits = contenders(load(x + i), bound, t->ascending);
+        if (!bits) continue;
+        for (; bits; bits &= bits - 1) insert_key(best, k, key_of(x, i + __builtin_ctz(bits), t->ascending));
+        bound = splat(x[(uint32_t)~best[k - 1]]);
+    }
+    for (; i < t->length; i++) insert_key(best, k, key_of(x, i, t->ascending));
+}
+
+static void top_k_task(Call *call, const void *job, i64 index) {
+    const TopK *t = job;
+    float *values = resolve(call, t->values);
+    int32_t *indices = resolve(call, t->indices);
+    i64 first = index * rows_per_task(t->length), best[MAX_K];
+    for (i64 row = first; row < min64(t->rows, first + rows_per_task(t->length)); row++) {
+        const float *x = (float *)resolve(call, t->in) + row * t->length;
+        select_row(t, x, best);
+        for (i64 slot = 0; slot < t->k; slot++) {
+            indices[row * t->k + slot] = (int32_t)~best[slot];
+            values[row * t->k + slot] = x[(uint32_t)~best[slot]];
+        }
+    }
+}
+
+RL_EXPORT void rl_top_k(Call *call, const TopK *t) {
+    call->parallel(call, top_k_task, t, ceil_div(t->rows, rows_per_task(t->length)));
+}

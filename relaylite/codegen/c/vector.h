@@ -1,0 +1,95 @@
+/* Float vectors as wide as the CPU has, in the vector extensions of GCC and Clang. */
+#pragma once
+#include "call.h"
+
+#ifndef LANES
+#if defined(__AVX512F__)
+#define LANES 16
+#elif defined(__AVX__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+#endif
+
+typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t Mask __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+RL_INLINE Vector load(const float *from) { return *(const Vector *)from; }
+RL_INLINE void store(float *to, Vector value) { *(Vector *)to = value; }
+/* Subtracting zero, unlike adding it, keeps -0 and so compiles to a plain broadcast. */
+RL_INLINE Vector splat(float value) { return value - (Vector){0}; }
+
+RL_INLINE Vector choose(Mask where, Vector yes, Vector no) {
+    return (Vector)((where & (Mask)yes) | (~where & (Mask)no));
+}
+
+/* Bounds that keep a NaN in `value`. Compilers do not find x86's one instruction on their own. */
+#if defined(__AVX__) && LANES == 8
+RL_INLINE Vector at_least(Vector value, Vector low) { return __builtin_ia32_maxps256(low, value); }
+RL_INLINE Vector at_most(Vector value, Vector high) { return __builtin_ia32_minps256(high, value); }
+#else
+RL_INLINE Vector at_least(Vector value, Vector low) { return choose(value < low, low, value); }
+RL_INLINE Vector at_most(Vector value, Vector high) { return choose(value > high, high, value); }
+#endif
+
+/* The ends of rows. They are out of line so that the loops that call them stay small. */
+static __attribute__((noinline, unused)) void copy_floats(float *to, const float *from, i64 count) {
+    memcpy(to, from, count * sizeof(float));
+}
+
+/* The first `count` lanes, or all if it is LANES or more; the others are zero. */
+RL_INLINE Vector load_some(const float *from, i64 count) {
+    if (__builtin_expect(count >= LANES, 1)) return load(from);
+    float lanes[LANES] = {0};
+    copy_floats(lanes, from, count);
+    return load(lanes);
+}
+
+RL_INLINE void store_some(float *to, Vector value, i64 count) {
+    if (__builtin_expect(count >= LANES, 1)) {
+        store(to, value);
+        return;
+    }
+    float lanes[LANES];
+    store(lanes, value);
+    copy_floats(to, lanes, count);
+}
+
+RL_INLINE float sum_lanes(Vector value) {
+    float total = 0;
+    for (int lane = 0; lane < LANES; lane++) total += value[lane];
+    return total;
+}
+
+typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+typedef int32_t QuadIndices __attribute__((vector_size(16)));
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (QuadIndices){__VA_ARGS__})
+#endif
+
+/* Transpose a 4 x 4 block. Every CPU has these shuffles, and memory limits wider ones anyway. */
+RL_INLINE void transpose_quad(float *to, i64 to_stride, const float *from, i64 from_stride) {
+    Quad a = *(const Quad *)from, b = *(const Quad *)(from + from_stride);
+    Quad c = *(const Quad *)(from + 2 * from_stride), d = *(const Quad *)(from + 3 * from_stride);
+    Quad ab_low = SHUFFLE(a, b, 0, 4, 1, 5), ab_high = SHUFFLE(a, b, 2, 6, 3, 7);
+    Quad cd_low = SHUFFLE(c, d, 0, 4, 1, 5), cd_high = SHUFFLE(c, d, 2, 6, 3, 7);
+    *(Quad *)to = SHUFFLE(ab_low, cd_low, 0, 1, 4, 5);
+    *(Quad *)(to + to_stride) = SHUFFLE(ab_low, cd_low, 2, 3, 6, 7);
+    *(Quad *)(to + 2 * to_stride) = SHUFFLE(ab_high, cd_high, 0, 1, 4, 5);
+    *(Quad *)(to + 3 * to_stride) = SHUFFLE(ab_high, cd_high, 2, 3, 6, 7);
+}
+
+/* to[i][j] = from[j][i], for `rows` x `columns` elements of `to`. */
+static __attribute__((unused)) void transpose_block(float *to, i64 to_stride, const float *from,
+                                                    i64 from_stride, i64 rows, i64 columns) {
+    i64 whole_rows = rows & ~3, whole_columns = columns & ~3;
+    for (i64 i = 0; i < whole_rows; i += 4)
+        for (i64 j = 0; j < whole_columns; j += 4)
+            transpose_quad(to + i * to_stride + j, to_stride, from + j * from_stride + i, from_stride);
+    for (i64 i = whole_columns < columns ? 0 : whole_rows; i < rows; i++)
+        for (i64 j = i < whole_rows ? whole_columns : 0; j < columns; j++)
+            memcpy(to + i * to_stride + j, from + j * from_stride + i, sizeof(float));
+}

@@ -1,0 +1,1 @@
+"""Passes that only serve code generation. Their names and their output are free to change."""

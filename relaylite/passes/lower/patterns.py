@@ -1,0 +1,74 @@
+"""What the lowering passes share: a rewriter that tidies up, and small questions about values."""
+
+from relaylite.ir.dtypes import DType
+from relaylite.ir.nodes import Apply, Binding, Program, Var, Vars
+from relaylite.ir.operator import Op
+from relaylite.ir.rewrite import OpT, Rewriter
+from relaylite.ir.types import TensorType
+from relaylite.ops.conversion import Cast
+from relaylite.ops.shapes import Reshape, Transpose
+from relaylite.passes.dead_code import without_dead_code
+from relaylite.passes.refinement import says_more
+
+
+class Lowering(Rewriter):
+    """Rewrites calls of operators on tensors. A subclass overrides `lower`.
+
+    Unlike the simplifying passes it also works inside fused functions, and never changes a type.
+    """
+
+    def lower(self, op: Op, args: Vars, result: TensorType) -> Var | None:
+        raise NotImplementedError
+
+    def rewrite(self, binding: Binding) -> Var | None:
+        var, expr = binding.var, binding.expr
+        if not isinstance(expr, Apply) or not isinstance(var.type, TensorType):
+            return None
+        if var.device is None and not self._is_checked(var, expr):
+            return self.lower(expr.op, expr.args, var.type)
+        self.keep(binding)
+        del self.definitions[var]  # so that no pattern reaches through the annotation
+        return var
+
+    def _is_checked(self, var: Var, call: Apply) -> bool:
+        """Whether the variable's annotation fixes a size that the call leaves to run time."""
+        if var.name is None:
+            return False
+        return says_more(var.type, call.op.result_type(*[arg.type for arg in call.args]))
+
+    def run(self, program: Program) -> Program:
+        rewritten = super().run(program)
+        return without_dead_code(rewritten) if self.replaced else program
+
+    def sole_producer(self, var: Var, kind: type[OpT]) -> tuple[OpT, Vars] | None:
+        """`producer`, if nothing else uses the value."""
+        return self.producer(var, kind) if self.use_count[var] <= 1 else None
+
+    def number(self, var: Var) -> float | None:
+        """The value of a scalar constant."""
+        value = self.value(var)
+        return float(value) if value is not None and value.ndim == 0 else None
+
+    def cast(self, var: Var, dtype: DType) -> Var:
+        return var if var.tensor.dtype is dtype else self.apply(Cast(dtype=dtype), var)
+
+    def transposed(self, var: Var, order: tuple[int, ...]) -> Var:
+        """A transposition, merged with one that gave the operand."""
+        if found := self.producer(var, Transpose):
+            inner = found[0].order(len(order))
+            var, order = found[1][0], tuple(inner[axis] for axis in order)
+        return var if order == tuple(sorted(order)) else self.apply(Transpose(axes=order), var)
+
+    def along(self, vector: Var, axis: int, rank: int) -> Var:
+        """A vector, shaped to broadcast along one axis of a tensor of that rank."""
+        ones = (1,) * (rank - 1 - axis % rank)
+        return self.apply(Reshape(newshape=(-1, *ones)), vector) if ones else vector
+
+
+def either_way(args: Vars) -> tuple[Vars, Vars]:
+    """The operands of a commutative operator, in both orders."""
+    return args, args[::-1]
+
+
+def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(order.index, range(len(order))))

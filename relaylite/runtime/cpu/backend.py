@@ -1,0 +1,138 @@
+"""Level 2 on the host: which kernel runs each stage."""
+
+import itertools
+import os
+from collections.abc import Container, Sequence
+from typing import Any
+
+from relaylite.codegen.c_source import scalar_functions
+from relaylite.codegen.stages import Stage, cut_into_stages
+from relaylite.interpreter.spaces import Space
+from relaylite.ir.dtypes import DType
+from relaylite.ir.nodes import Apply, Binding, Var
+from relaylite.ir.types import TensorType
+from relaylite.ops.activations import Exponential
+from relaylite.ops.attention import Attention
+from relaylite.ops.convolution import Conv
+from relaylite.ops.matmul import BatchMatmul, ByMatrix
+from relaylite.ops.normalization import LayerNorm
+from relaylite.ops.pooling import WindowPool
+from relaylite.ops.reductions import Reduction
+from relaylite.ops.sorting import TopK
+from relaylite.runtime.backend import Backend, Launch, Unsupported
+from relaylite.runtime.cpu.library import Library
+from relaylite.runtime.cpu.loops import CompiledLoop, ReductionLaunch, copy_step
+from relaylite.runtime.cpu.native import NativeRun, NativeStep
+from relaylite.runtime.cpu.products import AttentionLaunch, BatchMatmulLaunch, DenseLaunch
+from relaylite.runtime.cpu.rows import RowsLaunch, TopKLaunch
+from relaylite.runtime.cpu.weights import Weights
+from relaylite.runtime.cpu.windows import ConvLaunch, DepthwiseLaunch, PoolLaunch
+from relaylite.runtime.steps import Action, Step
+from relaylite.runtime.views import View
+
+_FLOAT32_KERNELS: list[tuple[Any, Any]] = [
+    (ByMatrix, DenseLaunch),
+    (BatchMatmul, BatchMatmulLaunch),
+    (Attention, AttentionLaunch),
+    (Conv, ConvLaunch),
+    (WindowPool, PoolLaunch),
+    (Exponential | LayerNorm, RowsLaunch),
+    (TopK, TopKLaunch),
+]
+# Far past any real window, and small enough that the kernels' index arithmetic cannot overflow.
+_MAX_WINDOW_ATTRIBUTE = 1 << 20
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _launcher(binding: Binding) -> Any:
+    """The class that launches a hand-written kernel for an operator call, if there is one."""
+    if not isinstance(call := binding.expr, Apply):
+        return None
+    if isinstance(op := call.op, Reduction):
+        return ReductionLaunch
+    launcher = next((launcher for kind, launcher in _FLOAT32_KERNELS if isinstance(op, kind)), None)
+    involved = call.args if launcher is TopKLaunch else (*call.args, binding.var)
+    if launcher is None or not all(map(_is_float32, involved)):
+        return None
+    if isinstance(op, Conv | WindowPool):
+        numbers = [
+            *itertools.chain(*op.slides()),
+            *(op.window() if isinstance(op, WindowPool) else ()),
+        ]
+        if any(layout.is_split for layout in op.layouts()) or max(numbers) > _MAX_WINDOW_ATTRIBUTE:
+            return None
+        if isinstance(op, Conv) and op.is_depthwise(call.args[0].tensor):
+            launcher = DepthwiseLaunch
+        if launcher is not ConvLaunch and op.spatial > 2:
+            return None
+    return launcher
+
+
+def _is_float32(var: Var) -> bool:
+    return isinstance(var.type, TensorType) and var.type.dtype is DType.FLOAT32
+
+
+class CpuBackend(Backend):
+    def __init__(self, space: Space, threads: int | None) -> None:
+        super().__init__(space)
+        self.library = Library()
+        self._weights, self._threads = Weights(self.library), threads
+
+    @property
+    def functions(self) -> Container[str]:
+        return scalar_functions()
+
+    def takes_prologue(self, binding: Binding) -> bool:
+        return _launcher(binding) in (ReductionLaunch, RowsLaunch)
+
+    def takes_epilogue(self, binding: Binding) -> bool:
+        launcher, call = _launcher(binding), binding.expr
+        if launcher is None or not isinstance(call, Apply):
+            return False
+        if isinstance(op := call.op, Conv | WindowPool):
+            return op.layouts()[-1].is_channels_last
+        if isinstance(op, Exponential | LayerNorm):
+            return op.axis in (-1, binding.var.tensor.rank - 1)
+        return launcher in (DenseLaunch, BatchMatmulLaunch)
+
+    def prepare(
+        self, bindings: Sequence[Binding], result: Var
+    ) -> list[tuple[Stage, Launch | None]]:
+        return [(stage, self._launch(stage)) for stage in cut_into_stages(bindings, result, self)]
+
+    def _launch(self, stage: Stage) -> Launch | None:
+        if stage.anchor is None:
+            assert stage.after is not None
+            return CompiledLoop(self.library, stage.after)
+        launcher = _launcher(stage.anchor)
+        if launcher is ReductionLaunch:
+            return ReductionLaunch(self.library, stage)
+        return launcher(self.library, self._weights, stage) if launcher else None
+
+    def build(self) -> None:
+        self.library.build()
+
+    def source(self) -> str:
+        return self.library.source.whole()
+
+    def copy_step(self, source: View, target: View) -> Step:
+        try:
+            return copy_step(self.library, source, target)
+        except Unsupported:
+            return super().copy_step(source, target)
+
+    def link(self, steps: Sequence[Step], slot_count: int) -> list[Action]:
+        actions: list[Action] = []
+        threads = self._threads or available_cores()
+        for is_native, run in itertools.groupby(steps, lambda step: isinstance(step, NativeStep)):
+            if is_native:
+                native = [step for step in run if isinstance(step, NativeStep)]
+                actions.append(
+                    NativeRun(self.library.core, native, threads, slot_count, self.resident)
+                )
+            else:
+                actions += [step.run for step in run]
+        return actions

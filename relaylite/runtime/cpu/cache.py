@@ -1,0 +1,72 @@
+"""Compiled libraries on disk, private to the user. A cache that fails only costs time."""
+
+import hashlib
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from relaylite.errors import Error
+from relaylite.formats.files import write_atomically
+
+MAX_CACHE_BYTES = 256 << 20
+_DIGEST_BYTES = 32
+
+
+class KernelCache:
+    """An entry is a library followed by a digest of it and its key, so that damage shows.
+
+    Entries are written whole and renamed into place, so processes need no lock.
+    """
+
+    def __init__(self, directory: Path, max_bytes: int = MAX_CACHE_BYTES) -> None:
+        self.directory, self._max_bytes = directory, max_bytes
+        self._usable = self._make_private()
+
+    def _make_private(self) -> bool:
+        """Its content is run, so a directory that another user can write to is not used."""
+        try:
+            self.directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.directory.mkdir(mode=0o700, exist_ok=True)
+            status = self.directory.stat()
+        except OSError:
+            return False
+        return status.st_uid == os.getuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+    def get(self, key: str) -> bytes | None:
+        if not self._usable:
+            return None
+        try:
+            entry = (path := self._path(key)).read_bytes()
+        except OSError:
+            return None
+        with suppress(OSError):
+            os.utime(path)  # the least recently used go first
+        library = entry[:-_DIGEST_BYTES]
+        return library if entry[-_DIGEST_BYTES:] == _digest(key, library) else None
+
+    def put(self, key: str, library: bytes) -> None:
+        if self._usable:
+            with suppress(Error, OSError):
+                write_atomically(self._path(key), library + _digest(key, library))
+                self._trim()
+
+    def _path(self, key: str) -> Path:
+        return self.directory / f"{key}.so"
+
+    def _trim(self) -> None:
+        entries = []
+        for entry in os.scandir(self.directory):
+            with suppress(FileNotFoundError):  # another process is trimming too
+                status = entry.stat()
+                entries.append((status.st_mtime, status.st_size, entry.path))
+        excess = sum(size for _, size, _ in entries) - self._max_bytes
+        for _, size, path in sorted(entries):
+            if excess <= 0:
+                break
+            Path(path).unlink(missing_ok=True)
+            excess -= size
+
+
+def _digest(key: str, library: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + library).digest()

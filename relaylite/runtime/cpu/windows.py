@@ -1,0 +1,184 @@
+"""Launching convolution and pooling. The kernels take channels last; other layouts are views."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from relaylite.ir.types import TensorType
+from relaylite.ops.convolution import Conv
+from relaylite.ops.lowered import WinogradConv2d
+from relaylite.ops.pooling import AvgPool, WindowPool
+from relaylite.ops.windows import Layout, Slide
+from relaylite.runtime.backend import Plan, Unsupported
+from relaylite.runtime.cpu.native import NO_REF, Fields
+from relaylite.runtime.cpu.output import Destination
+from relaylite.runtime.cpu.products import EpilogueLaunch, OpT
+from relaylite.runtime.views import Storage, View
+
+_DEPTHWISE, _MAXIMUM, _AVERAGE = range(3)  # as in window.c
+_ZERO = View.of_constant(np.zeros((), "float32"))
+
+
+def _channels_last(view: View, layout: Layout) -> View:
+    return view.transposed(layout.permutation).moved_last(1)
+
+
+class _WindowLaunch(EpilogueLaunch[OpT]):
+    """Shapes here are (images, *spatial, channels)."""
+
+    def out_shape(self, plan: Plan, layout: Layout) -> tuple[int, ...]:
+        images, channels, *spatial = (plan.tensor(self.var).sizes[i] for i in layout.permutation)
+        return (images, *spatial, channels)
+
+    def destination(self, plan: Plan, shape: Sequence[int], groups: int = 1) -> Destination:
+        pixels = math.prod(shape[:-1])
+        return self.epilogue.destination(plan, (pixels, groups, shape[-1] // groups), (1, 0, 2))
+
+    def as_stored(self, plan: Plan, result: View, shape: tuple[int, ...], layout: Layout) -> View:
+        if layout.is_channels_last:
+            return result
+        canonical = plan.reshaped(result, shape).transposed((0, -1, *range(1, len(shape) - 1)))
+        return canonical.transposed(layout.inverse)
+
+    def fold(
+        self,
+        plan: Plan,
+        kind: int,
+        data: View,
+        weights: View | None,
+        axes: Sequence[tuple[Slide, int]],
+        shape: tuple[int, ...],
+    ) -> View:
+        """A `Window`. `axes` has each spatial axis's slide and number of taps."""
+        described: list[Fields] = [
+            (size, out_size, taps, slide.stride, slide.dilation, slide.begin)
+            for size, out_size, (slide, taps) in zip(data.shape[1:], shape[1:], axes)
+        ]
+        y, x = [(1, 1, 1, 1, 1, 0), *described][-2:]
+        to = self.destination(plan, shape)
+        fields = (
+            plan.contiguous(data),
+            weights or NO_REF,
+            kind,
+            shape[0],
+            shape[-1],
+            y,
+            x,
+            to.fields,
+        )
+        self.add_step(plan, "rl_window", fields, to.writes)
+        return to.result
+
+
+class PoolLaunch(_WindowLaunch[WindowPool]):
+    needs = "windows"
+
+    def __call__(self, plan: Plan) -> View:
+        op, (layout, out_layout) = self.op, self.op.layouts()
+        data, shape = (
+            _channels_last(plan.view(self.args[0]), layout),
+            self.out_shape(plan, out_layout),
+        )
+        axes, kind, divisors = list(zip(op.slides(), op.window())), _MAXIMUM, None
+        if isinstance(op, AvgPool):
+            counts = [
+                op.counts(*axis, *sizes) for axis, *sizes in zip(axes, shape[1:], data.shape[1:])
+            ]
+            products = np.maximum(math.prod(np.ix_(*counts)), 1)
+            kind, divisors = _AVERAGE, View.of_constant(products.astype("float32"))
+        return self.as_stored(
+            plan, self.fold(plan, kind, data, divisors, axes, shape), shape, out_layout
+        )
+
+
+class _ConvLaunch(_WindowLaunch[Conv]):
+    def convolve(self, plan: Plan, data: View, weight: View, shape: tuple[int, ...]) -> View:
+        """`weight` is (O, I, *taps)."""
+        raise NotImplementedError
+
+    def __call__(self, plan: Plan) -> View:
+        (data, weight), (layout, kernel_layout, out_layout) = self.operands(plan), self.op.layouts()
+        data, weight = _channels_last(data, layout), weight.transposed(kernel_layout.permutation)
+        shape = self.out_shape(plan, out_layout)
+        return self.as_stored(plan, self.convolve(plan, data, weight, shape), shape, out_layout)
+
+
+class DepthwiseLaunch(_ConvLaunch):
+    needs = "windows"
+
+    def convolve(self, plan: Plan, data: View, weight: View, shape: tuple[int, ...]) -> View:
+        if (multiplier := shape[-1] // data.shape[-1]) > 1:
+            repeated = data.expanded(len(shape)).broadcast_to((*data.shape, multiplier))
+            data = plan.reshaped(repeated, (*data.shape[:-1], shape[-1]))
+        by_tap = weight.moved_last(0).moved_last(0)
+        if by_tap.buffer.storage is Storage.CONSTANT:
+            by_tap = self.weights.contiguous(by_tap)
+        axes = list(zip(self.op.slides(), weight.shape[2:]))
+        return self.fold(plan, _DEPTHWISE, data, plan.contiguous(by_tap), axes, shape)
+
+
+class ConvLaunch(_ConvLaunch):
+    """A product whose rows are the windows, read in place."""
+
+    def convolve(self, plan: Plan, data: View, weight: View, shape: tuple[int, ...]) -> View:
+        groups, (outputs, inputs, *taps) = self.op.groups, weight.shape
+        if outputs != shape[-1]:
+            raise Unsupported  # a channel multiplier, where the types did not show one
+        filters = plan.reshaped(weight, (groups, outputs // groups, inputs, *taps)).moved_last(2)
+        to = self.destination(plan, shape, groups)
+        if isinstance(self.op, WinogradConv2d) and self._suits_winograd(filters):
+            return self._winograd(plan, self.op, plan.contiguous(data), filters, shape, to)
+        data, slides = self._padded(plan, data), self.op.slides()
+        steps = [stride * slide.dilation for stride, slide in zip(data.strides[1:], slides)]
+        run = inputs
+        if steps[-1] == run:  # the taps of one line are adjacent in memory
+            run, taps = run * taps[-1], taps[:-1]
+        positions = itertools.product(*map(range, taps))
+        offsets = [sum(tap * step for tap, step in zip(at, steps)) for at in positions]
+        moves = [stride * slide.stride for stride, slide in zip(data.strides[1:], slides)]
+        rows = data._replace(
+            shape=(groups, *shape[:-1], run), strides=(inputs, data.strides[0], *moves, 1)
+        )
+        return self.multiply(plan, rows, offsets, filters, to)
+
+    def _padded(self, plan: Plan, data: View) -> View:
+        """A copy with the padding in it costs far less than testing for it in the inner loop."""
+        pads = self.op.pads()
+        if not any(map(any, pads)):
+            return plan.with_adjacent_columns(data)
+        spatial = [size + sum(pad) for size, pad in zip(data.shape[1:], pads)]
+        inside = padded = plan.allocate(
+            TensorType((data.shape[0], *spatial, data.shape[-1]), data.dtype)
+        )
+        for axis, (begin, end) in enumerate(pads, 1):
+            plan.copy(_ZERO, inside.sliced(axis, 0, begin))
+            plan.copy(_ZERO, inside.sliced(axis, begin + data.shape[axis], end))
+            inside = inside.sliced(axis, begin, data.shape[axis])
+        plan.copy(data, inside)
+        return padded
+
+    def _suits_winograd(self, filters: View) -> bool:
+        plain = all(slide.stride == slide.dilation == 1 for slide in self.op.slides())
+        groups, _, *taps, channels = filters.shape
+        fits = groups == 1 and taps == [3, 3] and 2 * channels >= self.library.panel_width
+        return plain and fits and filters.buffer.storage is Storage.CONSTANT
+
+    def _winograd(
+        self,
+        plan: Plan,
+        op: WinogradConv2d,
+        data: View,
+        filters: View,
+        shape: tuple[int, ...],
+        to: Destination,
+    ) -> View:
+        (top, _), (left, _) = op.pads()
+        fields = (
+            *(data, self.weights.transformed(filters, op.tile), self.weights.packed(filters)),
+            *(op.tile, self.weights.group_width(shape[-1]), *data.shape, top, left, *shape[1:]),
+            to.fields,
+        )
+        self.add_step(plan, "rl_winograd", fields, to.writes)
+        return to.result

@@ -1,0 +1,48 @@
+"""Operators whose sizes depend on data: they run on their own, between segments."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from relaylite.interpreter.operators import OperatorCall, failure
+from relaylite.interpreter.session import KernelRecord, Session
+from relaylite.interpreter.spaces import map_tensors, size_in_bytes, to_host
+from relaylite.ir.operator import Movement, OperandError
+from relaylite.ir.types import TensorType, leaves, type_of
+from relaylite.ops.specialise import DynamicOp
+
+
+class EagerCall(OperatorCall):
+    """It is skipped if its run-time attributes make it a no-op.
+
+    The result is then its operand. That is safe because no value outside a segment is ever
+    written, and results are copied on their way out unless the call made them.
+    """
+
+    def run(self, session: Session, operands: Sequence[Any]) -> Any:
+        if not isinstance(op := self.op, DynamicOp):
+            return super().run(session, operands)
+        # Sizes are fetched from the device once, here.
+        operands = [
+            map_tensors(to_host, v) if i in op.host_operands else v for i, v in enumerate(operands)
+        ]
+        remaining = tuple(op.remaining(operands))
+        try:
+            static = op.specialise(*[operands[i] for i in op.host_operands])
+            types = [type_of(operand) for operand in remaining]
+            result = static.result_type(*types)
+            reshapes = static.movement is Movement.RESHAPE
+            index = 0 if reshapes else static.identity_by_shape(*types)
+            if index is None or not isinstance(result, TensorType):
+                return super().run(session, operands)
+            source = self.space.open(leaves(remaining)[index])
+        except OperandError as error:
+            raise failure(op, error, self.span) from None
+        if not reshapes:
+            session.stats.skipped += 1
+            if session.profile is not None:
+                size = 2 * size_in_bytes(source)
+                session.profile.append(
+                    KernelRecord(op.name, self.span, self.space.device, 0, size, True)
+                )
+        with self.space.activate():
+            return self.space.wrap(source.reshape(result.sizes))

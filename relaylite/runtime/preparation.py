@@ -1,0 +1,71 @@
+"""What happens to a program before it is run."""
+
+from dataclasses import replace
+
+from relaylite.checker.devices import names_devices, placement
+from relaylite.errors import Diagnostic, Error
+from relaylite.interpreter.spaces import Space
+from relaylite.ir.devices import HOST, Device
+from relaylite.ir.nodes import Apply, Global, Omitted, Program, Var
+from relaylite.ir.traversal import all_bindings, walk
+from relaylite.ir.types import is_plain
+from relaylite.ops.annotations import Opaque
+from relaylite.passes.base import Context
+from relaylite.passes.pipeline import parse_pipeline, pipeline_for, run_pipeline
+from relaylite.runtime.backend import Backend
+
+
+def runnable_part(program: Program, entry: str) -> Program:
+    """The entry and the functions that it reaches; Error if they cannot be run."""
+    function = program.function(entry)
+    ends = [(f"%{param.name}", param.type, param.span) for param in function.params]
+    for what, type, span in [*ends, ("the result", function.result_type, function.span)]:
+        if not is_plain(type):
+            problem = f"only tensors and tuples of them go in and out, but {what} is {type}"
+            raise Error(f"@{entry} cannot be the entry: {problem}", span)
+    reached, pending = {entry}, [entry]
+    while pending:
+        for binding in walk(program.functions[pending.pop()].body):
+            if isinstance(expr := binding.expr, Global) and expr.name not in reached:
+                reached.add(expr.name)
+                pending.append(expr.name)
+    part = replace(program, functions={n: f for n, f in program.functions.items() if n in reached})
+    if problems := _missing_pieces(part):
+        raise Error(problems)
+    return part
+
+
+def _missing_pieces(program: Program) -> list[Diagnostic]:
+    problems, omitted = [], []
+    for binding in all_bindings(program):
+        if isinstance(expr := binding.expr, Omitted):
+            omitted.append(binding)
+        elif isinstance(expr, Apply) and isinstance(expr.op, Opaque):
+            problems.append(
+                Diagnostic(f"{expr.op.name} cannot be run: {expr.op.reason}", binding.span)
+            )
+    if omitted:
+        others = f", like that of {len(omitted) - 1} more" if len(omitted) > 1 else ""
+        problem = f"the value of this constant was omitted from the text{others}"
+        hint = "print the module with its metadata, or let `relaylite run` draw stand-ins"
+        problems.append(Diagnostic(f"{problem}; {hint}", omitted[0].span))
+    return problems
+
+
+def optimised(program: Program, level: int, device: Device, entry: str) -> Program:
+    pipeline = pipeline_for(level, device, names_devices=names_devices(program))
+    return run_pipeline(program, parse_pipeline(pipeline), Context(entry))
+
+
+def placed(program: Program, device: Device) -> dict[Var, Device]:
+    """The device of each variable of an optimised program; empty if all are on the host."""
+    return placement(program, device) if device != HOST or names_devices(program) else {}
+
+
+def backend_for(space: Space, level: int, threads: int | None) -> Backend:
+    """A simulated device computes with the host's kernels."""
+    if level < 2:
+        return Backend(space)
+    from relaylite.runtime.cpu.backend import CpuBackend
+
+    return CpuBackend(space, threads)

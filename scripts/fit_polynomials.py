@@ -1,0 +1,81 @@
+"""Fit the coefficients of the vectorised exp, log, erf and tanh, and write coefficients.h.
+
+usage: python scripts/fit_polynomials.py
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numpy.polynomial.polynomial import polyval, polyvander
+from numpy.typing import NDArray
+from scipy.special import erf
+
+Floats = NDArray[np.float64]
+HEADER = Path(__file__).parents[1] / "relaylite" / "codegen" / "c" / "coefficients.h"
+# From here on, the function rounds to 1 in float32.
+ERF_LIMIT, TANH_LIMIT = 3.92, 9.02
+
+
+def nodes(low: float, high: float, count: int = 4000) -> Floats:
+    """Chebyshev points, which crowd at the ends, where the error would."""
+    angles = np.pi * (np.arange(count) + 0.5) / count
+    return np.asarray((low + high) / 2 + (high - low) / 2 * np.cos(angles), np.float64)
+
+
+def fit(x: Floats, y: Floats, above: int, below: int = 0) -> tuple[Floats, Floats, float]:
+    """P / Q of those degrees, and its greatest relative error.
+
+    Least squares on P - yQ, reweighted in Lawson's way toward the least maximum error.
+    """
+    scale = np.abs(x).max()
+    powers = polyvander(x / scale, max(above, below))
+    system = np.hstack([powers[:, : above + 1], -y[:, None] * powers[:, 1 : below + 1]])
+    emphasis, denominator = np.ones_like(x), np.ones_like(x)
+    for _ in range(200):
+        weight = np.sqrt(emphasis) / (y * denominator)
+        solution = np.linalg.lstsq(system * weight[:, None], y * weight)[0]
+        p = solution[: above + 1] / scale ** np.arange(above + 1)
+        q = np.append(1.0, solution[above + 1 :]) / scale ** np.arange(below + 1)
+        denominator = polyval(x, q)
+        error = np.abs(polyval(x, p) / denominator / y - 1)
+        emphasis = emphasis * error / (emphasis * error).mean()
+    return p, q, float(error.max())
+
+
+def array(name: str, values: Floats) -> str:
+    lines = "".join(f"    {np.float32(value):.8e}f,\n" for value in values)
+    return f"static const float {name}[] = {{\n{lines}}};\n"
+
+
+def series(name: str, what: str, x: Floats, y: Floats, degree: int) -> str:
+    p, _, error = fit(x, y, degree)
+    return f"\n/* {what}; relative error {error:.0e} */\n{array(name + '_SERIES', p)}"
+
+
+def rational(
+    name: str, function: Callable[[Floats], Floats], limit: float, above: int, below: int
+) -> str:
+    x = nodes(0, limit)
+    p, q, error = fit(x * x, function(x) / x, above, below)
+    return (
+        f"\n/* {name.lower()}(x) / x in x^2, up to the limit; relative error {error:.0e} */\n"
+        f"#define {name}_LIMIT {limit}f\n"
+        f"{array(name + '_NUMERATOR', p)}{array(name + '_DENOMINATOR', q)}"
+    )
+
+
+def main() -> None:
+    r = nodes(-np.log(2) / 2, np.log(2) / 2)
+    s = nodes(0, (np.sqrt(2) - 1) / (np.sqrt(2) + 1))
+    HEADER.write_text(
+        "/* Written by scripts/fit_polynomials.py. The lowest power comes first. */\n#pragma once\n"
+        + series("EXP", "(e^r - 1) / r", r, np.expm1(r) / r, 5)
+        + series("LOG", "ln((1 + s) / (1 - s)) / s in s^2", s * s, 2 * np.arctanh(s) / s, 3)
+        + rational("ERF", erf, ERF_LIMIT, 5, 5)
+        + rational("TANH", np.tanh, TANH_LIMIT, 4, 4)
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -2,7 +2,7 @@
 
 import warnings
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -119,7 +119,7 @@ class Notice(UserWarning):
     """The category of relaylite's warnings."""
 
 
-_collected: ContextVar[list[Diagnostic] | None] = ContextVar("notices", default=None)
+_listener: ContextVar[Callable[[Diagnostic], None] | None] = ContextVar("notices", default=None)
 
 
 def warn(
@@ -127,20 +127,28 @@ def warn(
 ) -> None:
     """Tell the user something that does not stop the work."""
     diagnostic = Diagnostic(message, span, severity)
-    if (collected := _collected.get()) is None:
+    if (listener := _listener.get()) is None:
         warnings.warn(f"{span}: {message}" if span else message, Notice, stacklevel=2)
     else:
-        collected.append(diagnostic)
+        listener(diagnostic)
+
+
+@contextmanager
+def forward_notices(listener: Callable[[Diagnostic], None]) -> Iterator[None]:
+    """Hand on what this thread passes to `warn`, in place of issuing Python warnings."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 @contextmanager
 def collect_notices() -> Iterator[list[Diagnostic]]:
-    """Gather what this thread passes to `warn`, in place of issuing Python warnings."""
-    token = _collected.set(found := list[Diagnostic]())
-    try:
+    """Gather this thread's notices in a list."""
+    found: list[Diagnostic] = []
+    with forward_notices(found.append):
         yield found
-    finally:
-        _collected.reset(token)
 
 
 def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:

@@ -1,0 +1,58 @@
+"""The command line: it finds the command, and gives each way of ending a message and a status."""
+
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+import typer
+
+from relaylite.cli import checking, console
+from relaylite.errors import Diagnostic, Error, forward_notices
+from relaylite.limits import reserve_stack
+
+FAULT = 1  # in the user's program or data; Typer ends a wrong call with 2
+BUG = 70  # EX_SOFTWARE
+INTERRUPTED, PIPE_CLOSED = 130, 141  # what a shell reports for SIGINT and SIGPIPE
+
+app = typer.Typer(
+    help="Read, check, optimise and run Relay programs.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+# Start-up counts, so a command imports what only it needs within its body.
+app.command("check")(checking.check)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    reserve_stack()
+    with forward_notices(console.reporter()):
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+
+
+def _dispatch(words: list[str]) -> int:
+    try:
+        typer.main.get_group(app).main(words, prog_name="relaylite")
+    except SystemExit as ending:
+        return int(ending.code or 0)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except console.ClosedPipe:
+        # Python flushes once more as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except Error as error:
+        console.report(*error.diagnostics)
+        return FAULT
+    except MemoryError:
+        console.report(Diagnostic("out of memory"))
+        return FAULT
+    except Exception:
+        console.remark(traceback.format_exc().rstrip())
+        problem = "this is a bug in relaylite; please report it with the command and the program"
+        console.report(Diagnostic(problem))
+        return BUG
+    return 0

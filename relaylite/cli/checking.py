@@ -1,0 +1,30 @@
+"""`relaylite check`."""
+
+from typing import Annotated
+
+import typer
+
+from relaylite.checker.check import check_program
+from relaylite.cli import console
+from relaylite.errors import Error
+from relaylite.tools.loading import display_name, read_program
+
+
+def check(
+    files: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE...", help="Relay text, .onnx models, or - for stdin."),
+    ],
+) -> None:
+    """Check the syntax, types and devices of programs."""
+    failed = False
+    for file in files:
+        try:
+            check_program(read_program(file))
+        except Error as error:
+            console.report(*error.diagnostics)
+            failed = True
+        else:
+            console.write(f"{display_name(file)}: ok")
+    if failed:
+        raise typer.Exit(1)

@@ -1,0 +1,100 @@
+"""Everything that the commands write: results to stdout, the rest to stderr.
+
+Text may hold names from a program, so no control character is let through as it is.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import TextIO
+
+import typer
+
+from relaylite.errors import Diagnostic, Error
+
+_NOT_PLAIN_ASCII = re.compile(r"[^\n -~]")
+_SEVERITY_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+_DIFF_COLOURS = {"+": "green", "-": "red"}
+_MOST_HIGHLIGHTED = 1 << 20  # characters; more take seconds, and nobody reads them on a terminal
+
+
+class ClosedPipe(Exception):
+    """Nobody reads the results any more, as after `| head`."""
+
+
+def write(text: str) -> None:
+    """A result, with a line break after it."""
+    _write_result(_harmless(text))
+
+
+def write_relay(text: str) -> None:
+    """Relay text, highlighted on a terminal."""
+    text = _harmless(text.removesuffix("\n"))
+    if _takes_colour(sys.stdout) and len(text) <= _MOST_HIGHLIGHTED:
+        from pygments import highlight
+        from pygments.formatters.terminal import TerminalFormatter
+
+        from relaylite.tools.lexer import RelayLexer
+
+        text = highlight(text, RelayLexer(stripnl=False), TerminalFormatter()).removesuffix("\n")
+    _write_result(text)
+
+
+def remark(text: str) -> None:
+    """Something that is not a result, such as a table of times."""
+    _send(sys.stderr, _harmless(text))
+
+
+def report(*diagnostics: Diagnostic) -> None:
+    for diagnostic in diagnostics:
+        # A line break in a name must not start what looks like another message.
+        message = _harmless(diagnostic.message).replace("\n", "\n  ")
+        label, span = f"{diagnostic.severity}:", diagnostic.span
+        if _takes_colour(sys.stderr):
+            label = typer.style(label, fg=_SEVERITY_COLOURS[diagnostic.severity], bold=True)
+        if span:
+            _send(sys.stderr, f"{_harmless(str(span))}: {label} {message}\n{span.excerpt()}")
+        else:
+            _send(sys.stderr, f"{label} {message}")
+        report(*diagnostic.related)
+
+
+def reporter() -> Callable[[Diagnostic], None]:
+    """A `report` that says each thing once, however often a program is checked or compiled."""
+    said: set[Diagnostic] = set()
+
+    def report_once(diagnostic: Diagnostic) -> None:
+        if diagnostic not in said:
+            said.add(diagnostic)
+            report(diagnostic)
+
+    return report_once
+
+
+def _harmless(text: str) -> str:
+    def spell(found: re.Match[str]) -> str:
+        return found[0] if found[0].isprintable() else ascii(found[0])[1:-1]
+
+    return _NOT_PLAIN_ASCII.sub(spell, text)
+
+
+def _takes_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _write_result(text: str) -> None:
+    try:
+        _send(sys.stdout, text)
+    except BrokenPipeError:
+        raise ClosedPipe from None  # Typer would take the OSError for a failure
+    except OSError as error:
+        raise Error(f"cannot write the results: {error.strerror or error}") from None
+
+
+def _send(stream: TextIO, text: str) -> None:
+    try:
+        stream.write(text + "\n")
+    except UnicodeEncodeError:
+        stream.write(text.encode("ascii", "backslashreplace").decode() + "\n")
+    stream.flush()

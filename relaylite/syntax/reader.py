@@ -74,7 +74,7 @@ def decode(data: bytes, name: str) -> str:
     even, odd = sample[::2].count(0), sample[1::2].count(0)
     if encoding is None and max(even, odd) > len(sample) / 4 > min(even, odd) * 8:
         encoding = "utf-16-be" if even > odd else "utf-16-le"
-    if encoding is None and even + odd:
+    if encoding is None and even + odd > len(sample) / 100:  # a stray NUL gets its position
         raise Error(f"{name} is not text; expected a Relay program")
     try:
         return data.decode(encoding or "utf-8")

@@ -10,6 +10,9 @@ from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.traversal import all_bindings
 from relaylite.ir.types import TensorType, Type, leaves, tensors_in, type_of
 from relaylite.ops.annotations import Annotation, Opaque
+from relaylite.ops.constructors import ShapeOf
+from relaylite.ops.indexing import Take
+from relaylite.ops.slicing import StridedSlice
 from relaylite.ops.specialise import DynamicOp
 from relaylite.passes.base import Context, register
 from relaylite.passes.sweep import Sweep
@@ -32,9 +35,12 @@ def element_count(type: Type) -> int:
 
 def stand_in(type: Type) -> Any:
     """An array that takes no memory, for an operand of which only the static type is read."""
-    if isinstance(type, TensorType) and type.is_static and (type.nbytes or 0) < 1 << 62:
+    if not (isinstance(type, TensorType) and type.is_static):
+        return None
+    try:
         return np.broadcast_to(np.zeros((), type.dtype.numpy), type.sizes)
-    return None
+    except ValueError:  # more elements than an array can have
+        return None
 
 
 def evaluate(op: Op, values: list[Any], max_elements: int) -> Any:
@@ -66,7 +72,7 @@ class Folder(Sweep):
     def rewrite(self, binding: Binding) -> Var | None:
         expr = binding.expr
         if isinstance(expr, Apply) and not isinstance(expr.op, Annotation | Opaque):
-            return self.fold(expr)
+            return self.fold(expr) or self._static_sizes(expr)
         if isinstance(expr, If) and (condition := self.value(expr.condition)) is not None:
             taken = expr.then if condition else expr.otherwise
             self.bindings.extend(taken.bindings)
@@ -84,6 +90,19 @@ class Folder(Sweep):
         # Without the second bound, a chain of concatenations could double a constant for ever.
         result = evaluate(expr.op, values, max(MAX_NEW_ELEMENTS, min(read, self._stored)))
         return None if result is None else self._embed(result)
+
+    def _static_sizes(self, expr: Apply) -> Var | None:
+        """Entries picked from a shape that is open only elsewhere."""
+        if not isinstance(expr.op, Take | StridedSlice):
+            return None
+        found, rest = self.producer(expr.args[0], ShapeOf), [self.value(v) for v in expr.args[1:]]
+        if found is None or any(value is None for value in rest):
+            return None
+        sizes = [dim if isinstance(dim, int) else -1 for dim in found[1][0].tensor.shape]
+        picked = evaluate(expr.op, [np.array(sizes, "int64"), *rest], MAX_NEW_ELEMENTS)
+        if picked is None or (picked < 0).any():
+            return None
+        return self._embed(picked.astype(expr.args[0].tensor.dtype.numpy))
 
     def _known(self, var: Var) -> Any:
         """The value of a constant, or of a tuple of constants."""

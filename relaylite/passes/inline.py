@@ -3,7 +3,19 @@
 from collections import Counter
 from dataclasses import replace
 
-from relaylite.ir.nodes import Binding, Block, Call, Function, Global, Program, Var, Vars
+from relaylite.ir.nodes import (
+    Binding,
+    Block,
+    Call,
+    Function,
+    Global,
+    If,
+    Match,
+    Program,
+    RefWrite,
+    Var,
+    Vars,
+)
 from relaylite.ir.rewrite import clone
 from relaylite.ir.traversal import all_bindings, count_uses, walk
 from relaylite.ir.types import Dim, tensors_in
@@ -36,13 +48,25 @@ def _global_uses(function: Function) -> Counter[str]:
     return uses
 
 
+def _callees(block: Block) -> list[Var]:
+    return [binding.expr.callee for binding in walk(block) if isinstance(binding.expr, Call)]
+
+
+def _tidy(function: Function) -> Function:
+    """Without the functions that have been inlined into it, which would double with each copy."""
+    steps = [b.var for b in walk(function.body) if isinstance(b.expr, Call | RefWrite | If | Match)]
+    return prune(function, set(steps))
+
+
 def _depth(block: Block) -> int:
     inner = [_depth(nested) for binding in block.bindings for nested in binding.expr.blocks]
     return 1 + max(inner, default=0)
 
 
-def _has_devices(function: Function) -> bool:
-    return function.result_device is not None or any(p.device is not None for p in function.params)
+def _is_plain(function: Function) -> bool:
+    """Whether it is neither a kernel, nor generic, nor tied to devices."""
+    devices = [function.result_device, *[param.device for param in function.params]]
+    return not (function.is_primitive or function.type_params or any(devices))
 
 
 def _checks_sizes(params: Vars, args: Vars) -> bool:
@@ -69,6 +93,8 @@ class _Inliner(Sweep):
         self._uses = Counter[str]()
         for function in program.functions.values():
             self._uses.update(_global_uses(function))
+        self._callees = {var for f in program.functions.values() for var in _callees(f.body)}
+        self._deferring = False
         self._active: list[Function] = []
         self._inlined: set[Function] = set()
 
@@ -88,26 +114,29 @@ class _Inliner(Sweep):
         kept = {name: prune(done[name], needed) for name in self._globals if name in done}
         return replace(program, functions=kept)
 
-    def rewrite(self, binding: Binding) -> Var | None:
-        if not isinstance(call := binding.expr, Call):
-            return None
-        function = self._worthwhile(call.callee)
-        if function is None or not self._is_safe(function, call):
-            return None
-        return self._expand(function, call.args)
+    def visit(self, original: Binding) -> Var:
+        """Calls within a local function that is called once are inlined when it is."""
+        var, outer = original.var, self._deferring
+        if isinstance(original.expr, Function) and var in self._callees:
+            self._deferring = outer or (self.use_count[var] == 1 and _is_plain(original.expr))
+        result = super().visit(original)
+        self._deferring = outer
+        return result
 
-    def _worthwhile(self, callee: Var) -> Function | None:
-        """The function that a variable stands for, if it is known, and small or used once."""
-        definition = self.definitions.get(callee)
-        once = self.use_count[callee] == 1
-        if isinstance(definition, Global):
-            function = self._globals[definition.name]
-            once = once and self._uses[definition.name] == 1 and definition.name != self._entry
-        elif isinstance(definition, Function) and not definition.is_primitive:
-            function = definition
-        else:
+    def rewrite(self, binding: Binding) -> Var | None:
+        if self._deferring or not isinstance(call := binding.expr, Call):
             return None
-        return function if once or self._room_left(function, callee, _SMALL) >= 0 else None
+        function = self.definitions.get(call.callee)
+        once = self.use_count[call.callee] == 1
+        if isinstance(function, Global):
+            once = once and self._uses[function.name] == 1 and function.name != self._entry
+            function = self._globals[function.name]
+        if not (isinstance(function, Function) and _is_plain(function)):
+            return None
+        worthwhile = once or self._room_left(function, call.callee, _SMALL) >= 0
+        if not (worthwhile and self._is_safe(function, call)):
+            return None
+        return self._expand(function, call.args, once)
 
     def _room_left(self, function: Function, itself: Var, room: int) -> int:
         """`room` less the function's size. Recursion uses up any amount."""
@@ -120,23 +149,23 @@ class _Inliner(Sweep):
         return -1 if function.body.result is itself else room
 
     def _is_safe(self, function: Function, call: Call) -> bool:
-        """Whether the call does nothing but run the body: it checks no size and names no device."""
+        """Whether the call does nothing but run the body, and the body fits in here."""
         return not (
-            function.is_primitive
-            or function.type_params
-            or _has_devices(function)
-            or function in self._active
+            function in self._active
             or len(self._active) > _MAX_NESTING
             or _checks_sizes(function.params, call.args)
             or says_more(function.result_type, function.body.result.type)
             or self.depth + _depth(function.body) > MAX_BLOCK_DEPTH // 2
         )
 
-    def _expand(self, function: Function, args: Vars) -> Var:
-        body = clone(function.body, {})
+    def _expand(self, function: Function, args: Vars, once: bool) -> Var:
+        renamed: dict[Var, Var] = {}
+        body = clone(_tidy(function).body, renamed)
         self.pinned |= pinned_values(Program({"": Function(body)}))
+        self._callees.update(_callees(body))
         uses = count_uses(body)
-        self.use_count.update(uses)
+        # What a function captures gains no use if the function merely moves.
+        self.use_count.update({var: uses[var] for var in renamed.values()} if once else uses)
         for param, arg in zip(body.params, args):
             self.replaced[param] = arg
             self.use_count[arg] += uses[param] - 1

@@ -99,13 +99,13 @@ class Sweep(Rewriter):
     def splice(self, block: Block) -> Var:
         for binding in block.bindings:
             self.span = binding.span
-            var = self._visit(binding)
+            var = self.visit(binding)
             if var is not binding.var:
                 self.replaced[binding.var] = var
                 self.use_count[var] += self.use_count[binding.var]
         return self.replaced.get(block.result, block.result)
 
-    def _visit(self, original: Binding) -> Var:
+    def visit(self, original: Binding) -> Var:
         """Emit what stands for a binding, and return its variable."""
         binding, found = self._rebuild(original)
         var = binding.var

@@ -48,7 +48,7 @@ def _contract(source: Node, sink: Node, limits: Limits) -> Boundary | None:
     parts, seen = [source], {source, sink}
     holds, size = sink.holds, sink.size
     for part in parts:  # it grows
-        if reason := clash(holds, part.holds):
+        if part.holds and (reason := clash(holds, part.holds)):
             return reason
         if part.holds & OUT and stretches(part, sink):
             return Boundary.STRETCHED
@@ -56,7 +56,7 @@ def _contract(source: Node, sink: Node, limits: Limits) -> Boundary | None:
         if size > limits.max_ops:
             return Boundary.MAX_OPS
         for user in part.users:
-            if (group := user.root()) not in seen:
+            if (group := user.root() if user.joined else user) not in seen:
                 seen.add(group)
                 parts.append(group)
     if limits.max_args is not None:

@@ -10,7 +10,7 @@ from relaylite.ir.operator import Fusion, Movement, Op
 from relaylite.ir.traversal import uses
 from relaylite.ir.types import TensorType, TupleType, Type, tensors_in
 from relaylite.ops.annotations import Annotation, Opaque
-from relaylite.passes.refinement import is_static, says_more
+from relaylite.passes.refinement import says_more
 
 # What a group holds besides elementwise operators and reshapes, as bits.
 OUT, VIEW, GATHER, REDUCE = 1, 2, 4, 8
@@ -118,22 +118,21 @@ def is_scalar(binding: Binding) -> bool:
     return isinstance(expr, Constant) and not expr.value.ndim and binding.var.device is None
 
 
-def own_type(binding: Binding) -> Type:
-    """The type of an operator, a tuple or a projection without its annotation."""
-    expr = binding.expr
+def checked_type(binding: Binding, scalars: Mapping[Var, Binding]) -> Type | None:
+    """The type of an operator, a tuple or a projection, if its annotation says more than that."""
+    expr, found = binding.expr, binding.var.type
+    if binding.var.name is None:
+        return None
     types = [operand.type for operand in expr.operands]
     if isinstance(expr, Apply):
-        return expr.op.result_type(*types)
-    if isinstance(expr, Project):
-        assert isinstance(types[0], TupleType)
-        return types[0].fields[expr.index]
-    return TupleType(tuple(types))
-
-
-def _is_checked(binding: Binding) -> bool:
-    if binding.var.name is None or all(is_static(var.type) for var in binding.expr.operands):
-        return False
-    return says_more(binding.var.type, own_type(binding))
+        known = [scalars[arg].expr if arg in scalars else None for arg in expr.args]
+        values = [item.value if isinstance(item, Constant) else None for item in known]
+        found = expr.op.refine(expr.op.result_type(*types), values)
+    elif isinstance(expr, Tuple):
+        found = TupleType(tuple(types))
+    elif isinstance(expr, Project) and isinstance(types[0], TupleType):
+        found = types[0].fields[expr.index]
+    return found if says_more(binding.var.type, found) else None
 
 
 class Graph:
@@ -174,7 +173,7 @@ class Graph:
             node.end(Boundary.ALONE)
         elif binding.var.device is not None:
             node.end(Boundary.DEVICE)
-        elif _is_checked(binding):
+        elif checked_type(binding, self._scalars):
             node.end(Boundary.CHECKED)
         elif node.holds == REDUCE:
             node.end(Boundary.REDUCED)
@@ -206,7 +205,7 @@ class Graph:
         projects = isinstance(expr, Project) and expr.value in self.source
         if not (projects or isinstance(expr, Tuple)):
             return False
-        if var.device is not None or _is_checked(binding):
+        if var.device is not None or checked_type(binding, self._scalars):
             return False
         self.wiring[var] = binding
         if projects:

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from relaylite.checker.sizes import forget, names_in
 from relaylite.ir.nodes import Binding, Block, Call, Function, Tuple, Var
 from relaylite.ir.types import TensorType, Type
-from relaylite.passes.fusion.graph import Graph, Node, own_type
-from relaylite.passes.refinement import is_static
+from relaylite.passes.fusion.graph import Graph, Node, checked_type
 
 _PRIMITIVE = (("Primitive", 1),)
 
@@ -32,19 +31,14 @@ class Outliner:
         for node in members:
             result = self._copy(node.binding)
         last = members[-1]
-        if last.op.data_dependent or not all(is_static(arg.type) for arg in self._params):
-            self._retype_result()
+        if own := checked_type(last.binding, self._scalars):
+            result.type = _nameless(own)  # the check is left to the call's variable
         body = Block(tuple(self._params.values()), tuple(self._bindings), result)
         span = last.binding.span
         function = Function(body, result.type, attributes=_PRIMITIVE, span=span)
         callee = Var(None, function.type)
         call = Call(callee, tuple(self._params))
         return Binding(callee, function, span), Binding(last.binding.var, call, span)
-
-    def _retype_result(self) -> None:
-        """Leave an annotation's check to the call's own variable."""
-        last = self._bindings[-1]
-        last.var.type = own_type(last)
 
     def _copy(self, binding: Binding) -> Var:
         expr = binding.expr.rebuilt(tuple([self._operand(var) for var in binding.expr.operands]))

@@ -3,8 +3,8 @@
 For each node we list the ways to finish the group that contains it, as far as it lies below. A way
 takes in some children, each in one of its own ways, and leaves the others as arguments. Only the
 ways with the fewest groups below need be kept: one with a group more is no better than ending
-the group at this node, which costs the parent one argument and no operator. The exception is a way
-that needs no argument of its own, since it may save that one argument.
+the group at this node, which costs the parent one argument and no operator. That way costs an
+argument too, since the extra group's result is one. Of those kept, we drop any that another beats.
 """
 
 from collections import Counter, defaultdict
@@ -31,9 +31,9 @@ class _Way(NamedTuple):
         return self.private + len(self.shared)
 
     def beats(self, other: "_Way") -> bool:
+        """Whether it fits into every group that the other fits into."""
         return (
-            self.groups <= other.groups
-            and self.size <= other.size
+            self.size <= other.size
             and not self.holds & ~other.holds
             and self.private + len(self.shared - other.shared) <= other.private
         )
@@ -84,9 +84,7 @@ class _Forest:
         self._best[node] = best
         kept: list[_Way] = []
         for way in ways:
-            extra = way.groups - best.groups
-            saves_argument = extra == 1 and not way.private and self._limits.max_args is not None
-            if (not extra or saves_argument) and not any(other.beats(way) for other in kept):
+            if way.groups == best.groups and not any(other.beats(way) for other in kept):
                 kept.append(way)
         self._open[node] = sorted(kept, key=lambda way: way.size)
 

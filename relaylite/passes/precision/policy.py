@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relaylite.ir.dtypes import DType
-from relaylite.ir.nodes import Alias, Apply, Expr, Program, Project, Tuple, Var
+from relaylite.ir.nodes import Alias, Apply, Constant, Expr, Program, Project, Tuple, Var
 from relaylite.ir.operator import Op, Precision
 from relaylite.ir.traversal import all_bindings
 from relaylite.ops.binary import Multiply
@@ -98,7 +98,11 @@ def _needs_range(expr: Expr) -> bool:
 def _is_square(expr: Expr, definitions: Mapping[Var, Expr]) -> bool:
     if not (isinstance(expr, Apply) and isinstance(expr.op, Multiply)):
         return False
-    match [definitions.get(arg) for arg in expr.args]:
-        case [Apply() as first, Apply() as second]:  # (x - m) * (x - m), written out twice
-            return first.op == second.op and first.args == second.args
-    return expr.args[0] is expr.args[1]
+    first, second = [definitions.get(arg) for arg in expr.args]
+    if not (isinstance(first, Apply) and isinstance(second, Apply)):
+        return expr.args[0] is expr.args[1]
+    # It may be written out twice, as in (x - 1f) * (x - 1f).
+    return first.op == second.op and all(
+        a is b or all(isinstance(definitions.get(var), Constant) for var in (a, b))
+        for a, b in zip(first.args, second.args)
+    )

@@ -26,9 +26,8 @@ from relaylite.ir.nodes import Alias, Binding, Block, Function, Program, Project
 from relaylite.ir.traversal import all_bindings, free_vars, map_functions
 from relaylite.passes.base import Context, register
 from relaylite.passes.dead_code import without_dead_code
-from relaylite.passes.effects import effectful
 from relaylite.passes.fusion.diamonds import contract_diamonds
-from relaylite.passes.fusion.graph import Boundary, Graph, Limits, Node, is_scalar
+from relaylite.passes.fusion.graph import Boundary, Facts, Graph, Limits, Node
 from relaylite.passes.fusion.outline import Outliner
 from relaylite.passes.fusion.trees import partition_forest
 from relaylite.passes.sweep import Sweep
@@ -52,8 +51,7 @@ def fuse_ops(
 class _Fuser:
     def __init__(self, program: Program, context: Context, limits: Limits) -> None:
         self._context, self._limits = context, limits
-        self._writes = effectful(program)
-        self._scalars = {b.var: b for b in all_bindings(program) if is_scalar(b)}
+        self._facts = Facts(program)
         self._used: set[Var] = set()
 
     def function(self, function: Function) -> Function:
@@ -63,7 +61,7 @@ class _Fuser:
         return replace(function, body=self._block(function.body))
 
     def _block(self, block: Block) -> Block:
-        graph = Graph(block, self._scalars, self._writes, self._limits)
+        graph = Graph(block, self._facts, self._limits)
         contract_diamonds(graph.nodes, self._limits)
         partition_forest(graph.nodes, self._limits)
         groups: defaultdict[Var, list[Node]] = defaultdict(list)
@@ -77,10 +75,10 @@ class _Fuser:
         for binding in reversed(block.bindings):
             var = binding.var
             if var in groups:
-                function, call = Outliner(graph, self._scalars).outline(groups[var])
+                function, call = Outliner(graph).outline(groups[var])
                 self._used.update(call.expr.operands)
                 bindings += (call, function)
-            elif var in self._used or var in self._writes:
+            elif var in self._used or var in self._facts.writes:
                 bindings.append(self._nested(binding))
         return Block(block.params, tuple(reversed(bindings)), block.result)
 

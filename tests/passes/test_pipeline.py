@@ -113,5 +113,7 @@ def test_random_pipelines_keep_the_result(seed):
         body += f"let %v{i} = {rng.choice(FORMS).format(a=a, b=b)};\n"
     arrays = {"v0": normal(2, 2), "c": np.array(seed % 2 == 0)}
     text = PROGRAM.format(function_of(body + "(%v15, %v14, ref_read(%r))", **arrays))
+    if seed % 3 == 0:
+        text = text.replace("%v0: Tensor[(2, 2)", "%v0: Tensor[(?, n)")
     names = [*STANDARD.split(","), "fuse-ops{max_ops=3}", "fuse-ops{max_args=2}"]
     agrees(text, ",".join(rng.choices(names, k=6)), *arrays.values(), tolerance=1e-6)

@@ -5,11 +5,11 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
-from relaylite.ir.nodes import Apply, Binding, Block, Constant, Project, Tuple, Var
+from relaylite.ir.nodes import Apply, Binding, Block, Constant, Program, Project, Tuple, Var
 from relaylite.ir.operator import Fusion, Movement, Op
-from relaylite.ir.traversal import uses
 from relaylite.ir.types import TensorType, TupleType, Type, tensors_in
 from relaylite.ops.annotations import Annotation, Opaque
+from relaylite.passes.effects import effectful
 from relaylite.passes.refinement import says_more
 
 # What a group holds besides elementwise operators and reshapes, as bits.
@@ -106,16 +106,10 @@ def _runs_alone(op: Op) -> bool:
     return op.fusion is Fusion.OPAQUE or op.data_dependent or op.host_result
 
 
-def is_operator(binding: Binding) -> bool:
+def _is_operator(binding: Binding) -> bool:
     """Whether the binding belongs in a Primitive function."""
     expr = binding.expr
     return isinstance(expr, Apply) and not isinstance(expr.op, Annotation | Opaque)
-
-
-def is_scalar(binding: Binding) -> bool:
-    """Whether it is a constant that kernels have inside them."""
-    expr = binding.expr
-    return isinstance(expr, Constant) and not expr.value.ndim and binding.var.device is None
 
 
 def checked_type(binding: Binding, scalars: Mapping[Var, Binding]) -> Type | None:
@@ -135,23 +129,46 @@ def checked_type(binding: Binding, scalars: Mapping[Var, Binding]) -> Type | Non
     return found if says_more(binding.var.type, found) else None
 
 
+class Facts:
+    """What fusing one block needs to know about the whole program."""
+
+    def __init__(self, program: Program) -> None:
+        self.writes = effectful(program)
+        self.scalars: dict[Var, Binding] = {}  # the constants that kernels have inside them
+        self.captured: set[Var] = set()  # used in a block within the one that binds them
+        for function in program.functions.values():
+            self._visit(function.body)
+
+    def _visit(self, block: Block) -> None:
+        used, bound = {block.result}, set(block.params)
+        for binding in block.bindings:
+            var, expr = binding.var, binding.expr
+            bound.add(var)
+            used.update(expr.operands)
+            if isinstance(expr, Constant) and not expr.value.ndim and var.device is None:
+                self.scalars[var] = binding
+            for inner in expr.blocks:
+                self._visit(inner)
+        self.captured |= used - bound
+
+
 class Graph:
     """Tuples and projections are not nodes: edges run through them."""
 
-    def __init__(
-        self, block: Block, scalars: Mapping[Var, Binding], writes: set[Var], limits: Limits
-    ) -> None:
+    def __init__(self, block: Block, facts: Facts, limits: Limits) -> None:
         self.nodes: list[Node] = []
         self.source: dict[Var, Node] = {}  # of an operator's result, and of its projections
         self.wiring: dict[Var, Binding] = {}  # the tuples and projections that edges run through
-        self._scalars, self._limits = scalars, limits
+        self.scalars, self._limits = facts.scalars, limits
         writes_before = 0
         for binding in block.bindings:
-            if is_operator(binding):
+            if _is_operator(binding):
                 self._add(binding, writes_before)
             elif not self._wire(binding):
                 self._use_outside(binding)
-                writes_before += binding.var in writes
+                writes_before += binding.var in facts.writes
+            if binding.var in facts.captured:
+                self._escape(binding.var, Boundary.ESCAPES)
         self._escape(block.result, Boundary.ESCAPES)
 
     def inputs(self, var: Var) -> Iterator[Var]:
@@ -159,7 +176,7 @@ class Graph:
         if (wire := self.wiring.get(var)) is not None and isinstance(wire.expr, Tuple):
             for item in wire.expr.args:
                 yield from self.inputs(item)
-        elif var not in self._scalars:
+        elif var not in self.scalars:
             yield var
 
     def _add(self, binding: Binding, writes_before: int) -> None:
@@ -173,7 +190,7 @@ class Graph:
             node.end(Boundary.ALONE)
         elif binding.var.device is not None:
             node.end(Boundary.DEVICE)
-        elif checked_type(binding, self._scalars):
+        elif checked_type(binding, self.scalars):
             node.end(Boundary.CHECKED)
         elif node.holds == REDUCE:
             node.end(Boundary.REDUCED)
@@ -205,7 +222,7 @@ class Graph:
         projects = isinstance(expr, Project) and expr.value in self.source
         if not (projects or isinstance(expr, Tuple)):
             return False
-        if var.device is not None or checked_type(binding, self._scalars):
+        if var.device is not None or checked_type(binding, self.scalars):
             return False
         self.wiring[var] = binding
         if projects:
@@ -214,7 +231,7 @@ class Graph:
 
     def _use_outside(self, binding: Binding) -> None:
         expr = binding.expr
-        for var in uses(binding):
+        for var in expr.operands:
             if isinstance(expr, Apply) and isinstance(expr.op, Annotation):
                 self._escape(var, Boundary.ANNOTATED, expr.op.name)
             else:

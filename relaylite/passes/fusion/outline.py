@@ -1,7 +1,5 @@
 """Moving a group of operators into a Primitive function."""
 
-from collections.abc import Mapping
-
 from relaylite.checker.sizes import forget, names_in
 from relaylite.ir.nodes import Binding, Block, Call, Function, Tuple, Var
 from relaylite.ir.types import TensorType, Type
@@ -20,8 +18,8 @@ def _nameless(type: Type) -> Type:
 class Outliner:
     """Builds the function of one group."""
 
-    def __init__(self, graph: Graph, scalars: Mapping[Var, Binding]) -> None:
-        self._graph, self._scalars = graph, scalars
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._scalars = graph, graph.scalars
         self._inner: dict[Var, Var] = {}
         self._params: dict[Var, Var] = {}
         self._bindings: list[Binding] = []

@@ -7,10 +7,12 @@
 enum { PANEL_BLOCK_BYTES = 96 << 10, ROW_BLOCK_BYTES = 256 << 10 };
 /* Below this many multiplications, a task is not worth handing to another thread. */
 enum { TASK_WORK = 1 << 17 };
+/* A tail is called for each row of a task, which has this many columns to pay for the call. */
+enum { TAIL_COLUMNS = 384 };
 
 RL_INLINE void accumulate(const int rows, Vector *tile, const float *const *left, i64 k,
                           const float *right) {
-    Vector first = load(right), second = load(right + LANES);
+    Vector first = load_to_register(right), second = load_to_register(right + LANES);
 #pragma GCC unroll 8
     for (int r = 0; r < rows; r++) {
         Vector factor = splat(left[r][k]);
@@ -19,8 +21,9 @@ RL_INLINE void accumulate(const int rows, Vector *tile, const float *const *left
     }
 }
 
-/* `rows` is a constant wherever this is inlined, so that the tile stays in registers. */
-RL_INLINE void multiply_fixed(const int rows, const float *const *left, const Depth *depth,
+/* The first two arguments are constants wherever this is inlined, so that the tile stays in
+ * registers. `single_steps` says that the runs have length 1: a table of every offset. */
+RL_INLINE void multiply_fixed(const int rows, const int single_steps, const float *const *left, const Depth *depth,
                               const float *right, i64 columns, const Epilogue *e, i64 row,
                               i64 column, Prefetch *prefetch) {
     for (i64 end = column + columns; column < end; column += PANEL) {
@@ -32,7 +35,9 @@ RL_INLINE void multiply_fixed(const int rows, const float *const *left, const De
         for (int r = 0; r < rows; r++) from[r] = left[r];
         uintptr_t ahead = prefetch->address;
         i64 step = prefetch->step;
-        for (i64 run = 0; run < depth->run_count; run++) {
+        for (i64 run = 0, runs = depth->run_count; single_steps && run < runs; run++, right += PANEL)
+            accumulate(rows, tile, from, depth->run_offsets[run], right);
+        for (i64 run = 0; !single_steps && run < depth->run_count; run++) {
             i64 k = depth->run_offsets[run], stop = k + depth->run_length;
             for (; k + 2 <= stop; k += 2, right += 2 * PANEL, ahead += step) {
                 __builtin_prefetch((const void *)ahead, 0, 2);
@@ -53,14 +58,26 @@ RL_INLINE void multiply_fixed(const int rows, const float *const *left, const De
     }
 }
 
-void multiply_tile(i64 rows, const float *const *left, const Depth *depth, const float *panels,
-                   i64 columns, const Epilogue *e, i64 row, i64 column, Prefetch *prefetch) {
-#define HEIGHT(n)                                                                                 \
-    case n:                                                                                       \
-        if (n <= TILE_ROWS) multiply_fixed(n, left, depth, panels, columns, e, row, column, prefetch); \
-        break;
-    switch (rows) { HEIGHT(1) HEIGHT(2) HEIGHT(3) HEIGHT(4) HEIGHT(5) HEIGHT(6) HEIGHT(7) HEIGHT(8) }
-#undef HEIGHT
+/* A function for each case: in one large function, compilers spill sums to the stack. */
+#define TILE_PARAMETERS                                                                    \
+    const float *const *left, const Depth *depth, const float *panels, i64 columns,        \
+        const Epilogue *e, i64 row, i64 column, Prefetch *prefetch
+#define TILE_ARGUMENTS left, depth, panels, columns, e, row, column, prefetch
+#define DEFINE_HEIGHT(n)                                                                   \
+    static void runs_##n(TILE_PARAMETERS) {                                                \
+        if (n <= TILE_ROWS) multiply_fixed(n, 0, TILE_ARGUMENTS);                          \
+    }                                                                                      \
+    static void steps_##n(TILE_PARAMETERS) {                                               \
+        if (n <= TILE_ROWS) multiply_fixed(n, 1, TILE_ARGUMENTS);                          \
+    }
+#define LIST_HEIGHT(n) {runs_##n, steps_##n},
+#define EACH_HEIGHT(F) F(1) F(2) F(3) F(4) F(5) F(6) F(7) F(8)
+
+EACH_HEIGHT(DEFINE_HEIGHT)
+static void (*const BY_HEIGHT[][2])(TILE_PARAMETERS) = {EACH_HEIGHT(LIST_HEIGHT)};
+
+void multiply_tile(i64 rows, TILE_PARAMETERS) {
+    BY_HEIGHT[rows - 1][depth->run_length == 1](TILE_ARGUMENTS);
 }
 
 /* Tiles differ by at most one row, since a last tile of one or two would wait on its own sums. */
@@ -119,19 +136,17 @@ typedef struct {
 typedef struct {
     const Product *product;
     i64 depth, panel_count, row_blocks, panel_blocks;
+    i64 column_tasks; /* each has a share of the panel blocks */
 } Blocking;
 
-static void product_task(Call *call, const void *job, i64 index) {
-    const Blocking *b = job;
-    const Product *p = b->product;
-    i64 panel_block = index % b->panel_blocks, row_block = index / b->panel_blocks % b->row_blocks;
-    i64 batch = index / b->panel_blocks / b->row_blocks;
-    i64 first = part_start(p->rows, b->row_blocks, row_block);
-    i64 last = part_start(p->rows, b->row_blocks, row_block + 1);
-    i64 column = PANEL * part_start(b->panel_count, b->panel_blocks, panel_block);
-    i64 width = PANEL * part_start(b->panel_count, b->panel_blocks, panel_block + 1) - column;
-    i64 columns = min64(width, p->columns - column);
+RL_INLINE i64 first_column(const Blocking *b, i64 panel_block) {
+    return PANEL * part_start(b->panel_count, b->panel_blocks, panel_block);
+}
 
+static void multiply_block(Call *call, const Blocking *b, i64 batch, i64 first, i64 last, i64 block) {
+    const Product *p = b->product;
+    i64 column = first_column(b, block), width = first_column(b, block + 1) - column;
+    i64 columns = min64(width, p->columns - column);
     const float *left = (float *)resolve(call, p->left) + cursor_at(&p->left_batches, batch).offset;
     const float *right = (float *)resolve(call, p->right) + cursor_at(&p->right_batches, batch).offset;
     const float *panels = right + column * b->depth;
@@ -143,7 +158,7 @@ static void product_task(Call *call, const void *job, i64 index) {
                     p->column_stride);
         panels = packed;
     } else if (b->panel_blocks > 1) {
-        const float *upcoming = panel_block + 1 < b->panel_blocks ? panels + width * b->depth : right;
+        const float *upcoming = block + 1 < b->panel_blocks ? panels + width * b->depth : right;
         prefetch = prefetch_over(upcoming, ceil_div(last - first, TILE_ROWS));
     }
 
@@ -156,11 +171,24 @@ static void product_task(Call *call, const void *job, i64 index) {
             from[r] = left + cursor.offset;
         multiply_tile(height, from, &p->depth, panels, columns, &e, row, column, &prefetch);
     }
+}
+
+static void product_task(Call *call, const void *job, i64 index) {
+    const Blocking *b = job;
+    const Product *p = b->product;
+    i64 share = index % b->column_tasks, row_block = index / b->column_tasks % b->row_blocks;
+    i64 batch = index / b->column_tasks / b->row_blocks;
+    i64 first = part_start(p->rows, b->row_blocks, row_block);
+    i64 last = part_start(p->rows, b->row_blocks, row_block + 1);
+    i64 begin = part_start(b->panel_blocks, b->column_tasks, share);
+    i64 end = part_start(b->panel_blocks, b->column_tasks, share + 1);
+    for (i64 block = begin; block < end; block++) multiply_block(call, b, batch, first, last, block);
+    i64 column = first_column(b, begin), columns = min64(first_column(b, end), p->columns) - column;
     run_tail(call, &p->output, batch, first, last - first, column, columns);
 }
 
 RL_EXPORT void rl_product(Call *call, const Product *p) {
-    Blocking b = {p, p->depth.run_count * p->depth.run_length, ceil_div(p->columns, PANEL), 0, 0};
+    Blocking b = {p, p->depth.run_count * p->depth.run_length, ceil_div(p->columns, PANEL)};
     i64 panel_bytes = b.depth * PANEL * sizeof(float);
     b.panel_blocks = ceil_div(b.panel_count, max64(1, PANEL_BLOCK_BYTES / panel_bytes));
     /* Neighbouring rows of a convolution overlap, so a row counts for no more than its stride.
@@ -178,5 +206,10 @@ RL_EXPORT void rl_product(Call *call, const Product *p) {
         else if (b.panel_blocks < b.panel_count) b.panel_blocks++;
         else break;
     }
-    call->parallel(call, product_task, &b, p->batches * b.row_blocks * b.panel_blocks);
+    b.column_tasks = b.panel_blocks;
+    if (p->output.tail) {
+        i64 fewest = ceil_div(min64(wanted, 2 * call->threads), p->batches * b.row_blocks);
+        b.column_tasks = min64(b.panel_blocks, max64(max64(1, fewest), p->columns / TAIL_COLUMNS));
+    }
+    call->parallel(call, product_task, &b, p->batches * b.row_blocks * b.column_tasks);
 }

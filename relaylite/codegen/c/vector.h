@@ -2,14 +2,16 @@
 #pragma once
 #include "call.h"
 
-#ifndef LANES
 #if defined(__AVX512F__)
-#define LANES 16
+#define NATIVE_LANES 16
 #elif defined(__AVX__)
-#define LANES 8
+#define NATIVE_LANES 8
 #else
-#define LANES 4
+#define NATIVE_LANES 4
 #endif
+/* Tests set it, to try the blocking of a wider CPU on a narrower one. */
+#ifndef LANES
+#define LANES NATIVE_LANES
 #endif
 
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -19,6 +21,15 @@ RL_INLINE Vector load(const float *from) { return *(const Vector *)from; }
 RL_INLINE void store(float *to, Vector value) { *(Vector *)to = value; }
 /* Subtracting zero, unlike adding it, keeps -0 and so compiles to a plain broadcast. */
 RL_INLINE Vector splat(float value) { return value - (Vector){0}; }
+
+/* Loads once. GCC would rather fold the load into each use, and the load ports cannot keep up. */
+RL_INLINE Vector load_to_register(const float *from) {
+    Vector value = load(from);
+#if defined(__x86_64__) && LANES == NATIVE_LANES
+    __asm__("" : "+v"(value));
+#endif
+    return value;
+}
 
 RL_INLINE Vector choose(Mask where, Vector yes, Vector no) {
     return (Vector)((where & (Mask)yes) | (~where & (Mask)no));

@@ -3,7 +3,7 @@
 
 enum { DEPTHWISE, MAXIMUM, AVERAGE };
 /* Four pixels share each load of a weight; by two vectors, that is 8 independent sums. */
-enum { PIXELS = 4, WIDTH = 2 };
+enum { PIXELS = 4, WIDTH = 2, TILE_VECTORS = PIXELS * WIDTH };
 enum { WINDOW_TASK_WORK = 1 << 16 };
 
 typedef struct {
@@ -42,50 +42,68 @@ RL_INLINE Vector join(const int kind, Vector total, Vector value, Vector weight)
     return kind == DEPTHWISE ? total + value * weight : total + value;
 }
 
-/* `pixels` x `width` vectors from channel `c` on; `lanes` is less than LANES at a row's end. */
-RL_INLINE void fold_windows(const int kind, const int pixels, const int width, const Reach *r,
-                            i64 c, i64 lanes, Vector *tile) {
+/* What is known at compile time about the windows of one tile. With `taps` (along a line) and
+ * `stride` known, and not 0, the loop over the taps is unrolled and overlapping windows share
+ * their loads. */
+typedef struct {
+    int kind, pixels, width, taps, stride;
+} Form;
+
 #define EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); i++)
-    EACH(i, pixels * width) tile[i] = splat(kind == MAXIMUM ? -__builtin_inff() : 0);
-    for (i64 y = 0; y < r->rows; y++) {
-        const float *in = r->in + y * r->row_stride + c, *weights = r->weights;
-        if (kind == DEPTHWISE) weights += y * r->weight_row + c;
-        for (i64 x = 0; x < r->columns; x++, in += r->column_stride) {
-            EACH(v, width) {
-                Vector weight = kind == DEPTHWISE ? load_some(weights + v * LANES, lanes) : splat(1);
-                EACH(p, pixels) {
-                    Vector value = load_some(in + p * r->pixel_stride + v * LANES, lanes);
-                    tile[p * width + v] = join(kind, tile[p * width + v], value, weight);
-                }
-            }
-            if (kind == DEPTHWISE) weights += r->channels;
+
+/* One tap, `x` along a line; `lanes` is less than LANES where there are fewer channels. */
+RL_INLINE void fold_tap(const Form f, const Reach *r, const float *in, const float *weights, i64 x,
+                        i64 lanes, Vector *tile) {
+    EACH(v, f.width) {
+        Vector weight = splat(1);
+        if (f.kind == DEPTHWISE) {
+            const float *from = weights + x * r->channels + v * LANES;
+            weight = lanes < LANES ? load_some(from, lanes) : load_to_register(from);
+        }
+        EACH(p, f.pixels) {
+            i64 at = f.taps ? (x + p * f.stride) * r->channels : x * r->column_stride + p * r->pixel_stride;
+            Vector *total = &tile[p * f.width + v];
+            *total = join(f.kind, *total, load_some(in + at + v * LANES, lanes), weight);
         }
     }
-    if (kind == AVERAGE) EACH(i, pixels * width) tile[i] /= r->weights[i / width];
-#undef EACH
 }
 
-RL_INLINE void fold_pixels(const int kind, const int pixels, Reach r, const Epilogue *e) {
-    Vector tile[PIXELS * WIDTH];
-    i64 c = 0;
-    for (; c + WIDTH * LANES <= r.channels; c += WIDTH * LANES) {
-        fold_windows(kind, pixels, WIDTH, &r, c, LANES, tile);
-        finish_tile(e, pixels, WIDTH, tile, r.pixel, c);
+/* A tile of `pixels` x `width` vectors, from channel `c` on. */
+RL_INLINE void fold_windows(const Form f, const Reach *r, i64 c, i64 lanes, Vector *tile) {
+    EACH(i, f.pixels * f.width) tile[i] = splat(f.kind == MAXIMUM ? -__builtin_inff() : 0);
+    for (i64 y = 0; y < r->rows; y++) {
+        const float *in = r->in + y * r->row_stride + c;
+        const float *weights = f.kind == DEPTHWISE ? r->weights + y * r->weight_row + c : NULL;
+        EACH(x, f.taps) fold_tap(f, r, in, weights, x, lanes, tile);
+        for (i64 x = 0; !f.taps && x < r->columns; x++) fold_tap(f, r, in, weights, x, lanes, tile);
     }
-    if (c + LANES <= r.channels) {
-        fold_windows(kind, pixels, 1, &r, c, LANES, tile);
-        finish_tile(e, pixels, 1, tile, r.pixel, c);
-        c += LANES;
+    if (f.kind == AVERAGE) EACH(i, f.pixels * f.width) tile[i] /= r->weights[i / f.width];
+}
+
+/* All channels of some pixels, if there are enough for a tile. The last tile may overlap. */
+RL_INLINE int fold_channels(const Form f, const Reach *r, const Epilogue *e) {
+    i64 width = f.width * LANES;
+    for (i64 next = 0; width <= r->channels && next < r->channels; next += width) {
+        Vector tile[TILE_VECTORS];
+        i64 c = min64(next, r->channels - width);
+        fold_windows(f, r, c, LANES, tile);
+        finish_tile(e, f.pixels, f.width, tile, r->pixel, c);
     }
-    if (c == r.channels) return;
-    if (c) { /* the last vector overlaps the one before */
-        fold_windows(kind, pixels, 1, &r, r.channels - LANES, LANES, tile);
-        finish_tile(e, pixels, 1, tile, r.pixel, r.channels - LANES);
-        return;
-    }
-    Vector edge[PIXELS];
-    fold_windows(kind, pixels, 1, &r, 0, r.channels, edge);
-    for (int p = 0; p < pixels; p++) finish_edge(e, (float *)&edge[p], r.channels, r.pixel + p, 0);
+    return width <= r->channels;
+}
+
+RL_INLINE void fold_pixel(const int kind, const Reach *r, const Epilogue *e) {
+    if (fold_channels((Form){kind, 1, 4}, r, e) || fold_channels((Form){kind, 1, 1}, r, e)) return;
+    Vector edge;
+    fold_windows((Form){kind, 1, 1}, r, 0, r->channels, &edge);
+    finish_edge(e, (float *)&edge, r->channels, r->pixel, 0);
+}
+
+/* PIXELS pixels whose windows are whole. Returns whether there were enough channels. */
+RL_INLINE int fold_pixels(const int kind, const Axis *x, const Reach *r, const Epilogue *e) {
+    if (kind == DEPTHWISE && x->taps == 3 && x->dilation == 1 && x->stride == 1)
+        return fold_channels((Form){kind, PIXELS, WIDTH, 3, 1}, r, e);
+    return fold_channels((Form){kind, PIXELS, WIDTH}, r, e);
 }
 
 RL_INLINE void fold_line(const int kind, Call *call, const Window *w, const Epilogue *e, i64 line) {
@@ -101,13 +119,13 @@ RL_INLINE void fold_line(const int kind, Call *call, const Window *w, const Epil
                .weight_row = w->x.taps * channels};
     for (i64 x = 0, step; x < width; x += step) {
         Taps across = taps_of(&w->x, x);
-        int whole = across.count == w->x.taps && x + PIXELS <= width;
-        step = whole && taps_of(&w->x, x + PIXELS - 1).count == w->x.taps ? PIXELS : 1;
         r.in = in + across.start * channels, r.columns = across.count, r.pixel = line * width + x;
         if (kind == DEPTHWISE) r.weights = weights + down.first * r.weight_row + across.first * channels;
         if (kind == AVERAGE) r.weights = weights + y * width + x;
-        if (step == PIXELS) fold_pixels(kind, PIXELS, r, e);
-        else fold_pixels(kind, 1, r, e);
+        int whole = across.count == w->x.taps && x + PIXELS <= width &&
+                    taps_of(&w->x, x + PIXELS - 1).count == w->x.taps;
+        step = whole && fold_pixels(kind, &w->x, &r, e) ? PIXELS : 1;
+        if (step == 1) fold_pixel(kind, &r, e);
     }
 }
 

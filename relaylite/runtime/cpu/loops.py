@@ -95,6 +95,8 @@ class ReductionLaunch:
 
 def copy_step(library: Library, source: View, target: View) -> NativeStep:
     """A `Copy`. Its planes hold the innermost axes of both tensors, so that it can transpose."""
+    order = sorted(range(len(target.shape)), key=lambda axis: -target.strides[axis])
+    source, target = source.transposed(order), target.transposed(order)
     *axes, columns = merged_axes(target.shape, source.strides, target.strides)
     rows = axes[-1] if axes else (1, 0, 0)
     if columns[1] != 1:

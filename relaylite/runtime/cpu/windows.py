@@ -1,12 +1,10 @@
 """Launching convolution and pooling. The kernels take channels last; other layouts are views."""
 
-import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from relaylite.ir.types import TensorType
 from relaylite.ops.convolution import Conv
 from relaylite.ops.lowered import WinogradConv2d
 from relaylite.ops.pooling import AvgPool, WindowPool
@@ -15,14 +13,28 @@ from relaylite.runtime.backend import Plan, Unsupported
 from relaylite.runtime.cpu.native import NO_REF, Fields
 from relaylite.runtime.cpu.output import Destination
 from relaylite.runtime.cpu.products import EpilogueLaunch, OpT
-from relaylite.runtime.views import Storage, View
+from relaylite.runtime.views import Storage, View, merged_axes
 
 _DEPTHWISE, _MAXIMUM, _AVERAGE = range(3)  # as in window.c
+# An image of this few channels is read plane by plane, as it usually comes, and not transposed.
+_MAX_PLANES = 4
+_MIN_RUN = 32  # shorter ones cost more in loop overhead than a table of every offset
 _ZERO = View.of_constant(np.zeros((), "float32"))
 
 
 def _channels_last(view: View, layout: Layout) -> View:
     return view.transposed(layout.permutation).moved_last(1)
+
+
+def _runs(sizes: Sequence[int], strides: Sequence[int]) -> tuple[list[int], int]:
+    """A window's elements as the offsets of runs, and their length."""
+    *axes, (length, stride) = merged_axes(sizes, strides)
+    if stride != 1 or (axes and length < _MIN_RUN):
+        axes, length = [*axes, (length, stride)], 1
+    offsets = [0]
+    for size, step in axes:
+        offsets = [offset + index * step for offset in offsets for index in range(size)]
+    return offsets, length
 
 
 class _WindowLaunch(EpilogueLaunch[OpT]):
@@ -132,26 +144,24 @@ class ConvLaunch(_ConvLaunch):
             return self._winograd(plan, self.op, plan.contiguous(data), filters, shape, to)
         data, slides = self._padded(plan, data), self.op.slides()
         steps = [stride * slide.dilation for stride, slide in zip(data.strides[1:], slides)]
-        run = inputs
-        if steps[-1] == run:  # the taps of one line are adjacent in memory
-            run, taps = run * taps[-1], taps[:-1]
-        positions = itertools.product(*map(range, taps))
-        offsets = [sum(tap * step for tap, step in zip(at, steps)) for at in positions]
+        offsets, run = _runs([*taps, inputs], [*steps, data.strides[-1]])
         moves = [stride * slide.stride for stride, slide in zip(data.strides[1:], slides)]
-        rows = data._replace(
-            shape=(groups, *shape[:-1], run), strides=(inputs, data.strides[0], *moves, 1)
-        )
+        strides = (inputs * data.strides[-1], data.strides[0], *moves, 1)
+        rows = data._replace(shape=(groups, *shape[:-1], run), strides=strides)
         return self.multiply(plan, rows, offsets, filters, to)
 
     def _padded(self, plan: Plan, data: View) -> View:
         """A copy with the padding in it costs far less than testing for it in the inner loop."""
-        pads = self.op.pads()
+        pads, is_planar = self.op.pads(), data.strides[-1] != 1 and data.shape[-1] <= _MAX_PLANES
         if not any(map(any, pads)):
-            return plan.with_adjacent_columns(data)
-        spatial = [size + sum(pad) for size, pad in zip(data.shape[1:], pads)]
-        inside = padded = plan.allocate(
-            TensorType((data.shape[0], *spatial, data.shape[-1]), data.dtype)
-        )
+            return data if is_planar else plan.with_adjacent_columns(data)
+        images, *spatial, channels = data.shape
+        spatial = [size + sum(pad) for size, pad in zip(spatial, pads)]
+        if is_planar:
+            padded = plan.allocate(data.type.with_shape((images, channels, *spatial))).moved_last(1)
+        else:
+            padded = plan.allocate(data.type.with_shape((images, *spatial, channels)))
+        inside = padded
         for axis, (begin, end) in enumerate(pads, 1):
             plan.copy(_ZERO, inside.sliced(axis, 0, begin))
             plan.copy(_ZERO, inside.sliced(axis, begin + data.shape[axis], end))

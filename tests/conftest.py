@@ -1,0 +1,28 @@
+"""Keeps a test run away from the user's kernel cache, and Hypothesis's files out of the tree."""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis.configuration import set_hypothesis_home_dir
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[*HealthCheck]
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kernel-cache", metavar="DIR", help="keep compiled kernels for later runs")
+
+
+def pytest_configure(config):
+    scratch = tempfile.TemporaryDirectory(prefix="relaylite-tests-")
+    config.add_cleanup(scratch.cleanup)
+    set_hypothesis_home_dir(Path(scratch.name, "hypothesis"))
+    # In the environment, so that the processes that tests start share the cache too.
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    cache = config.getoption("--kernel-cache", None) or Path(scratch.name, "cache")
+    patch.setenv("XDG_CACHE_HOME", str(Path(cache).resolve()))

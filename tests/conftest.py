@@ -10,6 +10,9 @@ from hypothesis.configuration import set_hypothesis_home_dir
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[*HealthCheck]
 )
+settings.register_profile(
+    "search", settings.get_profile("seeded"), derandomize=False, max_examples=5000
+)
 settings.load_profile("seeded")
 
 
@@ -18,6 +21,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # relaylite raises the limit on first use, which may be within a property.
+    config.addinivalue_line("filterwarnings", "ignore:The recursion limit will not be reset")
     scratch = tempfile.TemporaryDirectory(prefix="relaylite-tests-")
     config.add_cleanup(scratch.cleanup)
     set_hypothesis_home_dir(Path(scratch.name, "hypothesis"))

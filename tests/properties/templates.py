@@ -148,7 +148,8 @@ def _spelled_norm(d, x):
 
 
 def _norm(d, x):
-    gamma, beta, variance = (d.weight(x, x.shape[axis]) for axis in [axis := d.axis(x)] * 3)
+    axis = d.axis(x)
+    gamma, beta, variance = (d.weight(x, x.shape[axis]) for _ in range(3))
     options = f"axis={axis}, epsilon=0.5f, center={d.chance(0.8)}, scale={d.chance(0.8)}"
     if d.chance():
         return f"nn.batch_norm({x}, {gamma}, {beta}, {beta}, abs({variance}), {options}).0"

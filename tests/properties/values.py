@@ -60,6 +60,23 @@ def random_array(seed, shape, dtype, *, extremes=False):
     return array
 
 
+def oddly_laid_out(array, rng):
+    """The same values, read-only, in memory that is reversed, spread out or misaligned."""
+    kind = rng.choice(["fortran", "reversed", "spread", "misaligned", "plain"])
+    if kind == "fortran":
+        result = np.array(array, order="F")
+    elif kind == "reversed" and array.ndim:
+        result = np.flip(np.flip(array).copy())
+    elif kind == "spread":
+        result = np.stack([array, np.zeros_like(array)], axis=-1)[..., 0]
+    elif kind == "misaligned":
+        result = np.ndarray(array.shape, array.dtype, b"\0" + array.tobytes(), offset=1)
+    else:
+        result = array.copy()
+    result.flags.writeable = False
+    return result
+
+
 class Draw:
     """Random choices, and the values made so far."""
 

@@ -87,7 +87,7 @@ class MeasuredNorm(Norm):
 class LayerNorm(MeasuredNorm):
     """Normalize by the mean and the biased variance over the one axis `axis`."""
 
-    axis = -1
+    axis: int = -1
 
     def grouped(self, data: Array, axis: int) -> tuple[Array, tuple[int, ...]]:
         return data, (axis,)

@@ -70,7 +70,8 @@ class Plan:
         """The view if its last axis has stride 1, and otherwise a copy."""
         return view if view.strides[-1] == 1 or view.shape[-1] == 1 else self.contiguous(view)
 
-    def allocate_result(self, var: Var, columns: int) -> View:
+    def allocate_result(self, var: Var, matrices: tuple[int, ...]) -> View:
+        """Room for a stage's result, seen as `matrices` by a kernel that can skip between rows."""
         return self.allocate(self.tensor(var))
 
     def leaves_of(self, loop: Loop) -> list[View]:

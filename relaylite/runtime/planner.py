@@ -4,7 +4,7 @@ Operators that only rearrange data become views and cost nothing here; whoever r
 follows its strides. The others get a generated kernel, or else a call of their array code.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,8 +20,10 @@ from relaylite.ir.operator import Movement, Op, OperandError, require_allocatabl
 from relaylite.ir.types import TensorType, TupleType, Type, tensors_in, type_of
 from relaylite.ops.annotations import Annotation
 from relaylite.ops.joining import Concatenate
+from relaylite.ops.sizes import replaced
 from relaylite.ops.specialise import DynamicOp
 from relaylite.runtime.backend import Backend, Launch, Plan, Unsupported
+from relaylite.runtime.joins import Join, Share
 from relaylite.runtime.kernels import Kernel
 from relaylite.runtime.steps import LibraryStep, SkippableStep
 from relaylite.runtime.views import Storage, View, views_in
@@ -59,8 +61,10 @@ def _as_constants(value: Any) -> Any:
 
 
 class Planner(Plan):
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, shares: Mapping[Var, Share]) -> None:
         super().__init__(backend)
+        self._shares = shares
+        self._joined: dict[Join, View] = {}  # concatenations that have some parts in place
         self.outcomes: list[Outcome] = []
         self._calls: dict[Var, Apply] = {}  # with dynamic operators made static
 
@@ -87,6 +91,17 @@ class Planner(Plan):
         self._require(var, var.type, kernel.span)
         touched = [self.types[other] for other in (*kernel.args, var)]
         outcome.nbytes = sum(tensor.nbytes or 0 for type in touched for tensor in tensors_in(type))
+
+    def allocate_result(self, var: Var, matrices: tuple[int, ...]) -> View:
+        """Its place within the concatenation that it is a part of, if the kernel can go there."""
+        kernel, type = self.outcomes[-1].kernel, self.tensor(var)
+        if var is not kernel.result or (share := self._shares.get(kernel.var)) is None:
+            return self.allocate(type)
+        whole = type.with_shape(replaced(type.shape, share.axis, share.total))
+        joined = self._joined.setdefault(share.join, self.allocate(whole))
+        part = joined.sliced(share.axis, share.start, type.sizes[share.axis])
+        seen = part.reshaped(matrices) if joined.type == whole else None
+        return part if seen and seen.strides[-1] == 1 else self.allocate(type)
 
     def _require(
         self, var: Var, promised: Type, span: Span | None, names: dict[str, int] | None = None
@@ -201,8 +216,8 @@ class Planner(Plan):
             return _derived_views(op, operands)
         result = map_views(self.allocate, type)
         if isinstance(op, Concatenate):
-            outcome.works = True
-            return self._join(operands[0], op.axis % len(result.shape), result)
+            result = self._joined.get((outcome.kernel.var, binding.var), result)
+            return self._join(operands[0], op.axis % len(result.shape), result, outcome)
         step = LibraryStep(self.backend.space.xp, op, operands, result, type, binding.span)
         if self._may_repeat(op, operands, type) and self.backend.space.device == HOST:
             outcome.skippable.append(skippable := SkippableStep(step))
@@ -226,10 +241,12 @@ class Planner(Plan):
         indices = [view.constant() for view in operands[1:]]
         return op.identity_by_value(_placeholder(operands[0].type), *indices)
 
-    def _join(self, parts: Sequence[View], axis: int, result: View) -> View:
+    def _join(self, parts: Sequence[View], axis: int, result: View, outcome: Outcome) -> View:
         start = 0
         for part in parts:
-            self.copy(part, result.sliced(axis, start, part.shape[axis]))
+            if part != (place := result.sliced(axis, start, part.shape[axis])):
+                outcome.works = True
+                self.copy(part, place)
             start += part.shape[axis]
         return result
 

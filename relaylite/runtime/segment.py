@@ -13,6 +13,7 @@ from relaylite.ir.nodes import Var
 from relaylite.ir.operator import Array, OperandError
 from relaylite.ir.types import TensorType, leaves, tensors_in, type_of
 from relaylite.runtime.backend import Backend
+from relaylite.runtime.joins import find_shares
 from relaylite.runtime.kernels import Kernel
 from relaylite.runtime.planner import Planner, map_views
 from relaylite.runtime.schedule import Schedule
@@ -40,6 +41,7 @@ class Segment:
         self.inputs = tuple(dict.fromkeys(var for var in taken if var not in constants))
         read = {var for kernel in kernels for var in kernel.reads()}
         self._is_read = [var in read for var in self.inputs for _ in tensors_in(var.type)]
+        self._shares = find_shares(kernels)
         self._schedules: dict[object, Schedule] = {}
         self._static: Schedule | None = None
         for kernel in kernels:
@@ -85,7 +87,7 @@ class Segment:
         return schedule
 
     def _plan(self, values: Sequence[Any]) -> Schedule:
-        plan = Planner(self.backend)
+        plan = Planner(self.backend, self._shares)
         inputs = map_views(lambda type: View.whole(Storage.INPUT, type), type_of(tuple(values)))
         for var, value in zip(self.inputs, inputs):
             plan.give(var, value)

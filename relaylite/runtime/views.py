@@ -122,9 +122,11 @@ class View(NamedTuple):
         own = (0 if size == 1 else stride for size, stride in zip(self.shape, self.strides))
         return self._replace(shape=shape, strides=(*(0,) * (len(shape) - len(self.shape)), *own))
 
-    def sliced(self, axis: int, start: int, length: int) -> "View":
+    def sliced(self, axis: int, start: int, length: int, step: int = 1) -> "View":
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
-        return self._replace(shape=shape, offset=self.offset + start * self.strides[axis])
+        strides = (*self.strides[:axis], step * self.strides[axis], *self.strides[axis + 1 :])
+        offset = self.offset + start * self.strides[axis]
+        return self._replace(shape=shape, strides=strides, offset=offset)
 
     def reshaped(self, shape: tuple[int, ...]) -> "View | None":
         """The same elements in the same order, or None if strides cannot say that."""

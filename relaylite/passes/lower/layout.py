@@ -8,7 +8,7 @@ one at the network's input and one at its output.
 from relaylite.ir.nodes import Program, Tuple, Var, Vars
 from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
-from relaylite.ops.convolution import Conv
+from relaylite.ops.convolution import Convolution
 from relaylite.ops.joining import Concatenate
 from relaylite.ops.padding import Pad
 from relaylite.ops.pooling import WindowPool
@@ -32,7 +32,7 @@ class _ChannelsLast(Lowering):
         self._restoring: dict[Var, tuple[int, ...]] = {}
 
     def lower(self, op: Op, args: Vars, result: TensorType) -> Var | None:
-        if isinstance(op, Conv | WindowPool):
+        if isinstance(op, Convolution | WindowPool):
             return self._window(op, args)
         packed = self.definitions.get(args[0]) if isinstance(op, Concatenate) else None
         tensors = packed.args if isinstance(packed, Tuple) else args
@@ -46,7 +46,7 @@ class _ChannelsLast(Lowering):
             return None
         return self._restored(moved, restoring)
 
-    def _window(self, op: Conv | WindowPool, args: Vars) -> Var | None:
+    def _window(self, op: Convolution | WindowPool, args: Vars) -> Var | None:
         layout, *_, out_layout = op.layouts()
         if layout.is_split or out_layout.is_split:
             return None
@@ -55,7 +55,7 @@ class _ChannelsLast(Lowering):
         into, back = [(p[0], *p[2:], p[1]) for p in (layout.permutation, out_layout.permutation)]
         name = f"N{'DHW'[-op.spatial :]}C"
         op = op.replace(
-            out_layout="", **{"data_layout" if isinstance(op, Conv) else "layout": name}
+            out_layout="", **{"data_layout" if isinstance(op, Convolution) else "layout": name}
         )
         return self._restored(
             self.apply(op, self.transposed(args[0], into), *args[1:]), inverse(back)

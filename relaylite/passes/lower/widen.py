@@ -6,7 +6,7 @@ from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
 from relaylite.ops.activations import Exponential
 from relaylite.ops.attention import Attention
-from relaylite.ops.convolution import Conv
+from relaylite.ops.convolution import Convolution
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
 from relaylite.ops.normalization import LayerNorm
 from relaylite.ops.pooling import WindowPool
@@ -22,7 +22,7 @@ def lower_widen(program: Program, context: Context) -> Program:
 
 class _Widener(Lowering):
     def lower(self, op: Op, args: Vars, result: TensorType) -> Var | None:
-        is_product = isinstance(op, Attention | BatchMatmul | ByMatrix | Conv)
+        is_product = isinstance(op, Attention | BatchMatmul | ByMatrix | Convolution)
         if not (is_product or isinstance(op, Exponential | LayerNorm | WindowPool)):
             return None
         dtypes = [var.tensor.dtype for var in args]

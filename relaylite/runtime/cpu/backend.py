@@ -13,7 +13,7 @@ from relaylite.ir.nodes import Apply, Binding, Var
 from relaylite.ir.types import TensorType
 from relaylite.ops.activations import Exponential
 from relaylite.ops.attention import Attention
-from relaylite.ops.convolution import Conv
+from relaylite.ops.convolution import Conv, Convolution, ConvTranspose
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
 from relaylite.ops.normalization import LayerNorm
 from relaylite.ops.pooling import WindowPool
@@ -25,6 +25,7 @@ from relaylite.runtime.cpu.loops import CompiledLoop, ReductionLaunch, copy_step
 from relaylite.runtime.cpu.native import NativeRun, NativeStep
 from relaylite.runtime.cpu.products import AttentionLaunch, BatchMatmulLaunch, DenseLaunch
 from relaylite.runtime.cpu.rows import RowsLaunch, TopKLaunch
+from relaylite.runtime.cpu.transposed import ConvTransposeLaunch
 from relaylite.runtime.cpu.weights import Weights
 from relaylite.runtime.cpu.windows import ConvLaunch, DepthwiseLaunch, PoolLaunch
 from relaylite.runtime.steps import Action, Step
@@ -35,6 +36,7 @@ _FLOAT32_KERNELS: list[tuple[Any, Any]] = [
     (BatchMatmul, BatchMatmulLaunch),
     (Attention, AttentionLaunch),
     (Conv, ConvLaunch),
+    (ConvTranspose, ConvTransposeLaunch),
     (WindowPool, PoolLaunch),
     (Exponential | LayerNorm, RowsLaunch),
     (TopK, TopKLaunch),
@@ -57,18 +59,19 @@ def _launcher(binding: Binding) -> Any:
     involved = call.args if launcher is TopKLaunch else (*call.args, binding.var)
     if launcher is None or not all(map(_is_float32, involved)):
         return None
-    if isinstance(op, Conv | WindowPool):
-        numbers = [
-            *itertools.chain(*op.slides()),
-            *(op.window() if isinstance(op, WindowPool) else ()),
-        ]
-        if any(layout.is_split for layout in op.layouts()) or max(numbers) > _MAX_WINDOW_ATTRIBUTE:
-            return None
-        if isinstance(op, Conv) and op.is_depthwise(call.args[0].tensor):
-            launcher = DepthwiseLaunch
-        if launcher is not ConvLaunch and op.spatial > 2:
-            return None
-    return launcher
+    if not isinstance(op, Convolution | WindowPool):
+        return launcher
+    if not _is_ordinary(op):
+        return None
+    if isinstance(op, Conv) and op.is_depthwise(call.args[0].tensor):
+        launcher = DepthwiseLaunch
+    return None if launcher in (DepthwiseLaunch, PoolLaunch) and op.spatial > 2 else launcher
+
+
+def _is_ordinary(op: Convolution | WindowPool) -> bool:
+    numbers = [*itertools.chain(*op.slides()), *(op.window() if isinstance(op, WindowPool) else ())]
+    is_split = any(layout.is_split for layout in op.layouts())
+    return not is_split and max(map(abs, numbers)) <= _MAX_WINDOW_ATTRIBUTE
 
 
 def _is_float32(var: Var) -> bool:
@@ -94,8 +97,8 @@ class CpuBackend(Backend):
             return False
         if isinstance(op := call.op, Conv | WindowPool):
             return op.layouts()[-1].is_channels_last
-        if isinstance(op, Exponential | LayerNorm):
-            return op.axis in (-1, binding.var.tensor.rank - 1)
+        if isinstance(call.op, Exponential | LayerNorm):
+            return call.op.axis in (-1, binding.var.tensor.rank - 1)
         return launcher in (DenseLaunch, BatchMatmulLaunch)
 
     def prepare(

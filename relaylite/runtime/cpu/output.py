@@ -1,6 +1,7 @@
 """What was fused onto a kernel's result: the `Output` of output.h."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from relaylite.codegen.loops import Loop, call_of, is_reshape, values_read
@@ -26,6 +27,21 @@ class Destination(NamedTuple):
     result: View
     writes: list[View]
     streams: list[View]
+
+
+def _output(
+    out: View, tail: Fields | int, clamp: tuple[float, float], addends: Sequence[View]
+) -> Fields:
+    return (
+        *((out, *out.strides[:2]), tail, *clamp, len(addends)),
+        *((addend, *addend.strides[:2]) for addend in addends),
+        *[(NO_REF, 0, 0)] * (_MAX_ADDENDS - len(addends)),
+    )
+
+
+def plain_destination(out: View, result: View) -> Destination:
+    """With nothing fused on. `out` is the result as (batch, row, column)."""
+    return Destination(_output(out, 0, _NO_CLAMP, []), result, [out], [])
 
 
 class Tail:
@@ -91,9 +107,16 @@ class Epilogue:
         return False
 
     def destination(
-        self, plan: Plan, shape: tuple[int, ...], order: tuple[int, ...] = (0, 1, 2)
+        self,
+        plan: Plan,
+        shape: tuple[int, ...],
+        order: tuple[int, ...] = (0, 1, 2),
+        is_transposed: bool = False,
     ) -> Destination:
-        """For results of `shape`, which `order` transposes to (batch, row, column)."""
+        """For results of `shape`, which `order` transposes to (batch, row, column).
+
+        With `is_transposed`, the stage's value is a transposition of what the kernel stores.
+        """
         if math.prod(plan.tensor(self.reached).sizes) != math.prod(shape):
             raise Unsupported  # an open size has turned out to be broadcast
 
@@ -105,14 +128,13 @@ class Epilogue:
             for var, total in self.addends
         ]
         type = TensorType(plan.tensor(self.reached).shape, self.reached.tensor.dtype)
-        stored = plan.allocate(type) if self.tail else plan.allocate_result(self.result, shape[-1])
+        if self.tail or is_transposed:
+            stored = plan.allocate(type)
+        else:
+            stored = plan.allocate_result(self.result, shape)
         out = matrices(stored)
         tail, result = self.tail.over(plan, stored) if self.tail else (0, stored)
-        fields = (
-            *((out, *out.strides[:2]), tail, *self.clamp, len(addends)),
-            *((addend, *addend.strides[:2]) for addend in addends),
-            *[(NO_REF, 0, 0)] * (_MAX_ADDENDS - len(addends)),
-        )
+        fields = _output(out, tail, self.clamp, addends)
         if self.tail:
             return Destination(fields, result, [out, result], [])
         return Destination(fields, result, [out], addends)

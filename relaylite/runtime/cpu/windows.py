@@ -2,24 +2,27 @@
 
 import math
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from relaylite.ops.convolution import Conv
+from relaylite.ops.convolution import Convolution
 from relaylite.ops.lowered import WinogradConv2d
 from relaylite.ops.pooling import AvgPool, WindowPool
 from relaylite.ops.windows import Layout, Slide
 from relaylite.runtime.backend import Plan, Unsupported
 from relaylite.runtime.cpu.native import NO_REF, Fields
 from relaylite.runtime.cpu.output import Destination
-from relaylite.runtime.cpu.products import EpilogueLaunch, OpT
+from relaylite.runtime.cpu.products import EpilogueLaunch
 from relaylite.runtime.views import Storage, View, merged_axes
 
 _DEPTHWISE, _MAXIMUM, _AVERAGE = range(3)  # as in window.c
 # An image of this few channels is read plane by plane, as it usually comes, and not transposed.
 _MAX_PLANES = 4
 _MIN_RUN = 32  # shorter ones cost more in loop overhead than a table of every offset
-_ZERO = View.of_constant(np.zeros((), "float32"))
+ZERO = View.of_constant(np.zeros((), "float32"))
+
+_WindowT = TypeVar("_WindowT", bound=Convolution | WindowPool)
 
 
 def _channels_last(view: View, layout: Layout) -> View:
@@ -37,7 +40,28 @@ def _runs(sizes: Sequence[int], strides: Sequence[int]) -> tuple[list[int], int]
     return offsets, length
 
 
-class _WindowLaunch(EpilogueLaunch[OpT]):
+def padded(
+    plan: Plan, data: View, pads: Sequence[tuple[int, int]], is_planar: bool = False
+) -> View:
+    """A copy with the padding in it costs far less than testing for it in the inner loop."""
+    if not any(map(any, pads)):
+        return data
+    images, *spatial, channels = data.shape
+    spatial = [size + sum(pad) for size, pad in zip(spatial, pads)]
+    if is_planar:
+        whole = plan.allocate(data.type.with_shape((images, channels, *spatial))).moved_last(1)
+    else:
+        whole = plan.allocate(data.type.with_shape((images, *spatial, channels)))
+    inside = whole
+    for axis, (begin, end) in enumerate(pads, 1):
+        plan.copy(ZERO, inside.sliced(axis, 0, begin))
+        plan.copy(ZERO, inside.sliced(axis, begin + data.shape[axis], end))
+        inside = inside.sliced(axis, begin, data.shape[axis])
+    plan.copy(data, inside)
+    return whole
+
+
+class _WindowLaunch(EpilogueLaunch[_WindowT]):
     """Shapes here are (images, *spatial, channels)."""
 
     def out_shape(self, plan: Plan, layout: Layout) -> tuple[int, ...]:
@@ -45,8 +69,9 @@ class _WindowLaunch(EpilogueLaunch[OpT]):
         return (images, *spatial, channels)
 
     def destination(self, plan: Plan, shape: Sequence[int], groups: int = 1) -> Destination:
-        pixels = math.prod(shape[:-1])
-        return self.epilogue.destination(plan, (pixels, groups, shape[-1] // groups), (1, 0, 2))
+        matrices = (math.prod(shape[:-1]), groups, shape[-1] // groups)
+        is_transposed = not self.op.layouts()[-1].is_channels_last
+        return self.epilogue.destination(plan, matrices, (1, 0, 2), is_transposed)
 
     def as_stored(self, plan: Plan, result: View, shape: tuple[int, ...], layout: Layout) -> View:
         if layout.is_channels_last:
@@ -105,7 +130,7 @@ class PoolLaunch(_WindowLaunch[WindowPool]):
         )
 
 
-class _ConvLaunch(_WindowLaunch[Conv]):
+class ConvolutionLaunch(_WindowLaunch[Convolution]):
     def convolve(self, plan: Plan, data: View, weight: View, shape: tuple[int, ...]) -> View:
         """`weight` is (O, I, *taps)."""
         raise NotImplementedError
@@ -117,7 +142,7 @@ class _ConvLaunch(_WindowLaunch[Conv]):
         return self.as_stored(plan, self.convolve(plan, data, weight, shape), shape, out_layout)
 
 
-class DepthwiseLaunch(_ConvLaunch):
+class DepthwiseLaunch(ConvolutionLaunch):
     needs = "windows"
 
     def convolve(self, plan: Plan, data: View, weight: View, shape: tuple[int, ...]) -> View:
@@ -131,7 +156,7 @@ class DepthwiseLaunch(_ConvLaunch):
         return self.fold(plan, _DEPTHWISE, data, plan.contiguous(by_tap), axes, shape)
 
 
-class ConvLaunch(_ConvLaunch):
+class ConvLaunch(ConvolutionLaunch):
     """A product whose rows are the windows, read in place."""
 
     def convolve(self, plan: Plan, data: View, weight: View, shape: tuple[int, ...]) -> View:
@@ -142,32 +167,15 @@ class ConvLaunch(_ConvLaunch):
         to = self.destination(plan, shape, groups)
         if isinstance(self.op, WinogradConv2d) and self._suits_winograd(filters):
             return self._winograd(plan, self.op, plan.contiguous(data), filters, shape, to)
-        data, slides = self._padded(plan, data), self.op.slides()
+        is_planar = data.strides[-1] != 1 and data.shape[-1] <= _MAX_PLANES
+        data, slides = padded(plan, data, self.op.pads(), is_planar), self.op.slides()
+        data = data if is_planar else plan.with_adjacent_columns(data)
         steps = [stride * slide.dilation for stride, slide in zip(data.strides[1:], slides)]
         offsets, run = _runs([*taps, inputs], [*steps, data.strides[-1]])
         moves = [stride * slide.stride for stride, slide in zip(data.strides[1:], slides)]
         strides = (inputs * data.strides[-1], data.strides[0], *moves, 1)
         rows = data._replace(shape=(groups, *shape[:-1], run), strides=strides)
         return self.multiply(plan, rows, offsets, filters, to)
-
-    def _padded(self, plan: Plan, data: View) -> View:
-        """A copy with the padding in it costs far less than testing for it in the inner loop."""
-        pads, is_planar = self.op.pads(), data.strides[-1] != 1 and data.shape[-1] <= _MAX_PLANES
-        if not any(map(any, pads)):
-            return data if is_planar else plan.with_adjacent_columns(data)
-        images, *spatial, channels = data.shape
-        spatial = [size + sum(pad) for size, pad in zip(spatial, pads)]
-        if is_planar:
-            padded = plan.allocate(data.type.with_shape((images, channels, *spatial))).moved_last(1)
-        else:
-            padded = plan.allocate(data.type.with_shape((images, *spatial, channels)))
-        inside = padded
-        for axis, (begin, end) in enumerate(pads, 1):
-            plan.copy(_ZERO, inside.sliced(axis, 0, begin))
-            plan.copy(_ZERO, inside.sliced(axis, begin + data.shape[axis], end))
-            inside = inside.sliced(axis, begin, data.shape[axis])
-        plan.copy(data, inside)
-        return padded
 
     def _suits_winograd(self, filters: View) -> bool:
         plain = all(slide.stride == slide.dilation == 1 for slide in self.op.slides())

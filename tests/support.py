@@ -1,5 +1,6 @@
 """Helpers that tests of every layer share."""
 
+import ml_dtypes  # noqa: F401 (it teaches NumPy the name "bfloat16")
 import numpy as np
 
 import relaylite

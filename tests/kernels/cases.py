@@ -1,0 +1,204 @@
+"""Small programs that between them reach every hand-written kernel, and its edges.
+
+Sizes are mostly no multiple of a vector or a tile. Parameters named w, w2, ... are constants.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+import relaylite
+from tests.support import assert_same, function_of, normal
+
+
+class Case(NamedTuple):
+    body: str
+    arrays: dict
+    tolerance: float
+
+    def executable(self, level, threads=None):
+        module = relaylite.parse(function_of(self.body, **self.arrays))
+        weights = {name: array for name, array in self.arrays.items() if name[0] == "w"}
+        return relaylite.compile(module, params=weights, opt_level=level, threads=threads)
+
+    def result(self, level, threads=None):
+        inputs = {name: array for name, array in self.arrays.items() if name[0] != "w"}
+        return self.executable(level, threads)(inputs)
+
+    def assert_agrees(self, threads=None):
+        """Level 0 is NumPy, and shares no code with the kernels."""
+        assert_same(self.result(2, threads), self.result(0), self.tolerance)
+
+
+def case(body, tolerance=2e-6, dtype="float32", **shapes):
+    """An operand is given as an array, or as the shape of a seeded one."""
+    arrays = {
+        name: normal(*shape, dtype=dtype, seed=seed) if isinstance(shape, tuple) else shape
+        for seed, (name, shape) in enumerate(shapes.items())
+    }
+    return Case(body, arrays, tolerance)
+
+
+def spoiled(*shape):
+    """Seeded values with a NaN and both infinities among them."""
+    array = normal(*shape)
+    array.flat[[array.size // 7, array.size // 2, array.size - 1]] = np.nan, np.inf, -np.inf
+    return array
+
+
+def whole_numbers(*shape, dtype="int32"):
+    return np.round(4 * normal(*shape)).astype("int64").astype(dtype)
+
+
+GELU = "%y * 0.5 * (erf(%y * 0.70710678) + 1.0)"
+HALF, BRAIN, WINOGRAD = 1e-3, 8e-3, 1e-5  # one rounding of each dtype; the transforms' error
+
+LOOPS = {
+    "one element": case("%x * %y + %x", 0, x=(), y=()),
+    "several tasks": case("%x * 2.0 + %y * 3.0", 0, x=(70_001,), y=(70_001,)),
+    "broadcast": case("%x * %y + %z", 0, x=(5, 1, 37), y=(41, 1), z=(37,)),
+    "long period": case("%x - %y", 0, x=(3, 1500), y=(1500,)),
+    "across rows": case("transpose(%x) + %y", 0, x=(301, 203), y=(203, 301)),
+    "backwards": case("reverse(%x, axis=1) * %x", 0, x=(9, 131)),
+    "reshape within": case(
+        "reshape(%x + %y, newshape=[6, 35]) * %z", 0, x=(42, 5), y=(5,), z=(35,)
+    ),
+    "mixed dtypes": case(
+        'where(%x > 0.0, cast(%i, dtype="float64"), cast(%x, dtype="float64"))',
+        0,
+        x=(1031,),
+        i=whole_numbers(1031, dtype="int8"),
+    ),
+    "float16": case("%x * %y + %x", 0, "float16", x=(33, 67), y=(67,)),
+    "bfloat16": case("%x * %y + %x", 0, "bfloat16", x=(33, 67), y=(67,)),
+    "functions": case("(exp(%x), log(%x), erf(%x), tanh(%x), sigmoid(%x))", x=spoiled(203)),
+    "transposition": case("transpose(%x, axes=[2, 0, 1])", 0, x=(5, 37, 71)),
+    "narrow transposition": case("transpose(%x)", 0, x=whole_numbers(37, 71, dtype="int16")),
+    "concatenation": case("concatenate((%x, -%y, %x), axis=1)", 0, x=(7, 3), y=(7, 50)),
+}
+
+REDUCTIONS = {
+    "long sum": case("sum(%x * %x)", x=(100_003,)),
+    "short rows": case("mean(%x + %y, axis=[1])", x=(2050, 3), y=(3,)),
+    "columns": case("sum(%x, axis=[0], keepdims=True)", x=(77, 1100)),
+    "scattered axes": case("max(%x, axis=[0, 2])", 0, x=spoiled(5, 6, 7, 19)),
+    "integers": case("(sum(%x, axis=[1]), min(%x), prod(%x, axis=[0]))", x=whole_numbers(9, 45)),
+    "truth": case("(any(%x > 2.0, axis=[1]), all(%x < 2.0, axis=[0]))", x=(35, 45)),
+    "float16 sum": case("sum(%x, axis=[1])", HALF, "float16", x=(3, 5000)),
+    "variance": case("variance(%x, mean(%x, axis=[1], keepdims=True), axis=[1])", x=(7, 99)),
+}
+
+PRODUCTS = {
+    "vector": case("nn.dense(%x, %w)", x=(1, 67), w=(45, 67)),
+    "depth of one": case("nn.dense(%x, %w)", x=(13, 1), w=(33, 1)),
+    "many blocks": case("nn.dense(%x, %w)", x=(403, 515), w=(131, 515)),
+    "weights as input": case("nn.dense(%x, %y)", x=(2, 11, 37), y=(70, 37)),
+    "transposed operands": case("nn.matmul(%x, %y, transpose_a=True)", x=(37, 11), y=(37, 70)),
+    "bias, residual and clamp": case(
+        "clip(nn.dense(%x, %w) + %w2 + %y, a_min=-1f, a_max=2f)",
+        1e-5,
+        x=(19, 23),
+        w=(50, 23),
+        w2=(50,),
+        y=(19, 50),
+    ),
+    "relu keeps NaN": case("nn.relu(nn.dense(%x, %w))", x=spoiled(19, 23), w=(50, 23)),
+    "gelu after": case(f"let %y = nn.dense(%x, %w); {GELU}", x=(19, 64), w=(801, 64)),
+    "comparison after": case("nn.dense(%x, %w) > 0.0", x=(19, 8), w=(35, 8)),
+    "batches": case("nn.batch_matmul(%x, %y, transpose_b=True)", x=(3, 9, 21), y=(3, 35, 21)),
+    "shared batch": case("nn.batch_matmul(%x, %w, transpose_b=False)", x=(3, 9, 21), w=(1, 21, 5)),
+    "float16 product": case("nn.dense(%x, %w)", HALF, "float16", x=(9, 300), w=(35, 300)),
+    "bfloat16 product": case("nn.dense(%x, %w)", BRAIN, "bfloat16", x=(9, 300), w=(35, 300)),
+    "attention": case(
+        "nn.attention(%q, %k, %v)", q=(2, 9, 3, 20), k=(2, 37, 3, 20), v=(2, 37, 3, 7)
+    ),
+    "causal attention": case(
+        "nn.attention(%q, %k, %k, %b, causal=True)", q=(1, 70, 4, 8), k=(1, 70, 2, 8), b=(70,)
+    ),
+}
+
+NHWC = 'data_layout="NHWC", kernel_layout="HWIO"'
+CONVOLUTIONS = {
+    "image": case(
+        "nn.conv2d(%x, %w, strides=[2, 2], padding=[3])", x=(2, 3, 21, 18), w=(9, 3, 7, 7)
+    ),
+    "pointwise": case("nn.relu(nn.conv2d(%x, %w))", x=(1, 21, 7, 9), w=(40, 21, 1, 1)),
+    "dilated": case(
+        f"nn.conv2d(%x, %y, dilation=[2, 3], padding=[0, 1, 2, 3], {NHWC})",
+        x=(1, 11, 13, 35),
+        y=(3, 2, 35, 5),
+    ),
+    "groups": case("nn.conv2d(%x, %w, groups=3, padding=[1])", x=(2, 12, 6, 5), w=(15, 4, 3, 3)),
+    "one dimension": case("nn.conv1d(%x, %w, strides=[3])", x=(2, 7, 50), w=(19, 7, 5)),
+    "three dimensions": case(
+        "nn.conv3d(%x, %w, padding=[1])", x=(1, 5, 4, 5, 6), w=(7, 5, 3, 3, 3)
+    ),
+    "large Winograd tiles": case(
+        "nn.relu(nn.bias_add(nn.conv2d(%x, %w, padding=[1]), %w2) + %y)",
+        WINOGRAD,
+        x=(2, 37, 23, 18),
+        w=(75, 37, 3, 3),
+        w2=(75,),
+        y=(2, 75, 23, 18),
+    ),
+    "small Winograd tiles": case(
+        "nn.conv2d(%x, %w, padding=[1])", WINOGRAD, x=(1, 64, 7, 7), w=(64, 64, 3, 3)
+    ),
+    "Winograd keeps NaN and infinity in place": case(
+        "nn.conv2d(%x, %w)", WINOGRAD, x=spoiled(1, 32, 22, 22), w=(32, 32, 3, 3)
+    ),
+    "depthwise": case(
+        "nn.relu(nn.conv2d(%x, %w, groups=45, padding=[1]))", x=(2, 45, 9, 14), w=(45, 1, 3, 3)
+    ),
+    "strided depthwise": case(
+        "nn.conv2d(%x, %y, groups=32, strides=[2, 2], padding=[2])",
+        x=(1, 32, 9, 23),
+        y=(32, 1, 5, 5),
+    ),
+    "depthwise multiplier": case("nn.conv2d(%x, %w, groups=3)", x=(1, 3, 9, 9), w=(6, 1, 2, 3)),
+    "transposed": case(
+        "nn.conv2d_transpose(%x, %w, strides=[2, 3], padding=[1], output_padding=[1, 0])",
+        x=(2, 9, 5, 6),
+        w=(9, 19, 4, 5),
+    ),
+    "transposed, with gaps": case(
+        "nn.conv1d_transpose(%x, %y, strides=[4], groups=2)", x=(1, 6, 9), y=(6, 5, 2)
+    ),
+    "branches joined in place": case(
+        "let %y = nn.relu(nn.conv2d(%x, %w));"
+        "let %z = concatenate((%y, nn.conv2d(%y, %w2, padding=[1]), %y), axis=1);"
+        "nn.max_pool2d(%z, pool_size=[2, 2])",
+        x=(2, 5, 6, 7),
+        w=(9, 5, 1, 1),
+        w2=(21, 9, 3, 3),
+    ),
+}
+
+POOLS = {
+    "maximum": case(
+        "nn.max_pool2d(%x, pool_size=[3, 3], strides=[2, 2], padding=[1], ceil_mode=True)",
+        0,
+        x=spoiled(2, 37, 12, 21),
+    ),
+    "average": case("nn.avg_pool2d(%x, pool_size=[3, 2], padding=[1])", x=(1, 70, 6, 13)),
+    "few channels": case(
+        "nn.avg_pool1d(%x, pool_size=[4], padding=[2], count_include_pad=True)", x=(2, 3, 30)
+    ),
+    "global": case("nn.global_avg_pool2d(%x)", x=(2, 37, 7, 7)),
+}
+
+ROWS = {
+    "softmax": case("nn.softmax(%x * 9.0 + %y)", x=(37, 45), y=(45,)),
+    "long softmax": case("nn.softmax(%x)", x=(3, 5003)),
+    "softmax across": case("nn.softmax(%x, axis=0)", x=spoiled(19, 21)),
+    "log softmax": case("nn.log_softmax(%x) * %x", x=(5, 131)),
+    "layer norm": case(
+        "nn.layer_norm(%x + %y, %w, %w2)", x=(9, 203), y=(203,), w=(203,), w2=(203,)
+    ),
+    "layer norm of NaN": case("nn.layer_norm(%x, %y, %y, center=False)", x=spoiled(9, 67), y=(67,)),
+    "long layer norm": case("nn.layer_norm(%x, %y, %y)", x=(3, 5003), y=(5003,)),
+    "top k with ties": case("topk(%x, k=9)", 0, x=whole_numbers(7, 1003, dtype="float32")),
+    "top k with NaN": case("topk(%x, k=5, axis=0, is_ascend=True)", 0, x=spoiled(6, 3)),
+}
+
+CASES = LOOPS | REDUCTIONS | PRODUCTS | CONVOLUTIONS | POOLS | ROWS

@@ -1,0 +1,35 @@
+import shutil
+
+import pytest
+
+from relaylite.runtime.backend import Unavailable
+from relaylite.runtime.cpu.toolchain import Toolchain
+from relaylite.runtime.steps import LibraryStep
+
+
+@pytest.fixture(autouse=True)
+def _needs_a_compiler():
+    try:
+        Toolchain()
+    except Unavailable as reason:
+        pytest.skip(str(reason))
+
+
+@pytest.fixture
+def only_generated_kernels(monkeypatch):
+    """Falling back to NumPy would give right answers, and test nothing."""
+
+    def refuse(step, frame):
+        pytest.fail(f"{step.op.name} was left to NumPy")
+
+    monkeypatch.setattr(LibraryStep, "run", refuse)
+
+
+@pytest.fixture
+def use_compiler(monkeypatch):
+    def use(command):
+        if not shutil.which(name := command.split()[0]):
+            pytest.skip(f"{name} is not installed")
+        monkeypatch.setenv("CC", command)
+
+    return use

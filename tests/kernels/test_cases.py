@@ -1,0 +1,94 @@
+"""Every kernel against NumPy, in this machine's build and in those of other machines."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from relaylite.codegen.c_source import LIBRARIES, amalgamate
+from tests.kernels.cases import CASES
+
+pytestmark = pytest.mark.usefixtures("only_generated_kernels")
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+
+
+def cpu_has(feature):
+    description = Path("/proc/cpuinfo")
+    found = description.exists() and feature in description.read_text().split()
+    return pytest.mark.skipif(not found, reason=f"the CPU lacks {feature}")
+
+
+BUILDS = [
+    pytest.param("-march=x86-64", marks=on_x86, id="128-bit"),
+    pytest.param("-march=haswell", marks=cpu_has("avx2"), id="AVX2"),
+    pytest.param("-march=skylake-avx512", marks=cpu_has("avx512vl"), id="AVX-512"),
+    # The blocking of AVX-512, on whatever instructions this CPU has.
+    pytest.param("-DLANES=16", id="16 lanes"),
+]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_agrees_with_numpy(name):
+    CASES[name].assert_agrees(threads=1)
+    CASES[name].assert_agrees(threads=3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("flags", BUILDS)
+def test_other_builds_agree_too(compiler, flags, use_compiler, subtests):
+    use_compiler(f"{compiler} {flags}")
+    for name, case in CASES.items():
+        with subtests.test(name):
+            case.assert_agrees(threads=2)
+
+
+@on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_compiles_for_avx512_without_warnings(compiler, use_compiler):
+    use_compiler(compiler)
+    source = amalgamate(file for files in LIBRARIES.values() for file in files)
+    flags = ["-std=gnu11", "-O1", "-march=skylake-avx512", "-fopenmp-simd", "-Wall", "-Werror"]
+    command = [compiler, *flags, "-Wno-unused-function", "-c", "-xc", "-", "-o", os.devnull]
+    done = subprocess.run(command, input=source, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+SANITIZED = """
+import contextlib, warnings
+import numpy as np, relaylite
+from tests.kernels.cases import CASES, case
+
+warnings.simplefilter("error")  # such as that of falling back to level 1
+for program in CASES.values():
+    program.assert_agrees(threads=2)
+far = np.array([-2**31, -9, 8, 2**31 - 1], "int32")
+for call in (
+    *(f'take(%x * 2.0, %i, axis=0, mode="{mode}")' for mode in ("clip", "wrap", "fast")),
+    "gather(%x * 2.0, %i, axis=0)",
+    "scatter_elements(%x, %i, take(%x, %i))",
+):
+    with contextlib.suppress(relaylite.Error):
+        case(f"exp({call})", x=(8,), i=far).result(2)
+print("clean")
+"""
+
+
+@pytest.mark.slow
+def test_no_kernel_touches_memory_outside_its_buffers(use_compiler):
+    use_compiler("gcc -fsanitize=address -O1")
+    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    if not os.path.isabs(runtime):
+        pytest.skip("AddressSanitizer is not installed")
+    done = subprocess.run(
+        [sys.executable, "-c", SANITIZED],
+        env=os.environ | {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"},
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout == "clean\n", done.stderr

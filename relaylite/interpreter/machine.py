@@ -54,7 +54,6 @@ class Machine:
         self._space_of, self._check_sizes = space_of, check_sizes
         self._globals = {name: Closure(f, {}) for name, f in program.functions.items()}
         self._steps: dict[Block, list[_Step]] = {}
-        self._captures: dict[Block, list[Var]] = {}
 
     def call(self, name: str, args: Sequence[Any], session: Session) -> Any:
         promises: Promises = {}
@@ -111,7 +110,7 @@ class Machine:
             assert isinstance(expr, nodes.Match)
             block, captures = _choose_arm(expr, operands[0], binding.span)
         outer = dict(zip(inputs, operands))
-        env = {var: outer[var] for var in self._captures_of(block)}
+        env = {var: outer[var] for var in free_vars(block)}
         return block, self._with_params(block, captures, env, binding.span)
 
     def _enter_function(
@@ -132,11 +131,6 @@ class Machine:
                     raise Error(f"the value for %{param.name}: {problem}", span or param.span)
         env.update(zip(block.params, values))
         return env
-
-    def _captures_of(self, block: Block) -> list[Var]:
-        if block not in self._captures:
-            self._captures[block] = free_vars(block)
-        return self._captures[block]
 
     def _steps_of(self, block: Block) -> list[_Step]:
         if (steps := self._steps.get(block)) is None:

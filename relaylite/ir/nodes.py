@@ -62,6 +62,8 @@ class Block:
     params: Vars
     bindings: tuple[Binding, ...]
     result: Var
+    # Kept by `free_vars`, so that asking at every level of a deep nest takes linear time.
+    free: Vars | None = field(default=None, init=False, repr=False)
 
 
 Blocks: TypeAlias = tuple[Block, ...]

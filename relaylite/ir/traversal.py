@@ -37,15 +37,16 @@ def all_variables(program: Program) -> Iterator[Var]:
 
 def free_vars(block: Block) -> list[Var]:
     """The variables that a block takes from outside, in order of first use."""
-    bound, used = set(block.params), dict[Var, None]()
-    for binding in walk(block):
-        bound.add(binding.var)
-        used.update(dict.fromkeys(binding.expr.operands))
-        for inner in binding.expr.blocks:
-            bound.update(inner.params)
-            used[inner.result] = None
-    used[block.result] = None
-    return [var for var in used if var not in bound]
+    if block.free is not None:
+        return list(block.free)
+    unknown = [block]
+    for outer in unknown:  # grows as it is read, so that every block comes before those within it
+        unknown += [inner for b in outer.bindings for inner in b.expr.blocks if inner.free is None]
+    for inner in reversed(unknown):
+        bound = {*inner.params, *[binding.var for binding in inner.bindings]}
+        used = [*[var for binding in inner.bindings for var in uses(binding)], inner.result]
+        inner.free = tuple(dict.fromkeys([var for var in used if var not in bound]))
+    return list(block.free or ())
 
 
 def uses(binding: Binding) -> tuple[Var, ...]:

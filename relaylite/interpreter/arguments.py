@@ -15,6 +15,8 @@ from relaylite.ir.operator import Array
 from relaylite.ir.types import TensorType, TupleType, Type
 
 _DLPACK_CPU = 1
+# NumPy would turn these into floats without complaint.
+_NOT_REAL = str | bytes | np.complexfloating | None
 
 
 class Signature:
@@ -146,7 +148,7 @@ def _from_numbers(value: Any, dtype: DType) -> NDArray[Any]:
     try:
         # As objects, integers past 2^53 stay exact beside floats.
         numbers = np.array(value, dtype=object)
-        if any(isinstance(item, str | bytes | None) for item in numbers.flat):
+        if any(isinstance(item, _NOT_REAL) for item in numbers.flat):
             raise ValueError(value)
         wide = numbers.astype("float64")
         with np.errstate(all="ignore"):

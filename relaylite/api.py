@@ -41,6 +41,12 @@ class Module:
             f"<relaylite.Module with {', '.join(f'@{name}' for name in self._program.functions)}>"
         )
 
+    def _repr_html_(self) -> str:
+        """What Jupyter shows: the text, highlighted, without the values of large constants."""
+        from relaylite.tools.lexer import to_html
+
+        return to_html(to_text(self, metadata=False).partition("\n#[metadata]")[0])
+
 
 class Executable:
     """A compiled function, from `compile`. Threads may share it, and it can be pickled."""

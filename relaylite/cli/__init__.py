@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from relaylite.cli import checking, console
+from relaylite.cli import checking, console, editing, running
 from relaylite.errors import Diagnostic, Error, forward_notices
 from relaylite.limits import reserve_stack
 
@@ -23,7 +23,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 # Start-up counts, so a command imports what only it needs within its body.
+app.command("run")(running.run)
 app.command("check")(checking.check)
+app.command("fmt")(editing.fmt)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

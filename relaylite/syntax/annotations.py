@@ -22,7 +22,7 @@ from relaylite.syntax.definitions import Definitions
 from relaylite.syntax.lexer import keywords
 from relaylite.syntax.metadata import DamagedMetadata
 from relaylite.syntax.parser import parse_type
-from relaylite.syntax.tree import Node
+from relaylite.syntax.tree import Node, Tree
 from relaylite.syntax.values import Values
 
 _DTYPES = {dtype.value: dtype for dtype in DType} | {"uint1": DType.BOOL}
@@ -33,6 +33,12 @@ _TYPE_COMMENT = re.compile(
     r"(?:\s*/\*(?!\s*ty=)[^*]*\*/)?\s*/\*\s*ty=([^*=]*?)(?:\sspan=|\*/)|;?[ \t]*(?://|#) *ty=(.*)"
 )
 _SIZE_IN_TEXT = re.compile(r"[(,]\s*([^\W\d]\w*)\s*[,)]")
+
+
+def commented_text(tree: Tree, node: Node) -> str | None:
+    """What the `ty=` comment after a node says, if there is one."""
+    found = _TYPE_COMMENT.match(tree.text, node.end)
+    return (found[1] or found[2] or "") if found else None
 
 
 class Annotations:
@@ -101,10 +107,8 @@ class Annotations:
 
     def commented(self, node: Node) -> Type | None:
         """The type in the `ty=` comment that follows a node, if there is one."""
-        found = _TYPE_COMMENT.match(self.values.tree.text, node.end)
-        if not found:
+        if (text := commented_text(self.values.tree, node)) is None:
             return None
-        text = found[1] or found[2] or ""
         try:
             if text not in self.comment_trees:
                 self.comment_trees[text] = parse_type(text)

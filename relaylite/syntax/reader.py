@@ -24,6 +24,11 @@ _PIECE = 1 << 24  # bytes read at a time from a pipe
 
 
 def load_file(path: FilePath) -> Program:
+    return parse_bytes(read_bytes(path), os.fspath(path))
+
+
+def read_bytes(path: FilePath) -> bytes:
+    """A whole file, unless it is too large to be a program."""
     name = os.fspath(path)
     with reading(path) as file:
         _require_size(size := os.fstat(file.fileno()).st_size, name)
@@ -31,7 +36,7 @@ def load_file(path: FilePath) -> Program:
         while piece := file.read(_PIECE):  # a pipe does not tell its size
             pieces.append(piece)
             _require_size(size := size + len(piece), name)
-    return parse_bytes(b"".join(pieces), name)
+    return b"".join(pieces)
 
 
 def parse_bytes(data: bytes, name: str) -> Program:

@@ -1,0 +1,61 @@
+"""`relaylite fmt`, `relaylite view` and `relaylite lsp`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from relaylite.cli import console
+from relaylite.errors import Error
+from relaylite.formats.files import write_atomically
+from relaylite.syntax.reader import read_bytes
+from relaylite.tools.loading import STDIN, display_name, read_stdin
+
+
+def fmt(
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Relay text, or - for stdin to stdout.")
+    ],
+    check: Annotated[
+        bool, typer.Option("--check", help="Change nothing, and fail if a file would change.")
+    ] = False,
+) -> None:
+    """Rewrite files in the canonical style."""
+    failed = False
+    for file in files:
+        try:
+            failed |= _format_file(file, check) and check
+        except Error as error:
+            console.report(*error.diagnostics)
+            failed = True
+    if failed:
+        raise typer.Exit(1)
+
+
+def _format_file(file: str, check: bool) -> bool:
+    """Whether the file was out of style."""
+    from relaylite.tools.formatting.formatter import format_bytes
+
+    name, data = display_name(file), read_stdin() if file == STDIN else read_bytes(file)
+    formatted = format_bytes(data, name)
+    if file == STDIN and not check:
+        _write_exactly(formatted)
+    elif formatted != data:
+        if not check:
+            write_atomically(file, formatted)
+        console.write(f"{name}: {'would be formatted' if check else 'formatted'}")
+    return formatted != data
+
+
+def _write_exactly(data: bytes) -> None:
+    """An editor puts this in place of its buffer, so only a terminal gets it escaped."""
+    if sys.stdout.isatty():
+        console.write_relay(data.decode().replace("\r\n", "\n"))
+        return
+    try:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise console.ClosedPipe from None
+    except OSError as error:
+        raise Error(f"cannot write the results: {error.strerror or error}") from None

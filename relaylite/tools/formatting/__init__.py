@@ -1,0 +1,1 @@
+"""`relaylite fmt`: the canonical style of Relay text."""

@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
+from hypothesis import settings
 
 import relaylite
 from relaylite.api import checked_program
@@ -27,6 +28,11 @@ _SUMMING = re.compile(r"sum|conv|dense|matmul")
 _SHARP = re.compile(
     r"sign|floor|ceil\(|round|trunc|log2?\(|sqrt|divide|mod\(|prod|soft|exp\(|atten"
 )
+
+
+def examples(count):
+    """`count` of them under the usual profile, and more in proportion under another."""
+    return settings(max_examples=count * settings.default.max_examples // 100)
 
 
 @dataclass

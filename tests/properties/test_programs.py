@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import relaylite
@@ -13,7 +13,7 @@ from relaylite.interpreter.sizes import size_mismatch
 from relaylite.ir.dtypes import DType
 from relaylite.passes.pipeline import passes
 from tests.passes.harness import after, executable
-from tests.properties.programs import generate
+from tests.properties.programs import examples, generate
 from tests.properties.values import oddly_laid_out
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*simulated on the host")
@@ -23,11 +23,6 @@ samples = seeds.map(generate)
 _OPTIONS = ["fuse-ops{max_ops=2}", "fuse-ops{max_args=3}", "plan-devices{default=cpu:1}"]
 # Mixed precision is asked to change results, so it has a property of its own.
 exact_passes = st.sampled_from(sorted({*passes(), *_OPTIONS} - {"to-mixed-precision"}))
-
-
-def examples(count):
-    """`count` of them under the usual profile, and more in proportion under another."""
-    return settings(max_examples=count * settings.default.max_examples // 100)
 
 
 @examples(15)

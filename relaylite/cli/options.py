@@ -1,8 +1,13 @@
 """Arguments that several commands take."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
+
+from relaylite.errors import Error
 
 File = Annotated[
     str,
@@ -17,3 +22,72 @@ Params = Annotated[
         "The default for M.rly is M.safetensors, if it exists.",
     ),
 ]
+Pipeline = Annotated[
+    str | None,
+    typer.Option(
+        "-p",
+        metavar="PIPELINE",
+        help='Passes between commas, such as "fold-constant,fuse-ops{max_ops=4}".',
+    ),
+]
+Input = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        metavar="NAME=VALUE",
+        help="One input: an .npy file, or a literal such as 3 or [[1, 2], [3, 4]]. Repeatable.",
+    ),
+]
+Inputs = Annotated[
+    str | None,
+    typer.Option(
+        "--inputs", metavar="FILE", help="Inputs by name (.npz, .safetensors or TVM's .params)."
+    ),
+]
+Random = Annotated[bool, typer.Option("--random", help="Draw the inputs that are not given.")]
+Seed = Annotated[int, typer.Option("--seed", metavar="N", min=0, help="The seed of drawn values.")]
+Shape = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape",
+        metavar="NAME=2,3",
+        help="The shape of an input that is drawn, or the value of a named size. Repeatable.",
+    ),
+]
+
+
+@contextmanager
+def faults_in(flag: str) -> Iterator[None]:
+    """What goes wrong while a flag's value is read is a wrong call, not a fault in the program."""
+    try:
+        yield
+    except Error as error:
+        raise typer.BadParameter(error.diagnostics[0].message, param_hint=flag) from None
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
+def assignments(flag: str, words: list[str] | None) -> dict[str, str]:
+    """The values of a repeated `NAME=VALUE` flag, by name."""
+    found: dict[str, str] = {}
+    with faults_in(flag):
+        for word in words or ():
+            name, _, value = word.partition("=")
+            if "=" not in word or not (name := name.strip().removeprefix("%")):
+                raise ValueError(f"expected NAME=VALUE, found {word!r}")
+            if name in found:
+                raise ValueError(f"{name} is given twice")
+            found[name] = value
+    return found
+
+
+def shapes(words: list[str] | None) -> dict[str, tuple[int, ...]]:
+    with faults_in("--shape"):
+        return {name: _shape(text) for name, text in assignments("--shape", words).items()}
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    inner = text.strip(" ()[]").removesuffix(",")
+    if not re.fullmatch(r"|[0-9]{1,18}( *[,x] *[0-9]{1,18})*", inner):
+        raise ValueError(f"expected sizes between commas, such as 2,3, found {text!r}")
+    return tuple(map(int, re.findall("[0-9]+", inner)))

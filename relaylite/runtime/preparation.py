@@ -6,7 +6,7 @@ from relaylite.checker.devices import names_devices, placement
 from relaylite.errors import Diagnostic, Error
 from relaylite.interpreter.spaces import Space
 from relaylite.ir.devices import HOST, Device
-from relaylite.ir.nodes import Apply, Global, Omitted, Program, Var
+from relaylite.ir.nodes import Apply, Function, Global, Omitted, Program, Var
 from relaylite.ir.traversal import all_bindings, walk
 from relaylite.ir.types import is_plain
 from relaylite.ops.annotations import Opaque
@@ -15,14 +15,20 @@ from relaylite.passes.pipeline import parse_pipeline, pipeline_for, run_pipeline
 from relaylite.runtime.backend import Backend
 
 
-def runnable_part(program: Program, entry: str) -> Program:
-    """The entry and the functions that it reaches; Error if they cannot be run."""
+def require_entry(program: Program, entry: str) -> Function:
+    """The function of that name; Error if it takes or gives what a caller cannot hold."""
     function = program.function(entry)
     ends = [(f"%{param.name}", param.type, param.span) for param in function.params]
     for what, type, span in [*ends, ("the result", function.result_type, function.span)]:
         if not is_plain(type):
             problem = f"only tensors and tuples of them go in and out, but {what} is {type}"
             raise Error(f"@{entry} cannot be the entry: {problem}", span)
+    return function
+
+
+def runnable_part(program: Program, entry: str) -> Program:
+    """The entry and the functions that it reaches; Error if they cannot be run."""
+    require_entry(program, entry)
     reached, pending = {entry}, [entry]
     while pending:
         for binding in walk(program.functions[pending.pop()].body):

@@ -1,14 +1,18 @@
 """From the FILE argument of a command to a program, and to the weights that go with it."""
 
+import os
 import sys
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from relaylite.checker.check import check_program
 from relaylite.errors import Error, warn
 from relaylite.formats.tensors import load_tensors
 from relaylite.ir.nodes import Program
 from relaylite.limits import MAX_FILE_BYTES
-from relaylite.passes.bind import bind_params
+from relaylite.passes.bind import bind_params, printed_names
 from relaylite.syntax.reader import load_file, parse_bytes
 
 STDIN = "-"
@@ -40,16 +44,42 @@ def read_program(file: str) -> Program:
     return load_file(file)
 
 
-def load_program(file: str, params: str | None = None, entry: str = "main") -> Program:
-    """A checked program, with the tensors of `params`, or else of M.safetensors, as constants."""
+def load_program(
+    file: str, params: str | None = None, entry: str = "main", inputs: Collection[str] = ()
+) -> Program:
+    """A checked program, with the tensors of `params`, or else of M.safetensors, as constants.
+
+    The parameters named in `inputs` stay parameters, whatever the file holds.
+    """
     program = check_program(read_program(file))
-    if params is None and (params := _weights_beside(file)):
-        warn(f"using the weights in {params}", severity="note")
-    return program if params is None else bind_params(program, load_tensors(params), entry)
+    if (source := weights_beside(file) if params is None else params) is None:
+        return program
+    tensors = {name.removeprefix("%"): value for name, value in load_tensors(source).items()}
+    tensors = printed_names(program, tensors, entry)
+    if params is None:
+        tensors = _wanted(tensors, program, entry, source)
+    kept = printed_names(program, dict.fromkeys(inputs), entry)
+    try:
+        return bind_params(program, {n: t for n, t in tensors.items() if n not in kept}, entry)
+    except Error as error:
+        raise Error(
+            replace(d, message=f"{source}: {d.message}") for d in error.diagnostics
+        ) from None
 
 
-def _weights_beside(file: str) -> str | None:
+def _wanted(tensors: dict[str, Any], program: Program, entry: str, source: str) -> dict[str, Any]:
+    """Nobody asked for this file, so it is no error if it was meant for another function."""
+    names = {param.name for param in program.function(entry).params}
+    if wanted := {name: tensor for name, tensor in tensors.items() if name in names}:
+        warn(f"using the weights in {source}", severity="note")
+    if unused := [name for name in tensors if name not in names]:
+        more = f" or {len(unused) - 1} more" if len(unused) > 1 else ""
+        warn(f"not used from {source}: @{entry} has no parameter named {unused[0]!r}{more}")
+    return wanted
+
+
+def weights_beside(file: str) -> str | None:
     if file == STDIN or Path(file).suffix.lower() == ".onnx":
         return None
-    weights = Path(file).with_suffix(".safetensors")
-    return str(weights) if weights.is_file() else None
+    weights = os.path.splitext(file)[0] + ".safetensors"
+    return weights if os.path.isfile(weights) else None

@@ -1,13 +1,12 @@
 """The command line: it finds the command, and gives each way of ending a message and a status."""
 
-import os
 import sys
 import traceback
 from collections.abc import Sequence
 
 import typer
 
-from relaylite.cli import checking, console, editing, running
+from relaylite.cli import checking, console, editing, emitting, running, transforming
 from relaylite.errors import Diagnostic, Error, forward_notices
 from relaylite.limits import reserve_stack
 
@@ -25,7 +24,10 @@ app = typer.Typer(
 # Start-up counts, so a command imports what only it needs within its body.
 app.command("run")(running.run)
 app.command("check")(checking.check)
+app.command("passes")(transforming.passes)
+app.command("emit")(emitting.emit)
 app.command("fmt")(editing.fmt)
+app.command("view")(editing.view)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,14 +39,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(words: list[str]) -> int:
     try:
+        if words[:1] == ["passes"]:
+            words = transforming.mend_optional_values(words)
         typer.main.get_group(app).main(words, prog_name="relaylite")
     except SystemExit as ending:
         return int(ending.code or 0)
     except KeyboardInterrupt:
         return INTERRUPTED
     except console.ClosedPipe:
-        # Python flushes once more as it exits, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
     except Error as error:
         console.report(*error.diagnostics)

@@ -6,7 +6,7 @@ Text may hold names from a program, so no control character is let through as it
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TextIO
 
 import typer
@@ -41,23 +41,38 @@ def write_relay(text: str) -> None:
     _write_result(text)
 
 
+def write_diff(lines: Sequence[str]) -> None:
+    lines = [_harmless(line) for line in lines]
+    if _takes_colour(sys.stdout):
+        lines = [typer.style(line, fg=_DIFF_COLOURS.get(line[:1])) for line in lines]
+    _write_result("\n".join(lines))
+
+
 def remark(text: str) -> None:
     """Something that is not a result, such as a table of times."""
-    _send(sys.stderr, _harmless(text))
+    _write_message(_harmless(text))
 
 
 def report(*diagnostics: Diagnostic) -> None:
     for diagnostic in diagnostics:
-        # A line break in a name must not start what looks like another message.
-        message = _harmless(diagnostic.message).replace("\n", "\n  ")
-        label, span = f"{diagnostic.severity}:", diagnostic.span
-        if _takes_colour(sys.stderr):
-            label = typer.style(label, fg=_SEVERITY_COLOURS[diagnostic.severity], bold=True)
-        if span:
-            _send(sys.stderr, f"{_harmless(str(span))}: {label} {message}\n{span.excerpt()}")
-        else:
-            _send(sys.stderr, f"{label} {message}")
+        excerpt = f"\n{diagnostic.span.excerpt()}" if diagnostic.span else ""
+        _write_message(_headline(diagnostic) + excerpt)
         report(*diagnostic.related)
+
+
+def report_briefly(*diagnostics: Diagnostic) -> None:
+    """One line for each, without the source."""
+    for diagnostic in diagnostics:
+        _write_message(_headline(diagnostic))
+
+
+def _headline(diagnostic: Diagnostic) -> str:
+    # A line break in a name must not start what looks like another message.
+    message = _harmless(diagnostic.message).replace("\n", "\n  ")
+    label, span = f"{diagnostic.severity}:", diagnostic.span
+    if _takes_colour(sys.stderr):
+        label = typer.style(label, fg=_SEVERITY_COLOURS[diagnostic.severity], bold=True)
+    return f"{_harmless(str(span))}: {label} {message}" if span else f"{label} {message}"
 
 
 def reporter() -> Callable[[Diagnostic], None]:
@@ -79,17 +94,35 @@ def _harmless(text: str) -> str:
     return _NOT_PLAIN_ASCII.sub(spell, text)
 
 
-def _takes_colour(stream: TextIO) -> bool:
-    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+def _takes_colour(stream: TextIO | None) -> bool:
+    is_terminal = stream is not None and stream.isatty()
+    return is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _write_message(text: str) -> None:
+    """If it cannot be written there is nowhere to say so, and the work may still be of use."""
+    if sys.stderr is not None:
+        try:
+            _send(sys.stderr, text)
+        except OSError:
+            _abandon(sys.stderr)
 
 
 def _write_result(text: str) -> None:
+    if sys.stdout is None:
+        raise Error("cannot write the results: standard output is closed")
     try:
         _send(sys.stdout, text)
-    except BrokenPipeError:
-        raise ClosedPipe from None  # Typer would take the OSError for a failure
     except OSError as error:
+        _abandon(sys.stdout)
+        if isinstance(error, BrokenPipeError):
+            raise ClosedPipe from None  # Typer would take the OSError for a failure
         raise Error(f"cannot write the results: {error.strerror or error}") from None
+
+
+def _abandon(stream: TextIO) -> None:
+    """Python flushes once more as it exits, and would complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _send(stream: TextIO, text: str) -> None:

@@ -26,7 +26,10 @@ def show_tensor(name: str, array: NDArray[Any]) -> str:
     if not (edge := next((n for n in (3, 2, 1) if _corners(array, n) <= _SHOWN_WHOLE // 2), 0)):
         lines[0] += ", flattened"
         corners, edge = array.reshape(-1), 3
-    lines.append(np.array2string(corners, _WIDTH, 6, separator=", ", threshold=0, edgeitems=edge))
+    # Beside large values, the exponent of a small one is only noise.
+    plain = bool(np.any(np.abs(array) >= 0.1))
+    style: dict[str, Any] = {"separator": ", ", "threshold": 0, "edgeitems": edge}
+    lines.append(np.array2string(corners, _WIDTH, 6, suppress_small=plain, **style))
     return "\n".join([*lines, _summary(array)])
 
 

@@ -1,0 +1,29 @@
+"""`relaylite emit`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from relaylite.cli import console, options
+from relaylite.ir.devices import HOST, Device
+from relaylite.tools.loading import load_program
+
+
+class Target(StrEnum):
+    C = "c"
+    CUDA = "cuda"
+
+
+def emit(
+    file: options.File,
+    target: Annotated[Target, typer.Option("--target", help="The kernels' language.")] = Target.C,
+) -> None:
+    """Print the kernels that -O2 generates, as one file.
+
+    It needs no compiler and no GPU.
+    """
+    from relaylite.runtime.emit import emit_source
+
+    device = HOST if target is Target.C else Device.parse("cuda:0")
+    console.write(emit_source(load_program(file), device).removesuffix("\n"))

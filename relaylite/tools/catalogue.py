@@ -1,0 +1,37 @@
+"""The passes in words, from their definitions."""
+
+import inspect
+import textwrap
+
+from relaylite.ir.devices import HOST
+from relaylite.passes.base import Pass
+from relaylite.passes.pipeline import options_of, passes, pipeline_for
+
+_WIDTH = 96
+_INDENT = "    "
+
+
+def describe_passes() -> str:
+    internal = [found for name, found in passes().items() if name.startswith("lower.")]
+    standard, lowered = (pipeline_for(level, HOST, names_devices=False) for level in (1, 2))
+    sections = [
+        "\n".join(_describe(found) for found in passes().values() if found not in internal),
+        "These serve code generation, and are free to change:",
+        "\n".join(map(_describe, internal)),
+        f"The standard pipeline (-O1):\n{_INDENT}{standard}",
+        f"What -O2 runs for the CPU:\n{_INDENT}{lowered}",
+    ]
+    return "\n\n".join(sections)
+
+
+def _describe(definition: Pass) -> str:
+    settings = [_setting(option) for option in options_of(definition).values()]
+    head = definition.name + (f"{{{', '.join(settings)}}}" if settings else "")
+    if definition.aliases:
+        head += f"  (also {', '.join(definition.aliases)})"
+    summary = (inspect.getdoc(definition.run) or "").partition("\n\n")[0]
+    return f"{head}\n{textwrap.indent(textwrap.fill(summary, _WIDTH), _INDENT)}"
+
+
+def _setting(option: inspect.Parameter) -> str:
+    return f"{option.name}={'...' if option.default in (None, '') else option.default}"

@@ -11,6 +11,7 @@ from relaylite.api import (
     load,
     load_params,
     parse,
+    to_onnx,
     to_text,
     transform,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "load",
     "load_params",
     "parse",
+    "to_onnx",
     "to_text",
     "transform",
 ]

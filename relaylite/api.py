@@ -22,6 +22,8 @@ from relaylite.syntax.printer import print_program
 from relaylite.syntax.reader import load_file, parse_text
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
+
     from relaylite.runtime.runner import Runner
 
 
@@ -156,3 +158,10 @@ def compile(
         raise Error(f"device: {error}") from None
     options = Options(int(opt_level), place, threads and min(int(threads), 1 << 16), entry)
     return Executable(Runner(checked_program(module, params, entry), options))
+
+
+def to_onnx(module: Module) -> "ModelProto":
+    """@main as an ONNX model. The Error lists, by line, all that ONNX cannot say."""
+    from relaylite.onnx.exporting.model import export_program
+
+    return export_program(checked_program(module))

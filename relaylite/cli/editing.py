@@ -1,15 +1,19 @@
 """`relaylite fmt`, `relaylite view` and `relaylite lsp`."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from relaylite.cli import console
+from relaylite.checker.check import check_program
+from relaylite.cli import console, options
 from relaylite.errors import Error
 from relaylite.formats.files import write_atomically
+from relaylite.passes.base import Context
+from relaylite.passes.pipeline import parse_pipeline, run_pipeline
 from relaylite.syntax.reader import read_bytes
-from relaylite.tools.loading import STDIN, display_name, read_stdin
+from relaylite.tools.loading import STDIN, display_name, load_program, read_stdin
 
 
 def fmt(
@@ -59,3 +63,22 @@ def _write_exactly(data: bytes) -> None:
         raise console.ClosedPipe from None
     except OSError as error:
         raise Error(f"cannot write the results: {error.strerror or error}") from None
+
+
+def view(
+    file: options.File,
+    output: Annotated[
+        str, typer.Option("-o", metavar="FILE", help="The picture: .svg, .png or .dot.")
+    ],
+    pipeline: options.Pipeline = None,
+) -> None:
+    """Draw a program's graph, as it is written or after some passes."""
+    from relaylite.tools.view.dot import FORMATS, draw
+
+    if (format := Path(output).suffix.lower()[1:]) not in FORMATS:
+        problem = f"expected a name that ends in .svg, .png or .dot, found {output!r}"
+        raise typer.BadParameter(problem, param_hint="-o")
+    with options.faults_in("-p"):
+        steps = parse_pipeline(pipeline or "")
+    program = check_program(run_pipeline(load_program(file), steps, Context()))
+    write_atomically(output, draw(program, format))

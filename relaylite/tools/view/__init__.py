@@ -1,0 +1,1 @@
+"""`relaylite view`: a program as a picture."""

@@ -21,6 +21,7 @@ from relaylite.ops import binary, unary
 from relaylite.ops.annotations import Annotation
 from relaylite.ops.conversion import Cast, Copy
 from relaylite.ops.convolution import Convolution, ConvTranspose
+from relaylite.ops.indexing import AdvIndex
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
 from relaylite.tools.shapes import DEFAULT_SIZE, function_behind
 
@@ -50,14 +51,16 @@ _ZERO = Role(Need.DOMAIN, 0, 0)
 _ONE = Role(Need.DOMAIN, 1, 1)
 _QUANTUM = Role(Need.DOMAIN, 0.01, 0.03)
 
-# Operators agree on what they call their operands. This goes by the last word of the name.
+# Operators agree on what they call their operands. This goes by the name, or else its last word.
 _BY_OPERAND = {
     **dict.fromkeys(["bias", "beta", "mean"], _OFFSET),
     **dict.fromkeys(["gamma", "alpha"], _FACTOR),
     **dict.fromkeys(["scale", "scales"], _QUANTUM),
     **dict.fromkeys(["zero", "zeros", "begin", "axis", "axes"], _ZERO),
     **dict.fromkeys(["strides", "step", "k", "lengths"], _ONE),
+    **dict.fromkeys(["scale_d", "scale_h", "scale_w"], Role(Need.DOMAIN, 2, 2)),
     "variance": _POSITIVE,
+    "rois": Role(Need.DOMAIN, 0, 0.9),  # the first column is an image's number
     "threshold": Role(Need.SCALE, 0.2, 0.6),
 }
 _BY_LAST_OPERAND_OF: dict[tuple[type[Op], ...], Role] = {
@@ -125,7 +128,7 @@ class Roles:
         op, types = call.op, [self._type_of(arg) for arg in call.args]
         shapes = [_sizes(next(tensors_in(type), None)) for type in types]
         for operand, arg, type in zip(op.operands(), call.args, types):
-            word = operand.name.rpartition("_")[2]
+            word = operand.name if operand.name in _BY_OPERAND else operand.name.split("_")[-1]
             role = _index(op, types[0]) if word == "indices" else _BY_OPERAND.get(word)
             if role and isinstance(type, TensorType):
                 yield (arg, ()), role
@@ -135,6 +138,10 @@ class Roles:
         if isinstance(op, Convolution | ByMatrix | BatchMatmul):
             bound = math.sqrt(3 / max(_fan_in(op, shapes[1]), 1))  # which keeps the variance
             yield (call.args[1], ()), Role(Need.SCALE, -bound, bound)
+        elif isinstance(op, AdvIndex):
+            for axis in range(len(list(tensors_in(types[0]))) - 1):
+                size = _numbers(next(tensors_in(types[0])).shape, 1)[axis]
+                yield (call.args[0], (axis + 1,)), _below(size)
         elif isinstance(op, binary.Power) and not self._is_whole_number(call.args[1]):
             yield (call.args[0], ()), _POSITIVE
         elif isinstance(op, binary.Subtract) and self._scalar(call.args[0]) == 1:
@@ -175,11 +182,15 @@ def _index(op: Op, data: Type) -> Role:
     attributes = {name: getattr(op, name) for name in op.fields()}
     sizes = _numbers(data.shape, 1) if isinstance(data, TensorType) else ()
     if op.operands()[0].name == "indices":  # they point into the result
-        sizes = (attributes["depth"],) if "depth" in attributes else ()
+        sizes = (attributes.get("depth") or 1,)
     elif sizes and "axis" in attributes:
         axis = attributes["axis"]
         sizes = (math.prod(sizes) if axis is None else sizes[axis],)
-    return Role(Need.DOMAIN, 0, max(min(sizes, default=1) - 1, 0))
+    return _below(min(sizes, default=1))
+
+
+def _below(size: int) -> Role:
+    return Role(Need.DOMAIN, 0, max(size - 1, 0))
 
 
 def _fan_in(op: Convolution | ByMatrix | BatchMatmul, weight: tuple[int, ...]) -> float:

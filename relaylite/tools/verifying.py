@@ -89,7 +89,8 @@ class Verifier:
 
     def _culprits(self, after: Program) -> list[Departure]:
         """The narrow operators at which an error arises, the worst first."""
-        narrow, worst = _narrow_positions(after) - _narrow_positions(self._program), {}
+        narrow = _narrow_positions(after) - _narrow_positions(self._program)
+        worst: dict[Span, Departure] = {}
         for found in sorted(self._departures(after), key=_growth, reverse=True):
             if found.span in narrow and _growth(found) > 0:
                 worst.setdefault(found.span, found)

@@ -13,8 +13,9 @@ from scipy.special import erf
 
 Floats = NDArray[np.float64]
 HEADER = Path(__file__).parents[1] / "relaylite" / "codegen" / "c" / "coefficients.h"
-# From here on, the function rounds to 1 in float32.
-ERF_LIMIT, TANH_LIMIT = 3.92, 9.02
+# From here on the function is taken as 1, which is under 6 units in the last place away. Up to
+# here, rounding errors never carry the quotient past 1, so it needs no clamping.
+ERF_LIMIT, TANH_LIMIT = 3.6, 7.8
 
 
 def nodes(low: float, high: float, count: int = 4000) -> Floats:

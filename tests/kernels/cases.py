@@ -3,6 +3,7 @@
 Sizes are mostly no multiple of a vector or a tile. Parameters named w, w2, ... are constants.
 """
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,13 @@ def case(body, tolerance=2e-6, dtype="float32", **shapes):
         for seed, (name, shape) in enumerate(shapes.items())
     }
     return Case(body, arrays, tolerance)
+
+
+def together(cases):
+    """One program that gives the tuple of the cases' results, and so compiles only once."""
+    bodies = [re.sub(r"%\w+", rf"\g<0>_{i}", f"({case.body})") for i, case in enumerate(cases)]
+    arrays = {f"{name}_{i}": a for i, case in enumerate(cases) for name, a in case.arrays.items()}
+    return Case(f"({', '.join(bodies)})", arrays, 0)
 
 
 def spoiled(*shape):

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from relaylite.codegen.c_source import LIBRARIES, amalgamate
-from tests.kernels.cases import CASES
+from tests.kernels.cases import CASES, together
+from tests.support import assert_same
 
 pytestmark = pytest.mark.usefixtures("only_generated_kernels")
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
@@ -41,9 +42,9 @@ def test_agrees_with_numpy(name):
 @pytest.mark.parametrize("flags", BUILDS)
 def test_other_builds_agree_too(compiler, flags, use_compiler, subtests):
     use_compiler(f"{compiler} {flags}")
-    for name, case in CASES.items():
+    for (name, case), found in zip(CASES.items(), together(CASES.values()).result(2, threads=2)):
         with subtests.test(name):
-            case.assert_agrees(threads=2)
+            assert_same(found, case.result(0), case.tolerance)
 
 
 @on_x86

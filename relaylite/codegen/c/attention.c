@@ -60,13 +60,14 @@ static void attention_task(Call *call, const void *job, i64 index) {
         i64 rows = min64(BAND_QUERIES, last - row);
         Epilogue to_scores = {.out = scores, .row_stride = width};
         Epilogue to_out = {.out = out + row * a->out.position, .row_stride = a->out.position};
-        multiply_rows(rows, query + row * a->query.position, a->query.position, a->size, keys, width,
-                      &to_scores, NULL);
+        multiply_rows(rows, query + row * a->query.position, a->query.position, a->size, keys,
+                      width, &to_scores, NULL);
         for (i64 r = 0; r < rows; r++) weigh(a, scores + r * width, bias, row + r);
         multiply_rows(rows, scores, width, a->keys, values, a->value_size, &to_out, NULL);
     }
 }
 
 RL_EXPORT void rl_attention(Call *call, const Attention *a) {
-    call->parallel(call, attention_task, a, a->batches * a->heads * ceil_div(a->queries, TASK_QUERIES));
+    call->parallel(call, attention_task, a,
+                   a->batches * a->heads * ceil_div(a->queries, TASK_QUERIES));
 }

@@ -12,6 +12,15 @@
 #define RL_EXPORT __attribute__((visibility("default")))
 #define RL_INLINE static inline __attribute__((always_inline))
 
+/* A loop of a few turns, known at compile time, so that arrays that it indexes can be registers.
+ * Clang takes GCC's pragma for a factor, and applies it before the count is known. */
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+#define UNROLLED(i, count) UNROLL for (int i = 0; i < (count); i++)
+
 typedef int64_t i64;
 
 /* A place in memory: bytes into one of the call's arrays, or an address if `slot` is negative. */
@@ -41,9 +50,9 @@ struct Call {
     atomic_int status;
     /* Run task(0) to task(count - 1), in any order and on any threads. */
     void (*parallel)(Call *, Task *task, const void *job, i64 count);
-    /* This thread's memory, aligned to a cache line; NULL, with the status set, if there is none. */
+    /* This thread's memory, aligned to a cache line; or NULL, with the status set. */
     void *(*scratch)(Call *, int area, size_t bytes);
-    /* A loop's values at `count` positions: in `buffer`, or in place if they are in memory already. */
+    /* A loop's values at `count` positions: in `buffer`, or where they already are. */
     const void *(*fetch)(Call *, const Loop *, i64 begin, i64 count, void *buffer);
     /* The same values, written to the loop's own output. */
     void (*store)(Call *, const Loop *, i64 begin, i64 count);

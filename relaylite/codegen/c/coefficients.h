@@ -19,38 +19,38 @@ static const float LOG_SERIES[] = {
     2.99255967e-01f,
 };
 
-/* erf(x) / x in x^2, up to the limit; relative error 2e-08 */
-#define ERF_LIMIT 3.92f
+/* erf(x) / x in x^2, up to the limit; relative error 5e-09 */
+#define ERF_LIMIT 3.6f
 static const float ERF_NUMERATOR[] = {
     1.12837911e+00f,
-    1.90404147e-01f,
-    5.27483895e-02f,
-    3.76551202e-03f,
-    2.84879497e-04f,
-    2.05009292e-06f,
+    1.80862024e-01f,
+    5.18172868e-02f,
+    3.43258632e-03f,
+    2.91585078e-04f,
+    2.32603907e-06f,
 };
 static const float ERF_DENOMINATOR[] = {
     1.00000000e+00f,
-    5.02074003e-01f,
-    1.14108130e-01f,
-    1.49690052e-02f,
-    1.16250850e-03f,
-    3.80916063e-05f,
+    4.93617982e-01f,
+    1.10462040e-01f,
+    1.43087031e-02f,
+    1.10685988e-03f,
+    4.12542649e-05f,
 };
 
-/* tanh(x) / x in x^2, up to the limit; relative error 2e-08 */
-#define TANH_LIMIT 9.02f
+/* tanh(x) / x in x^2, up to the limit; relative error 5e-09 */
+#define TANH_LIMIT 7.8f
 static const float TANH_NUMERATOR[] = {
     1.00000000e+00f,
-    1.33797020e-01f,
-    3.49401496e-03f,
-    2.05831620e-05f,
-    1.33186386e-08f,
+    1.34567127e-01f,
+    3.58636049e-03f,
+    2.21520077e-05f,
+    1.56276609e-08f,
 };
 static const float TANH_DENOMINATOR[] = {
     1.00000000e+00f,
-    4.67130154e-01f,
-    2.58709993e-02f,
-    3.28306080e-04f,
-    7.76183981e-07f,
+    4.67900425e-01f,
+    2.62199081e-02f,
+    3.43598978e-04f,
+    8.67553467e-07f,
 };

@@ -7,16 +7,16 @@
 enum { TASK_ELEMENTS = 16 * CHUNK };
 enum { CHUNK_BYTES = CHUNK * 8 };
 
-#define COPY_RUN(Element)                                                           \
-    do {                                                                            \
-        typedef Element __attribute__((may_alias)) Any;                             \
-        Any *restrict out = to;                                                     \
-        const Any *restrict in = from;                                              \
-        if (from_stride == 0 && to_stride == 1) {                                   \
-            _Pragma("omp simd") for (i64 i = 0; i < count; i++) out[i] = *in;       \
-        } else {                                                                    \
+#define COPY_RUN(Element)                                                             \
+    do {                                                                              \
+        typedef Element __attribute__((may_alias)) Any;                               \
+        Any *restrict out = to;                                                       \
+        const Any *restrict in = from;                                                \
+        if (from_stride == 0 && to_stride == 1) {                                     \
+            _Pragma("omp simd") for (i64 i = 0; i < count; i++) out[i] = *in;         \
+        } else {                                                                      \
             for (i64 i = 0; i < count; i++) out[i * to_stride] = in[i * from_stride]; \
-        }                                                                           \
+        }                                                                             \
     } while (0)
 
 RL_INLINE void copy_run(i64 size, void *to, i64 to_stride, const void *from, i64 from_stride,
@@ -61,7 +61,8 @@ static void evaluate(Call *call, const Loop *loop, i64 begin, i64 count, char *o
         for (i64 i = 0; i < operands; i++) {
             /* A bias or a scalar is the same in every chunk, and is staged once. */
             const Operand *operand = &loop->operands[i];
-            if (done && operand->period <= loop->chunk && loop->chunk % operand->period == 0) continue;
+            if (done && operand->period <= loop->chunk && loop->chunk % operand->period == 0)
+                continue;
             in[i] = stage(call, operand, begin + done, step, buffers + i * CHUNK_BYTES);
         }
         char *to = out + done * stored_size(format);
@@ -107,10 +108,12 @@ typedef struct {
 
 /* Results in one task. With no inner axis they are those of several rows. */
 static i64 results_per_task(const Reduction *r) {
-    return r->inner > 1 ? min64(r->inner, CHUNK) : max64(1, min64(CHUNK, TASK_ELEMENTS / r->folded));
+    return r->inner > 1 ? min64(r->inner, CHUNK)
+                        : max64(1, min64(CHUNK, TASK_ELEMENTS / r->folded));
 }
 
-static void fold_rows(Call *call, const Reduction *r, i64 first, i64 count, char *totals, char *buffer) {
+static void fold_rows(Call *call, const Reduction *r, i64 first, i64 count, char *totals,
+                      char *buffer) {
     i64 rows = max64(1, CHUNK / r->folded);
     for (i64 row = 0; row < count; row += rows) {
         i64 some = min64(rows, count - row);
@@ -122,12 +125,14 @@ static void fold_rows(Call *call, const Reduction *r, i64 first, i64 count, char
     }
 }
 
-static void fold_columns(Call *call, const Reduction *r, i64 first, i64 count, char *totals, char *buffer) {
+static void fold_columns(Call *call, const Reduction *r, i64 first, i64 count, char *totals,
+                         char *buffer) {
     i64 rows = count == r->inner ? CHUNK / count : 1;
     i64 begin = first / r->inner * r->folded * r->inner + first % r->inner;
     for (i64 row = 0; row < r->folded; row += rows) {
         i64 some = min64(rows, r->folded - row);
-        const void *values = loop_fetch(call, r->loop, begin + row * r->inner, some * count, buffer);
+        const void *values =
+            loop_fetch(call, r->loop, begin + row * r->inner, some * count, buffer);
         r->fold->fold_columns(some, count, values, totals);
     }
 }

@@ -52,11 +52,9 @@ RL_INLINE Epilogue epilogue_of(const Call *call, const Output *output, i64 batch
 }
 
 /* Finish and store a tile of `rows` x `width` whole vectors, both known at compile time. */
-RL_INLINE void finish_tile(const Epilogue *e, const int rows, const int width, Vector *tile, i64 row,
-                           i64 column) {
-#define EACH_VECTOR                                          \
-    _Pragma("GCC unroll 16") for (int r = 0; r < rows; r++) \
-        _Pragma("GCC unroll 16") for (int v = 0, i = r * width; v < width; v++, i++)
+RL_INLINE void finish_tile(const Epilogue *e, const int rows, const int width, Vector *tile,
+                           i64 row, i64 column) {
+#define EACH_VECTOR UNROLLED(r, rows) UNROLL for (int v = 0, i = r * width; v < width; v++, i++)
     for (int n = 0; n < e->addend_count; n++) {
         i64 stride = e->addend_strides[n];
         const float *addend = e->addends[n] + row * stride + column;

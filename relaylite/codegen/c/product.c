@@ -13,8 +13,7 @@ enum { TAIL_COLUMNS = 384 };
 RL_INLINE void accumulate(const int rows, Vector *tile, const float *const *left, i64 k,
                           const float *right) {
     Vector first = load_to_register(right), second = load_to_register(right + LANES);
-#pragma GCC unroll 8
-    for (int r = 0; r < rows; r++) {
+    UNROLLED(r, rows) {
         Vector factor = splat(left[r][k]);
         tile[2 * r] += factor * first;
         tile[2 * r + 1] += factor * second;
@@ -23,19 +22,18 @@ RL_INLINE void accumulate(const int rows, Vector *tile, const float *const *left
 
 /* The first two arguments are constants wherever this is inlined, so that the tile stays in
  * registers. `single_steps` says that the runs have length 1: a table of every offset. */
-RL_INLINE void multiply_fixed(const int rows, const int single_steps, const float *const *left, const Depth *depth,
-                              const float *right, i64 columns, const Epilogue *e, i64 row,
-                              i64 column, Prefetch *prefetch) {
+RL_INLINE void multiply_fixed(const int rows, const int single_steps, const float *const *left,
+                              const Depth *depth, const float *right, i64 columns,
+                              const Epilogue *e, i64 row, i64 column, Prefetch *prefetch) {
     for (i64 end = column + columns; column < end; column += PANEL) {
         Vector tile[2 * TILE_ROWS];
         const float *from[TILE_ROWS];
-#pragma GCC unroll 16
-        for (int i = 0; i < 2 * rows; i++) tile[i] = splat(0);
-#pragma GCC unroll 8
-        for (int r = 0; r < rows; r++) from[r] = left[r];
+        UNROLLED(i, 2 * rows) tile[i] = splat(0);
+        UNROLLED(r, rows) from[r] = left[r];
         uintptr_t ahead = prefetch->address;
         i64 step = prefetch->step;
-        for (i64 run = 0, runs = depth->run_count; single_steps && run < runs; run++, right += PANEL)
+        for (i64 run = 0, runs = depth->run_count; single_steps && run < runs;
+             run++, right += PANEL)
             accumulate(rows, tile, from, depth->run_offsets[run], right);
         for (i64 run = 0; !single_steps && run < depth->run_count; run++) {
             i64 k = depth->run_offsets[run], stop = k + depth->run_length;
@@ -52,23 +50,23 @@ RL_INLINE void multiply_fixed(const int rows, const int single_steps, const floa
             continue;
         }
         float edge[TILE_ROWS * PANEL];
-#pragma GCC unroll 16
-        for (int i = 0; i < 2 * rows; i++) store(edge + i * LANES, tile[i]);
-        for (int r = 0; r < rows; r++) finish_edge(e, edge + r * PANEL, end - column, row + r, column);
+        UNROLLED(i, 2 * rows) store(edge + i * LANES, tile[i]);
+        for (int r = 0; r < rows; r++)
+            finish_edge(e, edge + r * PANEL, end - column, row + r, column);
     }
 }
 
 /* A function for each case: in one large function, compilers spill sums to the stack. */
-#define TILE_PARAMETERS                                                                    \
-    const float *const *left, const Depth *depth, const float *panels, i64 columns,        \
+#define TILE_PARAMETERS                                                             \
+    const float *const *left, const Depth *depth, const float *panels, i64 columns, \
         const Epilogue *e, i64 row, i64 column, Prefetch *prefetch
 #define TILE_ARGUMENTS left, depth, panels, columns, e, row, column, prefetch
-#define DEFINE_HEIGHT(n)                                                                   \
-    static void runs_##n(TILE_PARAMETERS) {                                                \
-        if (n <= TILE_ROWS) multiply_fixed(n, 0, TILE_ARGUMENTS);                          \
-    }                                                                                      \
-    static void steps_##n(TILE_PARAMETERS) {                                               \
-        if (n <= TILE_ROWS) multiply_fixed(n, 1, TILE_ARGUMENTS);                          \
+#define DEFINE_HEIGHT(n)                                          \
+    static void runs_##n(TILE_PARAMETERS) {                       \
+        if (n <= TILE_ROWS) multiply_fixed(n, 0, TILE_ARGUMENTS); \
+    }                                                             \
+    static void steps_##n(TILE_PARAMETERS) {                      \
+        if (n <= TILE_ROWS) multiply_fixed(n, 1, TILE_ARGUMENTS); \
     }
 #define LIST_HEIGHT(n) {runs_##n, steps_##n},
 #define EACH_HEIGHT(F) F(1) F(2) F(3) F(4) F(5) F(6) F(7) F(8)
@@ -108,7 +106,8 @@ void pack_panels(float *panels, const float *matrix, i64 depth, i64 columns, i64
             const float *from = matrix + k * depth_stride;
             for (i64 n = 0; n < whole; n += PANEL)
                 memcpy(panels + n * depth + k * PANEL, from + n, PANEL * sizeof(float));
-            if (whole < columns) copy_floats(panels + whole * depth + k * PANEL, from + whole, columns - whole);
+            if (whole < columns)
+                copy_floats(panels + whole * depth + k * PANEL, from + whole, columns - whole);
         }
         return;
     }
@@ -119,7 +118,8 @@ void pack_panels(float *panels, const float *matrix, i64 depth, i64 columns, i64
         if (depth_stride == 1) transpose_block(to, PANEL, from, column_stride, depth, width);
         else
             for (i64 k = 0; k < depth; k++)
-                for (i64 j = 0; j < width; j++) to[k * PANEL + j] = from[k * depth_stride + j * column_stride];
+                for (i64 j = 0; j < width; j++)
+                    to[k * PANEL + j] = from[k * depth_stride + j * column_stride];
     }
 }
 
@@ -143,12 +143,14 @@ RL_INLINE i64 first_column(const Blocking *b, i64 panel_block) {
     return PANEL * part_start(b->panel_count, b->panel_blocks, panel_block);
 }
 
-static void multiply_block(Call *call, const Blocking *b, i64 batch, i64 first, i64 last, i64 block) {
+static void multiply_block(Call *call, const Blocking *b, i64 batch, i64 first, i64 last,
+                           i64 block) {
     const Product *p = b->product;
     i64 column = first_column(b, block), width = first_column(b, block + 1) - column;
     i64 columns = min64(width, p->columns - column);
     const float *left = (float *)resolve(call, p->left) + cursor_at(&p->left_batches, batch).offset;
-    const float *right = (float *)resolve(call, p->right) + cursor_at(&p->right_batches, batch).offset;
+    const float *right =
+        (float *)resolve(call, p->right) + cursor_at(&p->right_batches, batch).offset;
     const float *panels = right + column * b->depth;
     Prefetch prefetch = {(uintptr_t)right, 0};
     if (!p->is_packed) {
@@ -182,7 +184,8 @@ static void product_task(Call *call, const void *job, i64 index) {
     i64 last = part_start(p->rows, b->row_blocks, row_block + 1);
     i64 begin = part_start(b->panel_blocks, b->column_tasks, share);
     i64 end = part_start(b->panel_blocks, b->column_tasks, share + 1);
-    for (i64 block = begin; block < end; block++) multiply_block(call, b, batch, first, last, block);
+    for (i64 block = begin; block < end; block++)
+        multiply_block(call, b, batch, first, last, block);
     i64 column = first_column(b, begin), columns = min64(first_column(b, end), p->columns) - column;
     run_tail(call, &p->output, batch, first, last - first, column, columns);
 }
@@ -193,7 +196,8 @@ RL_EXPORT void rl_product(Call *call, const Product *p) {
     b.panel_blocks = ceil_div(b.panel_count, max64(1, PANEL_BLOCK_BYTES / panel_bytes));
     /* Neighbouring rows of a convolution overlap, so a row counts for no more than its stride.
      * Each block of rows reads all the weights again, which takes enough rows to pay for. */
-    i64 row_bytes = sizeof(float) * min64(b.depth, max64(1, p->left_rows.strides[p->left_rows.rank - 1]) * p->depth.run_count);
+    i64 stride = max64(1, p->left_rows.strides[p->left_rows.rank - 1]);
+    i64 row_bytes = sizeof(float) * min64(b.depth, stride * p->depth.run_count);
     i64 block_rows = max64(ROW_BLOCK_BYTES / row_bytes, (p->is_packed ? 22 : 44) * TILE_ROWS);
     b.row_blocks = ceil_div(p->rows, min64(block_rows, 128 * TILE_ROWS));
 

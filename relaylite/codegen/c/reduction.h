@@ -23,7 +23,7 @@ enum { PARTIALS = 32 };
                 for (; done + PARTIALS <= length; done += PARTIALS)                              \
                     _Pragma("omp simd") for (int i = 0; i < PARTIALS; i++)                       \
                         partial[i] = combine(partial[i], row[done + i]);                         \
-                _Pragma("GCC unroll 8") for (int half = PARTIALS / 2; half; half /= 2)           \
+                UNROLL for (int half = PARTIALS / 2; half; half /= 2)                            \
                     _Pragma("omp simd") for (int i = 0; i < half; i++)                           \
                         partial[i] = combine(partial[i], partial[i + half]);                     \
                 total = combine(total, partial[0]);                                              \

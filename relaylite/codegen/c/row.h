@@ -16,8 +16,7 @@ RL_INLINE double row_sum(const float *x, i64 length, float centre, const int squ
     while (i + 4 * LANES <= length) {
         Vector sums[4] = {0};
         for (i64 end = min64(length, i + SUM_BLOCK); i + 4 * LANES <= end; i += 4 * LANES)
-#pragma GCC unroll 4
-            for (int v = 0; v < 4; v++) {
+            UNROLLED(v, 4) {
                 Vector value = load(x + i + v * LANES) - centre;
                 if (squares) value *= value;
                 sums[v] += value;
@@ -26,7 +25,8 @@ RL_INLINE double row_sum(const float *x, i64 length, float centre, const int squ
     }
     float rest = 0;
 #pragma omp simd reduction(+ : rest)
-    for (i64 j = i; j < length; j++) rest += squares ? (x[j] - centre) * (x[j] - centre) : x[j] - centre;
+    for (i64 j = i; j < length; j++)
+        rest += squares ? (x[j] - centre) * (x[j] - centre) : x[j] - centre;
     return total + rest;
 }
 

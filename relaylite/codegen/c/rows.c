@@ -1,4 +1,4 @@
-/* Softmax and layer norm along the last axis: each row is read from memory once and written once. */
+/* Softmax and layer norm along the last axis: each row is read from memory and written once. */
 #include "loop.h"
 #include "row.h"
 
@@ -16,7 +16,8 @@ typedef struct {
 static void log_softmax(Call *call, const float *x, float *out, i64 length) {
     float *powers = call->scratch(call, KERNEL_SCRATCH, length * sizeof(float));
     if (!powers) return;
-    float most = row_maximum(x, length), total = (float)log(row_exponentials(x, powers, length, most));
+    float most = row_maximum(x, length);
+    float total = (float)log(row_exponentials(x, powers, length, most));
 #pragma omp simd
     for (i64 i = 0; i < length; i++) out[i] = (x[i] - most) - total;
 }

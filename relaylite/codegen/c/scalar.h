@@ -26,8 +26,7 @@ RL_INLINE float float_of(uint32_t bits) {
 
 RL_INLINE float horner(const float *coefficients, int count, float x) {
     float value = coefficients[count - 1];
-#pragma GCC unroll 16
-    for (int i = count - 2; i >= 0; i--) value = MULTIPLY_ADD(value, x, coefficients[i]);
+    UNROLLED(i, count - 1) value = MULTIPLY_ADD(value, x, coefficients[count - 2 - i]);
     return value;
 }
 #define POLYNOMIAL(coefficients, x) horner(coefficients, sizeof coefficients / sizeof(float), x)
@@ -71,7 +70,7 @@ RL_INLINE float log_reduced(float x, float *n) {
     float m = float_of(bits - ((uint32_t)exponent << 23)), s = (m - 1.0f) / (m + 1.0f);
     *n = (float)exponent - (subnormal ? 23.0f : 0.0f);
     float special = x == 0.0f ? -INFINITY : x < 0.0f ? NAN : x;
-    return (x > 0.0f) & (x < INFINITY) ? s * POLYNOMIAL(LOG_SERIES, s * s) : special;
+    return ((x > 0.0f) & (x < INFINITY)) ? s * POLYNOMIAL(LOG_SERIES, s * s) : special;
 }
 
 RL_INLINE float rl_logf(float x) {
@@ -87,8 +86,8 @@ RL_INLINE float rl_log2f(float x) {
 /* An odd rational function, which is exactly 1 from `limit` on. Past it the quotient may be
  * anything, so `x` needs no clamping. */
 RL_INLINE float saturating(float x, float limit, float numerator, float denominator) {
-    float value = fabsf(x) * numerator / denominator;
-    return copysignf((fabsf(x) >= limit) | (value > 1.0f) ? 1.0f : value, x);
+    float value = x * numerator / denominator;
+    return x * x >= limit * limit ? copysignf(1.0f, x) : value;
 }
 
 RL_INLINE float rl_erff(float x) {

@@ -158,7 +158,7 @@ static void parallel(Call *call, Task *task, const void *job, i64 count) {
 static void forget_workers(void) {
     pthread_mutex_init(&pool.mutex, NULL);
     pthread_cond_init(&pool.wake, NULL);
-    pool.workers = pool.open = pool.busy = pool.parked = 0;
+    pool.workers = 0, pool.open = 0, pool.busy = 0, pool.parked = 0;
     atomic_flag_clear(&pool.in_use);
 }
 
@@ -206,7 +206,8 @@ RL_EXPORT int rl_run(const Program *program, const char *objects) {
         arrays[slot] = (char *const *)(intptr_t)(object + host.data_offset);
     }
     Run run = {{arrays, program->threads, RUNNING, parallel, scratch, loop_fetch, loop_store},
-               host.release_lock(), 0};
+               host.release_lock(),
+               0};
     for (i64 i = 0; i < program->count && run.call.status == RUNNING; i++)
         program->launches[i].kernel(&run.call, program->launches[i].arguments);
     host.take_lock(run.python_state);

@@ -33,7 +33,8 @@ RL_INLINE unsigned contenders(Vector value, Vector bound, i64 ascending) {
 /* Keys hold the rank above the inverted position, and so are all different. Every slot is
  * rewritten without a branch, which beats a search that ends at an unforeseeable place. */
 RL_INLINE void insert_key(i64 *best, i64 k, i64 key) {
-    for (i64 slot = k - 1; slot > 0; slot--) best[slot] = max64(best[slot], min64(best[slot - 1], key));
+    for (i64 slot = k - 1; slot > 0; slot--)
+        best[slot] = max64(best[slot], min64(best[slot - 1], key));
     best[0] = max64(best[0], key);
 }
 
@@ -50,7 +51,8 @@ static void select_row(const TopK *t, const float *x, i64 *best) {
     for (; i + LANES <= t->length; i += LANES) {
         unsigned bits = contenders(load(x + i), bound, t->ascending);
         if (!bits) continue;
-        for (; bits; bits &= bits - 1) insert_key(best, k, key_of(x, i + __builtin_ctz(bits), t->ascending));
+        for (; bits; bits &= bits - 1)
+            insert_key(best, k, key_of(x, i + __builtin_ctz(bits), t->ascending));
         bound = splat(x[(uint32_t)~best[k - 1]]);
     }
     for (; i < t->length; i++) insert_key(best, k, key_of(x, i, t->ascending));

@@ -99,7 +99,8 @@ static __attribute__((unused)) void transpose_block(float *to, i64 to_stride, co
     i64 whole_rows = rows & ~3, whole_columns = columns & ~3;
     for (i64 i = 0; i < whole_rows; i += 4)
         for (i64 j = 0; j < whole_columns; j += 4)
-            transpose_quad(to + i * to_stride + j, to_stride, from + j * from_stride + i, from_stride);
+            transpose_quad(to + i * to_stride + j, to_stride, from + j * from_stride + i,
+                           from_stride);
     for (i64 i = whole_columns < columns ? 0 : whole_rows; i < rows; i++)
         for (i64 j = i < whole_rows ? whole_columns : 0; j < columns; j++)
             memcpy(to + i * to_stride + j, from + j * from_stride + i, sizeof(float));

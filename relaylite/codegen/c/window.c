@@ -49,19 +49,18 @@ typedef struct {
     int kind, pixels, width, taps, stride;
 } Form;
 
-#define EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); i++)
-
 /* One tap, `x` along a line; `lanes` is less than LANES where there are fewer channels. */
 RL_INLINE void fold_tap(const Form f, const Reach *r, const float *in, const float *weights, i64 x,
                         i64 lanes, Vector *tile) {
-    EACH(v, f.width) {
+    UNROLLED(v, f.width) {
         Vector weight = splat(1);
         if (f.kind == DEPTHWISE) {
             const float *from = weights + x * r->channels + v * LANES;
             weight = lanes < LANES ? load_some(from, lanes) : load_to_register(from);
         }
-        EACH(p, f.pixels) {
-            i64 at = f.taps ? (x + p * f.stride) * r->channels : x * r->column_stride + p * r->pixel_stride;
+        UNROLLED(p, f.pixels) {
+            i64 at = f.taps ? (x + p * f.stride) * r->channels
+                            : x * r->column_stride + p * r->pixel_stride;
             Vector *total = &tile[p * f.width + v];
             *total = join(f.kind, *total, load_some(in + at + v * LANES, lanes), weight);
         }
@@ -70,14 +69,15 @@ RL_INLINE void fold_tap(const Form f, const Reach *r, const float *in, const flo
 
 /* A tile of `pixels` x `width` vectors, from channel `c` on. */
 RL_INLINE void fold_windows(const Form f, const Reach *r, i64 c, i64 lanes, Vector *tile) {
-    EACH(i, f.pixels * f.width) tile[i] = splat(f.kind == MAXIMUM ? -__builtin_inff() : 0);
+    UNROLLED(i, f.pixels * f.width) tile[i] = splat(f.kind == MAXIMUM ? -__builtin_inff() : 0);
     for (i64 y = 0; y < r->rows; y++) {
         const float *in = r->in + y * r->row_stride + c;
         const float *weights = f.kind == DEPTHWISE ? r->weights + y * r->weight_row + c : NULL;
-        EACH(x, f.taps) fold_tap(f, r, in, weights, x, lanes, tile);
+        UNROLLED(x, f.taps) fold_tap(f, r, in, weights, x, lanes, tile);
         for (i64 x = 0; !f.taps && x < r->columns; x++) fold_tap(f, r, in, weights, x, lanes, tile);
     }
-    if (f.kind == AVERAGE) EACH(i, f.pixels * f.width) tile[i] /= r->weights[i / f.width];
+    if (f.kind == AVERAGE)
+        UNROLLED(i, f.pixels * f.width) tile[i] /= r->weights[i / f.width];
 }
 
 /* All channels of some pixels, if there are enough for a tile. The last tile may overlap. */
@@ -120,7 +120,8 @@ RL_INLINE void fold_line(const int kind, Call *call, const Window *w, const Epil
     for (i64 x = 0, step; x < width; x += step) {
         Taps across = taps_of(&w->x, x);
         r.in = in + across.start * channels, r.columns = across.count, r.pixel = line * width + x;
-        if (kind == DEPTHWISE) r.weights = weights + down.first * r.weight_row + across.first * channels;
+        if (kind == DEPTHWISE)
+            r.weights = weights + down.first * r.weight_row + across.first * channels;
         if (kind == AVERAGE) r.weights = weights + y * width + x;
         int whole = across.count == w->x.taps && x + PIXELS <= width &&
                     taps_of(&w->x, x + PIXELS - 1).count == w->x.taps;

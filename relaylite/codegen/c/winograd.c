@@ -60,9 +60,7 @@ RL_INLINE void transform_output(const int size, const Vector *m, int step, Vecto
     y[3] = m[5 * step] + NEAR * NEAR * NEAR * near_gap + FAR * FAR * FAR * far_gap;
 }
 
-#define UNROLLED(i, count) _Pragma("GCC unroll 6") for (int i = 0; i < (count); i++)
-
-/* A tile's image, its first output pixel, and how many of its rows and columns are in the result. */
+/* A tile's image, its first output pixel, and how many of its rows and columns exist. */
 typedef struct {
     i64 image, y, x, pixel, rows, columns;
 } Place;
@@ -71,8 +69,12 @@ RL_INLINE Place place_of(const int size, const Tiling *t, i64 tile) {
     const Winograd *w = t->w;
     i64 line = tile / t->across, image = line / t->down;
     i64 y = line % t->down * size, x = tile % t->across * size;
-    return (Place){image, y, x, (image * w->out_height + y) * w->out_width + x,
-                   min64(size, w->out_height - y), min64(size, w->out_width - x)};
+    return (Place){image,
+                   y,
+                   x,
+                   (image * w->out_height + y) * w->out_width + x,
+                   min64(size, w->out_height - y),
+                   min64(size, w->out_width - x)};
 }
 
 /* The channels of a tile's input pixel (i, j), which are `zeros` in the padding. */
@@ -119,15 +121,18 @@ RL_INLINE int store_tile(const int size, const Winograd *w, const Epilogue *e, c
         for (int i = 0; i < at.rows; i++) {
             i64 row = at.pixel + i * w->out_width;
             transform_output(size, half + i, size, line);
-            poison += (size == 2 ? line[0] + line[1] : line[0] + line[1] + line[2] + line[3]) * 0.0f;
+            poison +=
+                (size == 2 ? line[0] + line[1] : line[0] + line[1] + line[2] + line[3]) * 0.0f;
             if (count - c < LANES) {
                 float edge[MAX_SPAN][LANES];
                 UNROLLED(j, size) store(edge[j], line[j]);
-                for (int j = 0; j < columns; j++) finish_edge(e, edge[j], count - c, row + j, channel + c);
+                for (int j = 0; j < columns; j++)
+                    finish_edge(e, edge[j], count - c, row + j, channel + c);
             } else if (columns == size) {
                 finish_tile(e, size, 1, line, row, channel + c);
             } else {
-                UNROLLED(j, size - 1) if (j < columns) finish_tile(e, 1, 1, line + j, row + j, channel + c);
+                UNROLLED(j, size - 1)
+                    if (j < columns) finish_tile(e, 1, 1, line + j, row + j, channel + c);
             }
         }
     }
@@ -174,9 +179,11 @@ RL_INLINE void convolve_block(const int size, Call *call, const Tiling *t, i64 i
 
     Epilogue e = epilogue_of(call, &w->output, 0);
     i64 begin = w->group_width * part_start(t->groups, t->group_parts, part);
-    i64 end = min64(w->out_channels, w->group_width * part_start(t->groups, t->group_parts, part + 1));
+    i64 end =
+        min64(w->out_channels, w->group_width * part_start(t->groups, t->group_parts, part + 1));
     const float *weights = (float *)resolve(call, w->weights) + begin * points * w->channels;
-    for (i64 channel = begin, matrix = w->channels * w->group_width; channel < end; channel += w->group_width) {
+    for (i64 channel = begin, matrix = w->channels * w->group_width; channel < end;
+         channel += w->group_width) {
         i64 count = min64(w->group_width, end - channel);
         for (i64 point = 0; point < points; point++, weights += matrix) {
             Epilogue plain = {.out = products + point * out_plane, .row_stride = w->group_width};
@@ -185,14 +192,16 @@ RL_INLINE void convolve_block(const int size, Call *call, const Tiling *t, i64 i
         }
         for (i64 tile = 0; tile < tiles; tile++) {
             Place at = place_of(size, t, first + tile);
-            if (!store_tile(size, w, &e, products + tile * w->group_width, out_plane, at, channel, count))
+            if (!store_tile(size, w, &e, products + tile * w->group_width, out_plane, at, channel,
+                            count))
                 convolve_directly(call, w, &e, zeros, patch, at, channel, count);
         }
     }
     for (i64 tile = 0; w->output.tail && tile < tiles; tile++) {
         Place at = place_of(size, t, first + tile);
         for (i64 i = 0; i < at.rows; i++)
-            run_tail(call, &w->output, 0, at.pixel + i * w->out_width, at.columns, begin, end - begin);
+            run_tail(call, &w->output, 0, at.pixel + i * w->out_width, at.columns, begin,
+                     end - begin);
     }
 }
 

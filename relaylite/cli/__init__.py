@@ -28,6 +28,7 @@ app.command("passes")(transforming.passes)
 app.command("emit")(emitting.emit)
 app.command("fmt")(editing.fmt)
 app.command("view")(editing.view)
+app.command("lsp")(editing.lsp)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,5 +1,6 @@
 """`relaylite fmt`, `relaylite view` and `relaylite lsp`."""
 
+import importlib.util
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -82,3 +83,12 @@ def view(
         steps = parse_pipeline(pipeline or "")
     program = check_program(run_pipeline(load_program(file), steps, Context()))
     write_atomically(output, draw(program, format))
+
+
+def lsp() -> None:
+    """Run the language server, on standard input and output."""
+    if importlib.util.find_spec("pygls") is None:
+        raise Error("the language server needs pygls; install relaylite[lsp]")
+    from relaylite.tools.server.protocol import server
+
+    server.start_io()

@@ -9,6 +9,8 @@ from relaylite.errors import Diagnostic, Source
 from relaylite.syntax.parser import Parser
 from relaylite.syntax.tree import Node, Tree
 
+PRELUDE_PATH = Path(__file__).with_name("prelude.rly")
+
 
 class Definition(NamedTuple):
     tree: Tree
@@ -85,5 +87,5 @@ def constructors_of(type_definition: Node) -> list[Node]:
 
 @cache
 def prelude() -> Definitions:
-    text = Path(__file__).with_name("prelude.rly").read_text("utf-8")
+    text = PRELUDE_PATH.read_text("utf-8")
     return Definitions(Parser(Tree(Source("<prelude>", text), text)).read_module())

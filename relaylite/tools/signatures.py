@@ -16,7 +16,7 @@ def signature(op: type[Op]) -> str:
     operands = [_operand(operand) for operand in op.operands()]
     attributes = [
         f"{name}={'...' if field.default is REQUIRED else show(field.default)}"
-        for name, field in _effective(op).items()
+        for name, field in effective_fields(op).items()
     ]
     return f"{op.name}({', '.join(operands + attributes)})"
 
@@ -32,7 +32,8 @@ def _operand(operand: Operand) -> str:
     return f"[{text}]" if operand.optional else text
 
 
-def _effective(op: type[Op]) -> dict[str, Field]:
+def effective_fields(op: type[Op]) -> dict[str, Field]:
+    """The attributes that are not merely accepted."""
     return {name: field for name, field in op.fields().items() if field.annotation != Unused}
 
 
@@ -49,10 +50,10 @@ def _attribute_notes(op: type[Op]) -> str:
     """What a default does not show: the choices, the kind if there is no value, what is ignored."""
     notes = [
         f"`{name}` is {describe(field.annotation)}."
-        for name, field in _effective(op).items()
+        for name, field in effective_fields(op).items()
         if field.default in (REQUIRED, None)
         or typing.get_origin(field.annotation) is typing.Literal
     ]
-    if ignored := [f"`{name}`" for name in op.fields() if name not in _effective(op)]:
+    if ignored := [f"`{name}`" for name in op.fields() if name not in effective_fields(op)]:
         notes.append(f"Accepted and ignored: {', '.join(ignored)}.")
     return " ".join(notes)

@@ -151,7 +151,7 @@ class Machine:
             case Intrinsic():
                 return expr.action
             case nodes.Constant():
-                tensor = self._space_of(binding.var).adopt(expr.value)
+                tensor = self._space_of(binding.var).keep(expr.value)
                 return lambda *_: tensor
             case nodes.Global():
                 closure = self._globals[expr.name]

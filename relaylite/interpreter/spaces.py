@@ -6,20 +6,23 @@ those of any other space, so a missing copy fails just as it would on real hardw
 """
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relaylite.errors import Error, warn
+from relaylite.interpreter.gpu_arrays import GpuArrays
 from relaylite.ir.devices import HOST, Device
 from relaylite.ir.operator import Array, ArrayModule, OperandError
 
 Tensor: TypeAlias = Any  # an array, or a Simulated one
 
-_CUDA = Device.parse("cuda").kind
+CUDA = Device.parse("cuda").kind
+_OLDEST_CUPY = 14  # earlier ones promote scalars by value, and have no bfloat16
+_INSTALL = "install relaylite's cuda12 or cuda13 extra, whichever matches the driver"
 
 
 class Simulated:
@@ -42,7 +45,7 @@ def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
 def device_of(tensor: Tensor) -> Device:
     if isinstance(tensor, np.ndarray):
         return HOST
-    return tensor.device if isinstance(tensor, Simulated) else Device(_CUDA, tensor.device.id)
+    return tensor.device if isinstance(tensor, Simulated) else Device(CUDA, tensor.device.id)
 
 
 def bare(tensor: Tensor) -> Array:
@@ -86,6 +89,12 @@ class Space:
         """A tensor here with the same values: the very one, if it is here already."""
         return tensor if device_of(tensor) == self.device else self.copy_in(tensor)
 
+    def keep(self, constant: NDArray[Any]) -> Tensor:
+        """`adopt`, for a tensor that later calls share, whichever stream they run on."""
+        tensor = self.adopt(constant)
+        self.synchronize()
+        return tensor
+
     def activate(self) -> AbstractContextManager[Any]:
         """Within this context, `xp` computes here."""
         return nullcontext()
@@ -100,27 +109,51 @@ class SimulatedSpace(Space):
 
 
 class CudaSpace(Space):
+    """Work goes to the calling thread's current stream, and the host does not wait for it."""
+
     def __init__(self, device: Device) -> None:
         super().__init__(device)
-        self.xp = _load_cupy(device)
+        self.xp = GpuArrays(_load_cupy(device))
 
     def copy_in(self, tensor: Tensor) -> Tensor:
         with self.activate():
-            return self.xp.array(bare(tensor), order="C")
+            if isinstance(array := bare(tensor), np.ndarray):
+                return self.xp.upload(array)
+            return self.xp.array(array, order="C")
 
-    def activate(self) -> AbstractContextManager[Any]:
-        return self.xp.cuda.Device(self.device.index)  # type: ignore[no-any-return]
+    def adopt(self, tensor: Tensor) -> Tensor:
+        adopted = super().adopt(tensor)
+        if isinstance(values := bare(tensor), np.ndarray):
+            self.xp.note_bounds(adopted, values)
+        return adopted
+
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        cuda = self.xp.cuda
+        try:
+            with cuda.Device(self.device.index):
+                yield
+        except (NotImplementedError, RecursionError):
+            raise
+        except (ImportError, RuntimeError, cuda.compiler.CompileException) as error:
+            # CuPy finds cuBLAS, NVRTC and CUDA's headers only when it first needs them.
+            hint = f"; {_INSTALL}" if isinstance(error, ImportError) else ""
+            raise Error(f"CuPy failed on {self.device}: {str(error).strip()}{hint}") from error
 
     def synchronize(self) -> None:
-        self.xp.cuda.Device(self.device.index).synchronize()
+        with self.activate():
+            self.xp.cuda.get_current_stream().synchronize()
 
 
 def _load_cupy(device: Device) -> ArrayModule:
     try:
         import cupy
     except ImportError as error:
-        hint = "install relaylite's cuda12 or cuda13 extra, whichever matches the driver"
-        raise Error(f"{device} needs CuPy, which cannot be imported ({error}); {hint}") from None
+        problem = f"{device} needs CuPy, which cannot be imported ({error})"
+        raise Error(f"{problem}; {_INSTALL}") from None
+    if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
+        problem = f"{device} needs CuPy {_OLDEST_CUPY} or later, found {cupy.__version__}"
+        raise Error(f"{problem}; {_INSTALL}")
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
@@ -135,7 +168,7 @@ def real_space(device: Device) -> Space:
     """The space of a physical device; Error if the machine lacks it."""
     if device == HOST:
         return Space(device)
-    if device.kind == _CUDA:
+    if device.kind == CUDA:
         return CudaSpace(device)
     raise Error(f"cannot run on {device}; the devices are cpu and cuda:N")
 

@@ -6,6 +6,8 @@ wrapped here first. What comes out is int64 and never negative.
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, OperandError
 from relaylite.ops.sizes import along
@@ -16,17 +18,30 @@ DTYPE = DType.INT64
 def checked(
     xp: ArrayModule, indices: Array, size: int, subject: str = "indices", *, from_end: bool = True
 ) -> Array:
-    """Positions on an axis of `size`, or OperandError. On a GPU this waits for the indices."""
+    """Positions on an axis of `size`, or OperandError."""
     if indices.size == 0:
         return indices.astype("int64")
-    least, greatest = int(indices.min()), int(indices.max())
     first = -size if from_end else 0
+    least, greatest = _bounds(xp, indices, first, size)
     if least < first or greatest >= size:
         expected = f"an index from {first} to {size - 1}" if size else "no index into an empty axis"
         found = least if least < first else greatest
         raise OperandError(subject, f"expected {expected}, found {found}")
     wide = indices.astype("int64", copy=False)
     return xp.where(wide < 0, wide + size, wide) if least < 0 else wide
+
+
+def _bounds(xp: ArrayModule, indices: Array, first: int, size: int) -> tuple[int, int]:
+    """Bounds on the indices, which are exact unless they are within the range.
+
+    The host waits for a GPU here, once, unless it uploaded the indices itself.
+    """
+    if xp is np:
+        return int(indices.min()), int(indices.max())
+    known = xp.known_bounds(indices)
+    if not (known and first <= known[0] and known[1] < size):
+        known = xp.stack([indices.min(), indices.max()]).tolist()
+    return known[0], known[1]
 
 
 def coordinates(

@@ -55,7 +55,8 @@ def _order(xp: ArrayModule, keys: Array) -> Array:
 def _least(xp: ArrayModule, keys: Array, count: int) -> Array:
     """The first `count` positions of `_order`, found without sorting the rest."""
     size = keys.shape[-1]
-    if 4 * count > size or keys.size == 0:
+    # On a GPU, finding the chosen keys would make the host wait, and a sort does not.
+    if 4 * count > size or keys.size == 0 or xp is not np:
         return _order(xp, keys)[..., :count]
     cutoff = xp.partition(keys, count - 1, axis=-1)[..., count - 1 : count]
     chosen = xp.flatnonzero(keys <= cutoff)

@@ -27,7 +27,10 @@ _LOWERING_FOR_CPU = (
     "lower.fold-scales,lower.layout,fold-constant,simplify-expr,eliminate-common-subexpr,"
     "lower.winograd"
 )
-_LOWERING_FOR_CUDA = "lower.arithmetic,fold-constant,lower.fold-scales"
+_LOWERING_FOR_CUDA = (
+    "lower.arithmetic,fold-constant,lower.recognise-rows,lower.softmax,lower.fold-scales,"
+    "fold-constant,simplify-expr,eliminate-common-subexpr"
+)
 
 _STEP = re.compile(r"\s*([\w.-]+)\s*(?:\{([^{}]*)\})?\s*(?:,|$)")
 

@@ -127,7 +127,7 @@ class Backend:
         if buffer.resident is None:
             assert buffer.constant is not None
             contiguous = np.require(buffer.constant, requirements=["C", "A"])
-            buffer.resident = bare(self.space.adopt(contiguous))
+            buffer.resident = bare(self.space.keep(contiguous))
         return buffer.resident
 
     def array(self, bases: list[Array], view: View) -> Array:

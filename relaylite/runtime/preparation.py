@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from relaylite.checker.devices import names_devices, placement
 from relaylite.errors import Diagnostic, Error
-from relaylite.interpreter.spaces import Space
+from relaylite.interpreter.spaces import CUDA, SimulatedSpace, Space
 from relaylite.ir.devices import HOST, Device
 from relaylite.ir.nodes import Apply, Function, Global, Omitted, Program, Var
 from relaylite.ir.traversal import all_bindings, walk
@@ -70,6 +70,10 @@ def placed(program: Program, device: Device) -> dict[Var, Device]:
 
 def backend_for(space: Space, level: int, threads: int | None) -> Backend:
     """A simulated device computes with the host's kernels."""
+    if space.device.kind == CUDA and not isinstance(space, SimulatedSpace):
+        from relaylite.runtime.cuda.backend import CudaBackend, CupyBackend
+
+        return CupyBackend(space) if level < 2 else CudaBackend(space)
     if level < 2:
         return Backend(space)
     from relaylite.runtime.cpu.backend import CpuBackend

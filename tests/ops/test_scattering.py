@@ -18,6 +18,9 @@ CASES = [(m, d) for m in COMBINE for d in DTYPES if m != "mean" or "float" in d.
 class AnotherLibrary:
     """NumPy's functions under another identity, which selects the code written for CuPy."""
 
+    def known_bounds(self, array):
+        return None
+
     def __getattr__(self, name):
         return getattr(np, name)
 

@@ -1,0 +1,41 @@
+"""The compiled kernels of one executable."""
+
+from functools import lru_cache
+from typing import Any
+
+from relaylite.codegen.cuda_source import CudaSource
+from relaylite.interpreter.spaces import Space
+from relaylite.runtime.backend import Unavailable
+
+# Without contraction, a fused loop rounds as its operators do one by one.
+NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
+
+
+class Library:
+    """Launches add to `source` while they are prepared, and look up functions after `build`."""
+
+    def __init__(self, space: Space) -> None:
+        self.space, self.source = space, CudaSource()
+        self._module: Any = None
+
+    def build(self) -> None:
+        """CuPy's `RawModule` would do this, but it insists on flushing subnormal numbers."""
+        cuda = self.space.xp.cuda
+        with self.space.activate():
+            try:
+                code = _compiled(cuda.compiler, self.source.whole(), self.space.device.index)
+                self._module = cuda.Module()
+                self._module.load(code)
+            except (cuda.compiler.CompileException, RuntimeError) as error:
+                problem = str(error).strip().partition("\n")[0]
+                raise Unavailable(f"CUDA kernels cannot be built ({problem})") from error
+
+    def function(self, name: str) -> Any:
+        return self._module.get_function(name)
+
+
+@lru_cache(maxsize=32)
+def _compiled(compiler: Any, source: str, device: int) -> bytes:
+    """Code for the current device, whose number is `device`."""
+    code: bytes = compiler.compile_using_nvrtc(source, NVRTC_OPTIONS, cache_in_memory=True)[0]
+    return code

@@ -89,6 +89,12 @@ class Loop:
     def _frame_of(self, operand: Var, reader: Binding) -> Var:
         return operand if is_reshape(reader) else self._frames[reader.var]
 
+    @property
+    def is_light(self) -> bool:
+        """Whether it does so little for each leaf that memory, not arithmetic, sets its pace."""
+        work = [b for b in self.bindings if not is_reshape(b)]
+        return 0 < len(work) <= 3 * len(self.leaves) and all(is_elementwise(b, ()) for b in work)
+
     def statements(self) -> tuple[list[str], str]:
         """C statements over the locals x0, x1, ... (one for each leaf), and the root's local."""
         inputs = {leaf: f"x{index}" for index, leaf in enumerate(self.leaves)}

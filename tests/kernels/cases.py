@@ -64,6 +64,7 @@ HALF, BRAIN, WINOGRAD = 1e-3, 8e-3, 1e-5  # one rounding of each dtype; the tran
 LOOPS = {
     "one element": case("%x * %y + %x", 0, x=(), y=()),
     "several tasks": case("%x * 2.0 + %y * 3.0", 0, x=(70_001,), y=(70_001,)),
+    "beyond the cache": case("%x * 2.0 + %y", 0, x=(3_500_003,), y=(3_500_003,)),
     "broadcast": case("%x * %y + %z", 0, x=(5, 1, 37), y=(41, 1), z=(37,)),
     "long period": case("%x - %y", 0, x=(3, 1500), y=(1500,)),
     "across rows": case("transpose(%x) + %y", 0, x=(301, 203), y=(203, 301)),

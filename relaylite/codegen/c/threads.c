@@ -158,7 +158,10 @@ static void parallel(Call *call, Task *task, const void *job, i64 count) {
 static void forget_workers(void) {
     pthread_mutex_init(&pool.mutex, NULL);
     pthread_cond_init(&pool.wake, NULL);
-    pool.workers = 0, pool.open = 0, pool.busy = 0, pool.parked = 0;
+    pool.workers = 0;
+    pool.open = 0;
+    pool.busy = 0;
+    pool.parked = 0;
     atomic_flag_clear(&pool.in_use);
 }
 

@@ -1,4 +1,4 @@
-"""Launching the kernels of loop.c: fused loops, reductions and copies."""
+"""Launching the kernels of loop.c and stream.c: fused loops, reductions and copies."""
 
 import math
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ _CHUNK = 1024  # as in loop.h
 _GATHER_LIMIT = 1 << 15
 # A reduction keeps at least this many adjacent results in vectors, or else goes along rows.
 _MIN_COLUMNS = 16
+_CACHE_BYTES = 40 << 20  # more than the last-level cache that one core reaches on most CPUs
 
 
 class CompiledLoop:
@@ -54,8 +55,16 @@ class CompiledLoop:
     def __call__(self, plan: Plan) -> View:
         operands, out = self.operands(plan), plan.allocate(plan.tensor(self.loop.root))
         fields = self.fields(plan, operands, out)
-        plan.steps.append(NativeStep(self.library.address("rl_loop"), fields, [out], operands))
+        streams = _exceed_the_cache([*operands, out]) and self.loop.is_light
+        kernel = self.library.address("rl_stream" if streams else "rl_loop")
+        plan.steps.append(NativeStep(kernel, fields, [out], operands))
         return out
+
+
+def _exceed_the_cache(views: Sequence[View]) -> bool:
+    """Whether the views are plain runs of memory, and too long to be in the cache together."""
+    is_large = sum(view.size * view.dtype.size for view in views) >= _CACHE_BYTES
+    return is_large and all(view.is_contiguous and not view.dtype.is_half for view in views)
 
 
 def _period(view: View) -> int:

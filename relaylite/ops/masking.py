@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+import numpy as np
+
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, OperandError
 from relaylite.ir.types import Dim, TensorType
@@ -70,13 +72,15 @@ class MatrixSetDiag(Moving):
     def compute(self, xp: ArrayModule, data: Array, diagonal: Array) -> Array:
         *batch, rows, columns = data.shape
         count, longest = self.k2 - self.k1 + 1, diagonal.shape[-1]
-        band = xp.arange(self.k2, self.k1 - 1, -1, dtype="int64")[:, None]
-        top, left = xp.maximum(-band, 0), xp.maximum(band, 0)
-        length = xp.minimum(rows - top, columns - left)
-        right = xp.where(band >= 0, self.super_diag_right_align, self.sub_diag_right_align)
-        step = xp.arange(longest, dtype="int64") - xp.where(right, longest - length, 0)
-        used = xp.flatnonzero((step >= 0) & (step < length))
+        # The places follow from sizes alone. Finding them on a GPU would make the host wait.
+        band = np.arange(self.k2, self.k1 - 1, -1, dtype="int64")[:, None]
+        top, left = np.maximum(-band, 0), np.maximum(band, 0)
+        length = np.minimum(rows - top, columns - left)
+        right = np.where(band >= 0, self.super_diag_right_align, self.sub_diag_right_align)
+        step = np.arange(longest, dtype="int64") - np.where(right, longest - length, 0)
+        used = np.flatnonzero((step >= 0) & (step < length))
         where = ((top + step) * columns + left + step).reshape(count * longest)[used]
+        where, used = xp.asarray(where), xp.asarray(used)
         result = data.copy().reshape(*batch, rows * columns)
         result[..., where] = diagonal.reshape(*batch, count * longest)[..., used]
         return result.reshape(data.shape)

@@ -55,7 +55,8 @@ def _scatter_in_order(
         return
     combine = getattr(xp, _UFUNCS[mode])
     earlier = (xp.arange(where.size) - starts)[:, None]
-    for doubling in range(int(earlier.max()).bit_length()):
+    # As often as the longest possible run needs: asking for the real one would make the host wait.
+    for doubling in range((where.size - 1).bit_length()):
         reach = 1 << doubling
         joined = combine(updates[:-reach], updates[reach:])
         updates[reach:] = xp.where(earlier[reach:] >= reach, joined, updates[reach:])

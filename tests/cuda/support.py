@@ -1,0 +1,27 @@
+"""Compiling for the GPU, and bringing results back."""
+
+import relaylite
+from relaylite.interpreter.spaces import device_of, map_tensors
+from tests.support import function_of
+
+
+def on_gpu(body, level=2, device="cuda", **arrays):
+    """The executable of a @main over the arrays. Those named w, w2, ... are constants."""
+    weights = {name: array for name, array in arrays.items() if name[0] == "w"}
+    module = relaylite.parse(function_of(body, **arrays))
+    return relaylite.compile(module, params=weights, opt_level=level, device=device)
+
+
+def result_on_gpu(body, level=2, **arrays):
+    inputs = {name: array for name, array in arrays.items() if name[0] != "w"}
+    return fetched(on_gpu(body, level, **arrays)(inputs))
+
+
+def fetched(value, device="cuda:0"):
+    """Results on the host. They have to be on that device."""
+
+    def fetch(array):
+        assert str(device_of(array)) == device
+        return array.get()
+
+    return map_tensors(fetch, value)

@@ -1,0 +1,102 @@
+"""NVIDIA's compilers build the generated CUDA for an H100. Neither needs a GPU or a driver."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import relaylite
+from relaylite.api import checked_program
+from relaylite.codegen.cuda_source import scalar_functions
+from relaylite.codegen.loops import is_elementwise
+from relaylite.ir.devices import Device
+from relaylite.ir.nodes import Apply, Binding, Var
+from relaylite.ir.operator import Op
+from relaylite.ir.types import leaves, type_of
+from relaylite.ops.registry import operators
+from relaylite.runtime.cuda.library import NVRTC_OPTIONS
+from relaylite.runtime.emit import emit_source
+from tests.cuda.cases import EDGES
+from tests.cuda.recording import module_of, recorded_calls
+from tests.kernels.cases import together
+from tests.support import function_of
+
+SAMPLES = Path(__file__).parents[2] / "samples"
+
+
+def cuda_of(module):
+    return emit_source(checked_program(module), Device.parse("cuda:0"))
+
+
+@pytest.fixture
+def nvrtc(monkeypatch):
+    """CuPy's own way to NVRTC, told the architecture that it would ask the driver for."""
+    compiler = pytest.importorskip("cupy.cuda.compiler", exc_type=ImportError)
+    try:
+        compiler.nvrtc.getVersion()
+    except (ImportError, RuntimeError) as error:
+        pytest.skip(f"NVRTC is not installed: {error}")
+
+    def build(source, target=("-arch=sm_90", "cubin")):
+        monkeypatch.setattr(compiler, "_get_arch_for_options_for_nvrtc", lambda arch: target)
+        return compiler.compile_using_nvrtc(source, NVRTC_OPTIONS, cache_in_memory=True)[0]
+
+    return build
+
+
+def assert_builds(nvrtc, source):
+    assert nvrtc(source).startswith(b"\x7fELF")
+
+
+def _is_fusable(call):
+    args = tuple(Var(None, type_of(operand)) for operand in call.operands)
+    binding = Binding(Var(None, type_of(call.result)), Apply(call.op, args))
+    return is_elementwise(binding, scalar_functions())
+
+
+@pytest.mark.slow
+def test_nvrtc_builds_every_fusable_operator(nvrtc):
+    """Each with one integer and one float dtype at most: the expressions differ by that alone."""
+    fusable = [call for call in recorded_calls() if _is_fusable(call)]
+    calls = {
+        (c.op.name, "float" in leaves((c.operands, c.result))[0].dtype.name): c for c in fusable
+    }
+    having_code = {name for name, kind in operators().items() if kind.scalar is not Op.scalar}
+    assert {name for name, _ in calls} == having_code
+    assert_builds(nvrtc, cuda_of(module_of(list(calls.values()))))
+
+
+@pytest.mark.slow
+def test_nvrtc_builds_every_kind_of_kernel(nvrtc):
+    program = together(EDGES.values())
+    source = cuda_of(relaylite.parse(function_of(program.body, **program.arrays)))
+    for template in ("Map", "Reduce", "Softmax", "LayerNorm", "TopK", "Unfold", "Window"):
+        assert f", {template}<" in source
+    assert_builds(nvrtc, source)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cnn", "dynamic", "mlp", "transformer"])
+def test_nvrtc_builds_the_sample_models(nvrtc, name):
+    assert_builds(nvrtc, cuda_of(relaylite.load(SAMPLES / f"{name}.rly")))
+
+
+def test_arithmetic_is_neither_contracted_nor_flushed(nvrtc):
+    source = cuda_of(relaylite.parse("def @main(%x: Tensor[(?), float32]) { %x * %x + %x }"))
+    ptx = nvrtc(source, ("-arch=compute_90", "ptx")).decode()
+    assert "mul.rn.f32" in ptx
+    assert "fma." not in ptx
+    assert ".ftz" not in ptx
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+def test_nvcc_compiles_what_emit_prints(tmp_path):
+    emit = [sys.executable, "-m", "relaylite", "emit", SAMPLES / "cnn.rly", "--target", "cuda"]
+    (path := tmp_path / "kernels.cu").write_bytes(subprocess.check_output(emit))
+    command = ["nvcc", "-arch=sm_90", "-Werror", "all-warnings", "-c", path, "-o", os.devnull]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -1,0 +1,107 @@
+"""What relaylite costs besides its kernels' arithmetic, each against a yardstick in the same run.
+
+python benchmarks/overheads.py [first-result] [tiny] [dynamic] [half] [levels]
+"""
+
+import argparse
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from networks import KERNELS, NETWORKS, encoder
+from timing import best_times, keep_to_cores
+
+import relaylite
+
+_FIRST_RESULT = """
+import sys, time
+import numpy as np, relaylite
+
+weights, inputs = (relaylite.load_params(f"{sys.argv[1]}/{name}.npz") for name in ("weights", "in"))
+start = time.perf_counter()
+relaylite.compile(relaylite.load(f"{sys.argv[1]}/model.rly"), params=weights)(inputs)
+print(time.perf_counter() - start)
+"""
+
+
+def first_result() -> None:
+    """From ResNet-50's text to its result in a new process, on all cores."""
+    text, weights, inputs = NETWORKS["resnet50"]()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model.rly").write_text(text)
+        np.savez(Path(folder, "weights"), **weights)
+        np.savez(Path(folder, "in"), **inputs)
+        command = [sys.executable, "-c", _FIRST_RESULT, folder]
+        for cache in ("cold", "warm"):
+            seconds = subprocess.check_output(command, env=os.environ | {"XDG_CACHE_HOME": folder})
+            print(f"resnet50 from text to result, {cache} cache: {float(seconds):.2f} s")
+
+
+def tiny() -> None:
+    x, repeats = np.ones(4, "float32"), range(2000)
+    text = "def @main(%a: Tensor[(4), float32], %b: Tensor[(4), float32]) { %a + %b }"
+    functions = {"numpy": np.add, "ours": relaylite.compile(relaylite.parse(text))}
+    loops = {who: lambda f=f: [f(x, x) for _ in repeats] for who, f in functions.items()}
+    times = {who: seconds / len(repeats) * 1e6 for who, seconds in best_times(loops).items()}
+    print(f"a tiny call: {times['ours']:.1f} us; numpy.add: {times['numpy']:.2f} us")
+
+
+def dynamic() -> None:
+    """One executable for all lengths, against one compiled for each."""
+    shared = relaylite.compile(encoder(dynamic=True).module(), threads=1)
+    shared(encoder(8).inputs)
+    for tokens in (16, 61, 128, 256):
+        workload = encoder(tokens)
+        executables = {"static": relaylite.compile(workload.module(), threads=1), "open": shared}
+        start = time.perf_counter()
+        shared(workload.inputs)
+        first = time.perf_counter() - start
+        times = _times(executables, workload.inputs)
+        later, first = (seconds / times["static"] for seconds in (times["open"], first))
+        print(f"encoder, {tokens} tokens, over static: {later:.2f}x ({first:.2f}x at first sight)")
+
+
+def half() -> None:
+    for name in ("resnet18", "resnet50", "mobilenet", "squeezenet", "encoder"):
+        workload = NETWORKS[name]()
+        modules = {"float32": relaylite.transform(workload.module(), "simplify-inference")}
+        for dtype in ("float16", "bfloat16"):
+            pipeline = f"fold-constant,to-mixed-precision{{dtype={dtype}}}"
+            modules[dtype] = relaylite.transform(modules["float32"], pipeline)
+        executables = {dtype: relaylite.compile(m, threads=1) for dtype, m in modules.items()}
+        times = _times(executables, workload.inputs)
+        wide = times.pop("float32")
+        print(f"{name}, over float32:", ", ".join(f"{d} {t / wide:.2f}x" for d, t in times.items()))
+
+
+def levels() -> None:
+    for name, make in (NETWORKS | KERNELS).items():
+        workload = make()
+        executables = {n: relaylite.compile(workload.module(), opt_level=n) for n in (0, 1, 2)}
+        times = _times(executables, workload.inputs, rounds=2, calls=2)
+        print(f"{name}, over -O2: -O0 {times[0] / times[2]:.1f}x, -O1 {times[1] / times[2]:.1f}x")
+
+
+def _times(executables: dict, inputs: object, **effort: int) -> dict:
+    calls = {key: functools.partial(call, inputs) for key, call in executables.items()}
+    return best_times(calls, **effort)
+
+
+def main() -> None:
+    parts = {f.__name__.replace("_", "-"): f for f in (first_result, tiny, dynamic, half, levels)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    wanted = parser.parse_args().parts
+    for name, measure in parts.items():
+        if name in wanted:
+            measure()
+        keep_to_cores(1)  # from the second part on
+
+
+if __name__ == "__main__":
+    main()

@@ -142,7 +142,7 @@ class _Inliner(Sweep):
         """`room` less the function's size. Recursion uses up any amount."""
         for binding in walk(function.body):
             room -= 1
-            if isinstance(binding.expr, Global):
+            if isinstance(binding.expr, Global) and room >= 0:
                 room = self._room_left(self._globals[binding.expr.name], itself, room)
             if room < 0 or itself in binding.expr.operands:
                 return -1

@@ -114,3 +114,9 @@ def test_a_function_with_devices_stays():
     text = """def @f(%a {virtual_device="cuda:0"}: float32) { exp(%a) }
       def @main(%x: float32) { @f(%x) }"""
     assert count(after(text, "inline"), Call) == 1
+
+
+def test_recursion_whose_first_step_names_the_function():
+    spin = "def @f(%a: float32) -> float32 { @f(%a) }"
+    main = "def @main(%x: float32) { if (%x > 1f) { @f(%x) } else { %x } }"
+    assert count(agrees(f"{spin} {main}", "inline", X), Call) == 2

@@ -50,7 +50,7 @@ def test_division_by_reciprocal_is_exact():
 
 def test_one_set_of_kernels_serves_every_size(cupy):
     text = """def @main(%x: Tensor[(?, ?), float16], %y: Tensor[(?), float16]) {
-      %z = nn.relu(%x + %y); (nn.softmax(%z), sum(%z, axis=[0]), nn.dense(%z, %z))
+      let %z = nn.relu(%x + %y); (nn.softmax(%z), sum(%z, axis=[0]), nn.dense(%z, %z))
     }"""
     exe = relaylite.compile(relaylite.parse(text), device="cuda")
     for rows, columns, length in [(3, 5, 5), (40, 300, 300), (2, 9, 1), (0, 4, 4), (4, 1, 6)]:
@@ -59,9 +59,9 @@ def test_one_set_of_kernels_serves_every_size(cupy):
 
 
 def test_a_fused_group_is_one_launch_or_a_product_and_one(stand_in, counts):
-    body = """%a = nn.relu(nn.bias_add(nn.conv2d(%x, %w, padding=[1]), %w2));
-    %b = clip(nn.bias_add(nn.conv2d(%a, %w3, groups=4, padding=[1]), %w2), a_min=0f, a_max=6f);
-    %c = sigmoid(nn.conv2d(%b, %w4) + %a);
+    body = """let %a = nn.relu(nn.bias_add(nn.conv2d(%x, %w, padding=[1]), %w2));
+    let %b = clip(nn.bias_add(nn.conv2d(%a, %w3, groups=4, padding=[1]), %w2), a_min=0f, a_max=6f);
+    let %c = sigmoid(nn.conv2d(%b, %w4) + %a);
     nn.softmax(mean(%c * %c, axis=[2, 3]) / 3.0)"""
     x, weights = normal(1, 3, 6, 6), {"w": normal(4, 3, 3, 3), "w2": normal(4)}
     on_gpu(body, x=x, **weights, w3=normal(4, 1, 3, 3), w4=normal(4, 4, 1, 1))(x)

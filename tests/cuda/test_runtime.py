@@ -28,7 +28,7 @@ def test_inputs_are_used_where_they_are_and_left_alone(cupy, level):
 
 @every_level
 def test_results_belong_to_the_caller(cupy, level):
-    exe = on_gpu("%y = reshape(%x, newshape=[-1]); (%x, %y, %y, %w)", level, x=X, w=W)
+    exe = on_gpu("let %y = reshape(%x, newshape=[-1]); (%x, %y, %y, %w)", level, x=X, w=W)
     results = exe(given := cupy.array(X))
     for number, result in enumerate(results):
         result[...] = number
@@ -38,7 +38,7 @@ def test_results_belong_to_the_caller(cupy, level):
 
 @every_level
 def test_a_later_call_neither_uploads_nor_waits(stand_in, counts, level):
-    body = f"""%y = {LAYER}; %best = topk(%y, k=1, ret_type="values");
+    body = f"""let %y = {LAYER}; let %best = topk(%y, k=1, ret_type="values");
     (scatter_add(%y, %w2, %best, axis=1), gather(%y, %w2, axis=1), take(%x, %w2, mode="fast"))"""
     exe = on_gpu(body, level, x=X, w=W, w2=np.array([[4], [0], [1], [-1], [2], [3]], "int32"))
     exe(given := stand_in.array(X))
@@ -94,7 +94,7 @@ def test_a_program_for_the_cpu_can_pin_work_to_the_gpu(cupy, level):
 
 @every_level
 def test_branches_and_sizes_that_depend_on_data(cupy, level):
-    body = "%places = argwhere(%x > 0.0); if (max(%x) > 1.0) { %places + 1 } else { %places }"
+    body = "let %places = argwhere(%x > 0.0); if (max(%x) > 1.0) { %places + 1 } else { %places }"
     assert_same(result_on_gpu(body, level, x=X), np.argwhere(X > 0).astype("int32") + 1)
 
 
@@ -116,7 +116,7 @@ def test_threads_share_an_executable_and_it_can_be_pickled(cupy):
 @pytest.mark.gpu
 def test_calls_on_different_streams_do_not_share_memory(real_cupy):
     x = normal(2048, 1024)
-    exe, expected = on_gpu("%y = %x * 2.0; %y - max(%y, axis=[0])", x=x), 2 * x - (2 * x).max(0)
+    exe, expected = on_gpu("let %y = %x * 2.0; %y - max(%y, axis=[0])", x=x), 2 * x - (2 * x).max(0)
     streams, results = [real_cupy.cuda.Stream(non_blocking=True) for _ in range(4)], []
     for factor in (1, 2, 4, 8):
         with streams[len(results)]:

@@ -7,6 +7,8 @@ really there before anything is allocated, and nothing is unpickled.
 import io
 import math
 import os
+import re
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -36,14 +38,30 @@ _SAFETENSORS_DTYPES = {
 # than this is taken for a zip bomb.
 _FREELY_UNPACKED_BYTES = 1 << 30
 _MAX_EXPANSION = 100
-_NPY_HEADERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
+_NPY_HEADERS = {
+    (1, 0): npy.read_array_header_1_0,
+    (2, 0): npy.read_array_header_2_0,
+    (3, 0): npy.read_array_header_2_0,  # it differs only in the names of a record's fields
+}
+# Folders, and what macOS adds to an archive that is made by hand.
+_NOT_AN_ARRAY = re.compile(r"/$|^__MACOSX/|(^|/)\.DS_Store$")
+# What people hold by mistake, by its first bytes.
+_LOOKALIKES = {
+    rb"\Z": "an empty file",
+    rb"version https://git-lfs": "a Git LFS pointer; `git lfs pull` fetches the real file",
+    rb"(?i)\s*<(!doctype|html)": "a web page, as a failed download leaves",
+    rb"\x1f\x8b": "a gzip file; unpack it first",
+    rb"\x80[\x02-\x05]": "a pickle, which is never loaded",
+    rb"PK\x03\x04": "a zip archive, such as an .npz file of named arrays",
+}
+_HEAD_BYTES = 32
 _DAMAGE = (ValueError, EOFError, OverflowError, zipfile.BadZipFile, zlib.error, RuntimeError)
 
 
 def load_tensors(path: FilePath) -> dict[str, NDArray[Any]]:
     """The named arrays of an .npz, .safetensors or .params file. They belong to the caller."""
     with _opened(path) as file:
-        head = file.read(9)
+        head = file.read(_HEAD_BYTES)
         file.seek(0)
         if head.startswith(PARAMS_MAGIC):
             return {name: array.copy() for name, array in decode_params(file.read()).items()}
@@ -51,9 +69,9 @@ def load_tensors(path: FilePath) -> dict[str, NDArray[Any]]:
             return _read_npz(file)
         if head.startswith(npy.MAGIC_PREFIX):
             raise ValueError("expected named tensors, found an .npy file, whose array has no name")
-        if head[8:] == b"{":
+        if head[8:9] == b"{":
             return _read_safetensors(file.read())
-        raise ValueError("expected an .npz, .safetensors or TVM .params file")
+        raise ValueError(f"expected an .npz, .safetensors or TVM .params file{_found(head)}")
 
 
 def load_array(path: FilePath) -> NDArray[Any]:
@@ -82,6 +100,10 @@ def _opened(path: FilePath) -> Iterator[IO[bytes]]:
             raise Error(f"cannot read {os.fspath(path)}: it does not fit in memory") from None
 
 
+def _found(head: bytes) -> str:
+    return next((f", found {what}" for s, what in _LOOKALIKES.items() if re.match(s, head)), "")
+
+
 def _size(file: IO[bytes]) -> int:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
@@ -91,7 +113,7 @@ def _size(file: IO[bytes]) -> int:
 def _read_npz(file: IO[bytes]) -> dict[str, NDArray[Any]]:
     packed, tensors = _size(file), {}
     with zipfile.ZipFile(file) as archive:
-        members = [member for member in archive.infolist() if not member.is_dir()]
+        members = [m for m in archive.infolist() if not _NOT_AN_ARRAY.search(m.filename)]
         unpacked = sum(member.file_size for member in members)
         if unpacked > max(_FREELY_UNPACKED_BYTES, packed * _MAX_EXPANSION):
             raise ValueError(f"its {packed:,} bytes would unpack to {unpacked:,}")
@@ -115,9 +137,12 @@ def _read_npy(file: IO[bytes], size: int) -> NDArray[Any]:
     """The array that `size` bytes hold, in this machine's byte order."""
     magic = file.read(npy.MAGIC_LEN)
     if not magic.startswith(npy.MAGIC_PREFIX) or tuple(magic[-2:]) not in _NPY_HEADERS:
-        raise ValueError("expected an .npy file of numbers")
+        raise ValueError(
+            f"expected an .npy file of numbers{_found(magic + file.read(_HEAD_BYTES))}"
+        )
     try:
-        shape, column_major, dtype = _NPY_HEADERS[magic[-2], magic[-1]](file)
+        with warnings.catch_warnings(action="ignore"):  # NumPy grumbles at Python 2's headers
+            shape, column_major, dtype = _NPY_HEADERS[magic[-2], magic[-1]](file)
     except (SyntaxError, TokenError, TypeError, IndexError):
         raise ValueError("its header is damaged") from None
     if dtype.hasobject:

@@ -122,3 +122,44 @@ def test_writing_keeps_links_and_permissions_and_leaves_no_draft(tmp_path):
     with pytest.raises(Error, match="cannot write"):
         write_atomically(tmp_path / "absent" / "file", b"")
     assert sorted(tmp_path.iterdir()) == [link, target]
+
+
+@pytest.mark.filterwarnings("error")
+def test_npy_files_of_other_versions_and_of_python_2(tmp_path):
+    array, newest = np.arange(6.0).reshape(2, 3), io.BytesIO()
+    np.lib.format.write_array(newest, array, version=(3, 0))
+    oldest = npy(array).replace(b"(2, 3), }  ", b"(2L, 3L), }")
+    for data in (newest.getvalue(), oldest):
+        (tmp_path / "x.npy").write_bytes(data)
+        assert load_array(tmp_path / "x.npy").tolist() == array.tolist()
+
+
+def test_an_archive_that_was_zipped_on_a_mac(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
+        archive.writestr("x.npy", npy(np.arange(2)))
+        archive.writestr("__MACOSX/._x.npy", b"\0\5\26\7")
+        archive.writestr(".DS_Store", b"\0")
+    assert {k: v.tolist() for k, v in load_tensors(tmp_path / "a.npz").items()} == {"x": [0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("data", "found"),
+    [
+        (b"", "an empty file"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer"),
+        (b"\n<!DOCTYPE html>", "a web page"),
+        (b"\x1f\x8b\x08", "a gzip file"),
+        (b"\x80\x04\x95", "a pickle"),
+    ],
+)
+@pytest.mark.parametrize("load", [load_array, load_tensors])
+def test_a_file_of_another_kind_is_named(tmp_path, load, data, found):
+    (tmp_path / "other").write_bytes(data)
+    with pytest.raises(Error, match=f"found {found}"):
+        load(tmp_path / "other")
+
+
+def test_an_archive_member_with_no_name(tmp_path):
+    (tmp_path / "a.npz").write_bytes(npz(npy(np.ones(1)), "x.npy").replace(b"x.npy", b"\0.npy"))
+    with pytest.raises(Error, match="expected an archive"):
+        load_tensors(tmp_path / "a.npz")

@@ -52,6 +52,10 @@ def _dispatch(words: list[str]) -> int:
     except Error as error:
         console.report(*error.diagnostics)
         return FAULT
+    except OSError as error:  # Typer writes the help itself, perhaps to a full disk
+        console.report(Diagnostic(str(error)))
+        console.drop_unwritten()
+        return FAULT
     except MemoryError:
         console.report(Diagnostic("out of memory"))
         return FAULT

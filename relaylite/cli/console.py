@@ -44,7 +44,8 @@ def write_relay(text: str) -> None:
 def write_diff(lines: Sequence[str]) -> None:
     lines = [_harmless(line) for line in lines]
     if _takes_colour(sys.stdout):
-        lines = [typer.style(line, fg=_DIFF_COLOURS.get(line[:1])) for line in lines]
+        colours = [_DIFF_COLOURS.get(line[:1]) for line in lines]
+        lines = [typer.style(line, fg=fg) if fg else line for line, fg in zip(lines, colours)]
     _write_result("\n".join(lines))
 
 
@@ -85,6 +86,14 @@ def reporter() -> Callable[[Diagnostic], None]:
             report(diagnostic)
 
     return report_once
+
+
+def drop_unwritten() -> None:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            _abandon(stream)
 
 
 def _harmless(text: str) -> str:

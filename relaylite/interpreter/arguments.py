@@ -153,8 +153,10 @@ def _from_numbers(value: Any, dtype: DType) -> NDArray[Any]:
         wide = numbers.astype("float64")
         with np.errstate(all="ignore"):
             array = (wide if dtype.is_float else numbers).astype(dtype.numpy)
-    except (ValueError, TypeError, OverflowError):
-        raise ValueError(f"expected numbers that fit {dtype}, in lists of even length") from None
+    except OverflowError:
+        raise ValueError(f"expected numbers that fit {dtype}, found one out of range") from None
+    except (ValueError, TypeError):
+        raise ValueError(f"expected numbers that fit {dtype}, in lists of equal length") from None
     changed = np.isinf(array) != np.isinf(wide) if dtype.is_float else array != numbers
     if np.any(changed):
         raise ValueError(f"expected numbers that fit {dtype}, found {numbers[changed].flat[0]}")

@@ -24,7 +24,8 @@ class Device:
         """Read `cpu` or `cuda:1`; ValueError for anything else."""
         found = re.fullmatch(r"([a-z]+)(?::([0-9]{1,6}))?", text)
         if not found or found[1] not in _KINDS:
-            hint = did_you_mean(text.partition(":")[0], _KINDS)
+            # By its spelling, TVM's old name for cuda is nearest to cpu.
+            hint = did_you_mean(text.partition(":")[0].lower().replace("gpu", "cuda"), _KINDS)
             raise ValueError(f"expected a device such as cpu or cuda:0, found {text!r}{hint}")
         return Device(_KINDS[found[1]], int(found[2]) if found[2] else None)
 

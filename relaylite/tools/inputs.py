@@ -22,7 +22,8 @@ from relaylite.tools.drawing import draw, draw_stand_ins, omitted_constants, wit
 from relaylite.tools.roles import MASK, Need, Roles
 from relaylite.tools.shapes import SizeFlow, choose_sizes
 
-_SUFFIX = re.compile(r"(?:(?<=[\d.])|(?<=inf)|(?<=nan))(?:f(?:16|32|64)?|i(?:16|32|64))\b")
+# Relay's `2f` and `7i64` are read too. The parameter decides the dtype.
+_SUFFIXED = re.compile(r"\b([0-9][0-9.]*(?:e[-+]?[0-9]+)?|inf|nan)(?:f|[fi](?:16|32|64))\b")
 _WORDS = {"true": True, "false": False, "inf": float("inf"), "nan": float("nan")}
 _MOST_LISTED = 6
 
@@ -60,7 +61,7 @@ def read_values(texts: Mapping[str, str], file: str | None) -> dict[str, Any]:
 
 def _read_value(name: str, text: str) -> Any:
     try:
-        return _literal(ast.parse(_SUFFIX.sub("", text.strip()), mode="eval").body)
+        return _literal(ast.parse(_SUFFIXED.sub(r"\1", text.strip()), mode="eval").body)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         if text.lower().endswith(".npy") or os.path.exists(text):
             return load_array(os.path.expanduser(text))  # the shell leaves a ~ after = alone

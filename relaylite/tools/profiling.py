@@ -1,5 +1,6 @@
 """Where one call of a program spends its time."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -10,15 +11,24 @@ from relaylite.ir.devices import Device
 from relaylite.runtime.runner import Runner
 from relaylite.tools.display import show_bytes, show_seconds, table
 
-_LONGEST_NAME = 60
+_LONGEST_NAME = 50
+_MOST_CALLS, _ENOUGH_SECONDS = 10, 1
 
 
 def profile(runner: Runner, arguments: Sequence[Any]) -> str:
-    """The report on one more call. Make one before it: the first plans memory and packs weights."""
-    records: list[KernelRecord] = []
-    session = Session(records)
-    runner.call(arguments, {}, session)
-    return f"{_kernel_table(records)}\n\n{_totals(records, session.stats)}"
+    """The fastest of a few more calls. Make one before: the first also plans and packs."""
+    calls, deadline = list[tuple[list[KernelRecord], Stats]](), time.monotonic() + _ENOUGH_SECONDS
+    while len(calls) < _MOST_CALLS and (not calls or time.monotonic() < deadline):
+        records: list[KernelRecord] = []
+        session = Session(records)
+        runner.call(arguments, {}, session)
+        calls.append((records, session.stats))
+    records, stats = min(calls, key=lambda call: _seconds(call[0]))
+    return f"{_kernel_table(records)}\n\n{_totals(records, stats)}"
+
+
+def _seconds(records: Sequence[KernelRecord]) -> float:
+    return sum(record.seconds for record in records)
 
 
 def _kernel_table(records: Sequence[KernelRecord]) -> str:
@@ -26,10 +36,10 @@ def _kernel_table(records: Sequence[KernelRecord]) -> str:
     kernels: defaultdict[tuple[str, Span | None, Device], list[KernelRecord]] = defaultdict(list)
     for record in records:
         kernels[record.name, record.span, record.device].append(record)
-    total = sum(record.seconds for record in records) or 1
+    total = _seconds(records) or 1
     rows = [["line", "kernel", "device", "calls", "time", "share", "bytes", "skipped"]]
     for (name, span, device), calls in kernels.items():
-        seconds, skipped = sum(c.seconds for c in calls), sum(c.skipped for c in calls)
+        seconds, skipped = _seconds(calls), sum(call.skipped for call in calls)
         rows.append(
             [
                 _line(span),
@@ -50,9 +60,9 @@ def _line(span: Span | None) -> str:
 
 
 def _totals(records: Sequence[KernelRecord], stats: Stats) -> str:
-    time = show_seconds(sum(record.seconds for record in records))
+    taken = show_seconds(_seconds(records))
     return (
-        f"kernels: {stats.kernels:,} run, {stats.skipped:,} skipped, in {time}\n"
-        f"copies: {stats.copies:,}, of {show_bytes(stats.copied_bytes)} in all\n"
+        f"kernels: {stats.kernels:,} run, {stats.skipped:,} skipped, in {taken}\n"
+        f"copies: {stats.copies:,} ({show_bytes(stats.copied_bytes)})\n"
         f"peak memory: {show_bytes(stats.peak_bytes)}"
     )

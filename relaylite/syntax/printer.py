@@ -17,7 +17,7 @@ from relaylite.ir.nodes import Binding, Block, Function, Pattern, Program, Var
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.traversal import all_bindings
 from relaylite.ir.types import UNKNOWN, Type, type_of
-from relaylite.limits import reserve_stack
+from relaylite.limits import collector_paused, reserve_stack
 from relaylite.ops.annotations import Opaque
 from relaylite.syntax.graph import Task, finish
 from relaylite.syntax.lexer import keywords
@@ -28,10 +28,12 @@ from relaylite.syntax.steps import Steps, is_atom
 
 _VERSION = '#[version = "0.0.5"]'
 _INDENT = "  "
+_MAX_INDENT = 120  # columns; beyond them a deep nest would be mostly spaces
 _LARGE = 16  # a constant of more elements is left out when there is to be no metadata
 _KEYWORDS = {ir.RefNew: "ref", ir.RefRead: "ref_read", ir.RefWrite: "ref_write"}
 
 
+@collector_paused()
 def print_program(program: Program, *, types: bool = False, metadata: bool = True) -> str:
     """`types` adds `ty=` comments. Without `metadata`, large constants keep only their types."""
     reserve_stack()
@@ -134,7 +136,7 @@ class _FunctionPrinter:
 
     def _block(self, block: Block, outer: str, mark: int) -> Task[str]:
         """The block in its braces. The names bound since `mark` end with it."""
-        indent, lines = outer + _INDENT, ["{"]
+        indent, lines = (outer + _INDENT)[:_MAX_INDENT], ["{"]
         self.homes.update(dict.fromkeys([b.var for b in block.bindings], (lines, indent)))
         for step in self.steps.of(block):
             operands = yield from self._operands(step.expr.operands)

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 
 MAX_FILE_BYTES = 2 << 30
 MAX_BRACKET_DEPTH = 20_000
-MAX_BLOCK_DEPTH = 1_000  # of functions, branches and match arms, and of types and patterns
+MAX_BLOCK_DEPTH = 1_000  # of functions, branches and match arms, and of patterns
 MAX_CALL_DEPTH = 200_000  # tail calls do not count
 MAX_TENSOR_BYTES = 64 << 30
 MAX_RANK = 32
 MAX_SPLIT_PARTS = 100_000
 MAX_TYPE_PARTS = 1 << 17  # of one type, written out in full
+MAX_TYPE_DEPTH = 256  # inferring a type takes time quadratic in its depth
 
 
 def reserve_stack() -> None:

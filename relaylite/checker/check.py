@@ -10,7 +10,7 @@ from relaylite.errors import Diagnostic, Error
 from relaylite.ir.nodes import Binding, Block, Expr, Function, Omitted, Program, Var
 from relaylite.ir.traversal import all_bindings, map_functions
 from relaylite.ir.types import TensorType, Type
-from relaylite.limits import MAX_BLOCK_DEPTH, MAX_TYPE_PARTS, collector_paused
+from relaylite.limits import MAX_TYPE_DEPTH, MAX_TYPE_PARTS, collector_paused
 
 # A round is repeated when a size that it relied on turns out to vary. Real programs take two or
 # three; only a long chain of unannotated functions, each widening the next, takes more.
@@ -38,7 +38,7 @@ def infer_types(program: Program) -> tuple[Program, list[Diagnostic]]:
                 typed = map_functions(program, _Annotator(inference).function)
                 return typed, _in_source_order(solver.errors or list(_undecided(inference)))
         except TooLargeError:
-            limits = f"{MAX_TYPE_PARTS:,} parts and {MAX_BLOCK_DEPTH:,} levels"
+            limits = f"{MAX_TYPE_PARTS:,} parts and {MAX_TYPE_DEPTH:,} levels"
             problem = f"this type is too large; the limits are {limits}"
             return program, [Diagnostic(problem, solver.site.span)]
     problem = "the sizes do not settle; write the types of the parameters that take several sizes"

@@ -14,7 +14,7 @@ from relaylite.ir.types import (
     TypeParam,
     Unknown,
 )
-from relaylite.limits import MAX_BLOCK_DEPTH, MAX_TYPE_PARTS
+from relaylite.limits import MAX_TYPE_DEPTH, MAX_TYPE_PARTS
 
 if TYPE_CHECKING:
     from relaylite.checker.solver import Task
@@ -150,7 +150,7 @@ class Resolver:
             return Resolved(UNKNOWN, (type,))
         if known := self._closed.get(id(type)) or self._open.get(id(type)):
             return known[1]
-        if depth > MAX_BLOCK_DEPTH:
+        if depth > MAX_TYPE_DEPTH:
             raise TooLargeError
         if 0 < len(flat := parts(type)) <= _FEW and all(isinstance(p, TensorType) for p in flat):
             return Resolved(type, (), 1 + len(flat), 2)
@@ -161,7 +161,7 @@ class Resolver:
             1 + sum([part.size for part in inner]),
             1 + max([part.depth for part in inner], default=0),
         )
-        if found.size > MAX_TYPE_PARTS or found.depth > MAX_BLOCK_DEPTH:
+        if found.size > MAX_TYPE_PARTS or found.depth > MAX_TYPE_DEPTH:
             raise TooLargeError
         (self._open if found.holes else self._closed)[id(type)] = (type, found)
         return found

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from relaylite.errors import Error
 from relaylite.interpreter.session import KernelRecord, Session
 from relaylite.ir.operator import Array
 from relaylite.runtime.memory import place_in_arena
@@ -57,13 +58,17 @@ class Schedule:
     def run(self, session: Session, inputs: Sequence[Array]) -> Any:
         backend = self._backend
         empty = backend.space.xp.empty
-        arena = backend.take_arena(self.arena_bytes) if self.arena_bytes else None
-        bases: list[Array] = [
-            arena,
-            *inputs,
-            *[empty(*spec) for spec in self._allocations],
-            *self._aliases,
-        ]
+        try:
+            arena = backend.take_arena(self.arena_bytes) if self.arena_bytes else None
+            bases: list[Array] = [
+                arena,
+                *inputs,
+                *[empty(*spec) for spec in self._allocations],
+                *self._aliases,
+            ]
+        except MemoryError as error:
+            kernel = max(self._outcomes, key=lambda o: (o.works, o.nbytes)).kernel
+            raise Error(f"{kernel.name}: out of memory ({error})", kernel.span) from None
         frame = Frame(bases, backend.array)
         try:
             if session.profile is None:

@@ -17,7 +17,7 @@ from relaylite.ir.types import (
     Type,
     TypeParam,
 )
-from relaylite.limits import MAX_BLOCK_DEPTH, MAX_RANK
+from relaylite.limits import MAX_RANK, MAX_TYPE_DEPTH
 from relaylite.syntax.definitions import Definitions
 from relaylite.syntax.lexer import keywords
 from relaylite.syntax.metadata import DamagedMetadata
@@ -69,8 +69,8 @@ class Annotations:
         del self.parameters[len(self.parameters) - len(names) :]
 
     def type(self, node: Node, depth: int = 0) -> Type:
-        if depth > MAX_BLOCK_DEPTH:
-            raise self.values.error(f"types are nested more than {MAX_BLOCK_DEPTH:,} deep", node)
+        if depth > MAX_TYPE_DEPTH:
+            raise self.values.error(f"types are nested more than {MAX_TYPE_DEPTH:,} deep", node)
         parts = node.children
         match node.kind:
             case "tensor_type":

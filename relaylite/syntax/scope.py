@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from relaylite.errors import did_you_mean
 from relaylite.ir.nodes import Var
-from relaylite.limits import MAX_BLOCK_DEPTH
+from relaylite.limits import MAX_TYPE_DEPTH
 from relaylite.syntax.graph import Term
 from relaylite.syntax.spelling import MALFORMED, spell_variable
 
@@ -51,7 +51,7 @@ class Scope:
         """The longest name in scope, and the fields that the rest of the text projects."""
         fields: list[int] = []
         name = _key(text) if text[1] == '"' else text
-        while len(fields) <= MAX_BLOCK_DEPTH:  # tuples nest no deeper
+        while len(fields) <= MAX_TYPE_DEPTH:  # tuples nest no deeper
             bound = self.variables.get(name)
             if term := (bound[-1] if bound else self.graph.get(name) or self.free.get(name)):
                 return term, fields[::-1]

@@ -160,6 +160,13 @@ def compile(
     return Executable(Runner(checked_program(module, params, entry), options))
 
 
+def from_onnx(model: "ModelProto | str | os.PathLike[str]") -> Module:
+    """Import an ONNX model, with its weights as constants. The Error lists all that it lacks."""
+    from relaylite.onnx.importing.model import import_model
+
+    return Module(import_model(model), is_checked=True)
+
+
 def to_onnx(module: Module) -> "ModelProto":
     """@main as an ONNX model. The Error lists, by line, all that ONNX cannot say."""
     from relaylite.onnx.exporting.model import export_program

@@ -1,0 +1,195 @@
+"""Writing branches and loops."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from relaylite.ir import nodes as ir
+from relaylite.ir.dtypes import DType
+from relaylite.ir.nodes import Block, Var
+from relaylite.ir.types import UNKNOWN, TensorType, TupleType
+from relaylite.onnx.importing import shaping, sizes
+from relaylite.onnx.importing.builder import Builder, Refusal, Value
+
+# From the iteration's number and the state: whether to go on (None if that is left to the count),
+# the next state, and the outputs to stack.
+Step: TypeAlias = Callable[[Value, list[Any]], tuple[Value | None, list[Any], list[Value]]]
+
+_MOST_UNROLLED = 8
+# Outputs gather in a short buffer, which joins the long one so often. Else each would be copied
+# once for every later iteration.
+_FLUSH_EVERY = 32
+
+
+def _tensors(values: Sequence[Any]) -> list[Value]:
+    if not all(isinstance(value, Value) for value in values):
+        raise Refusal("a sequence whose contents are decided at run time is not supported")
+    return list(values)
+
+
+def _common_type(first: TensorType, second: TensorType, what: str) -> TensorType:
+    if (first.rank, first.dtype) != (second.rank, second.dtype):
+        found = " and ".join(str(Builder.public(type)) for type in (first, second))
+        raise Refusal(f"{what} have to agree in rank and dtype, but are {found}")
+    return first.with_shape(a if a == b else None for a, b in zip(first.shape, second.shape))
+
+
+def _unnamed(type: TensorType) -> TensorType:
+    return type.with_shape(dim if isinstance(dim, int) else None for dim in type.shape)
+
+
+def _fields(b: Builder, name: str, expr: ir.Expr, types: Sequence[TensorType]) -> list[Value]:
+    whole = b.let(name, expr, TupleType(tuple(map(_unnamed, types))))
+    return [b.variable(b.emit(ir.Project(whole, i)), type) for i, type in enumerate(types)]
+
+
+def _block(b: Builder, write: Callable[[], Var], params: Sequence[Value] = ()) -> Block:
+    with b.nested() as bindings:
+        result = write()
+    return Block(tuple(map(b.var_of, params)), tuple(bindings), result)
+
+
+def branch(
+    b: Builder, condition: Value, then: Callable[[], list[Any]], otherwise: Callable[[], list[Any]]
+) -> list[Any]:
+    """The values of one of two pieces of code. A known condition leaves out the other."""
+    condition = shaping.scalar(b, condition)
+    if condition.array is not None:
+        return then() if condition.array else otherwise()
+    sides: list[list[Value]] = []
+
+    def side(write: Callable[[], list[Any]]) -> Block:
+        def packed() -> Var:
+            sides.append(_tensors(write()))
+            return b.pack(sides[-1])
+
+        return _block(b, packed)
+
+    expr = ir.If(b.var_of(condition), side(then), side(otherwise))
+    types = [_common_type(x.type, y.type, "the branches") for x, y in zip(*sides, strict=True)]
+    return _fields(b, "chosen", expr, types)
+
+
+def repeat(
+    b: Builder, count: Value | None, goes_on: Value | None, state: list[Any], step: Step
+) -> tuple[list[Any], list[Value]]:
+    """The last state and the stacked outputs of at most `count` steps, while `goes_on` holds."""
+    if unrolled := _unrolled(b, count, goes_on, state, step):
+        return unrolled
+    types = [value.type for value in _tensors(state)]
+    while True:
+        # A size that a step changes is open in all steps.
+        loop = _Loop(b, count, goes_on is not None, types, step)
+        found = zip(types, loop.state, loop.following, strict=True)
+        wider = [
+            _common_type(old, _common_type(now.type, new.type, "a loop's variables"), "")
+            for old, now, new in found
+        ]
+        if wider == types:
+            return loop.run(goes_on, state)
+        types = wider
+
+
+def _unrolled(
+    b: Builder, count: Value | None, goes_on: Value | None, state: list[Any], step: Step
+) -> tuple[list[Any], list[Value]] | None:
+    times, rows = shaping.known(count) if count else None, []
+    if not isinstance(times, int) or not 0 < times <= _MOST_UNROLLED:
+        return None
+    for number in range(times):
+        if goes_on and not (goes_on.array is not None and goes_on.array):
+            return None
+        goes_on, state, outputs = step(b.integers(number), state)
+        rows.append(_tensors(outputs))
+    return state, [b.op("stack", column) for column in zip(*rows)]
+
+
+class _Loop:
+    """A local function that calls itself last.
+
+    Its parameters are the iteration's number, whether to go on, the state, and three for each
+    output: the elements of all iterations so far in two flat buffers, and the last one's shape.
+    """
+
+    def __init__(
+        self, b: Builder, count: Value | None, tests: bool, types: list[TensorType], step: Step
+    ) -> None:
+        self.b, self.count, self.tests, self.types = b, count, tests, types
+        self.outer_symbols = set(b.origins)
+        self.itself = Var("loop", UNKNOWN)
+        self.number = b.parameter("i", TensorType((), DType.INT64))
+        self.goes_on = b.parameter("goes_on", TensorType((), DType.BOOL))
+        self.state = [b.variable(Var("state", _unnamed(type)), type) for type in types]
+        self.buffers: list[Value] = []
+        self.body = _block(b, lambda: self._iteration(step))
+
+    def _iteration(self, step: Step) -> Var:
+        b = self.b
+        goes_on, following, outputs = step(self.number, list(self.state))
+        self.following, self.outputs = _tensors(following), _tensors(outputs)
+        for output in self.outputs:
+            flat, shape = TensorType((None,), output.dtype), TensorType((output.rank,), DType.INT64)
+            self.buffers += map(b.parameter, ("earlier", "recent", "shape"), (flat, flat, shape))
+        head = [self.number + 1, goes_on or self.goes_on, *self.following]
+
+        def again(flushes: bool) -> Var:
+            buffers = []
+            for output, earlier, recent in zip(self.outputs, self.buffers[::3], self.buffers[1::3]):
+                parts = [earlier] * flushes + [recent, shaping.reshaped(b, output, [None])]
+                whole = b.op("concatenate", parts)
+                buffers += [whole, self._nothing(output)] if flushes else [earlier, whole]
+                buffers.append(b.integers(output.sizes))
+            return b.emit(ir.Call(self.itself, tuple(map(b.var_of, head + buffers))))
+
+        if not self.outputs:
+            return again(False)
+        is_due = b.op("equal", b.op("floor_mod", head[0], _FLUSH_EVERY), 0)
+        arms = _block(b, lambda: again(True)), _block(b, lambda: again(False))
+        return b.emit(ir.If(b.var_of(is_due), *arms))
+
+    def _nothing(self, output: Value) -> Value:
+        return self.b.constant(np.zeros(0), output.dtype)
+
+    def run(self, goes_on: Value | None, state: list[Value]) -> tuple[list[Any], list[Value]]:
+        b, params = self.b, [self.number, self.goes_on, *self.state, *self.buffers]
+
+        def choice() -> Var:
+            test = self.goes_on
+            if self.count:
+                within = self.number < self.count
+                test = b.op("logical_and", within, test) if self.tests else within
+            return b.emit(ir.If(b.var_of(test), self.body, _block(b, lambda: b.pack(params))))
+
+        result = TupleType(tuple(_unnamed(param.type) for param in params))
+        function = ir.Function(_block(b, choice, params), result)
+        b.bindings.append(ir.Binding(self.itself, function, b.span))
+        start = [b.integers(0), goes_on or b.constant(True), *state]
+        for output in self.outputs:
+            shape = [dim if isinstance(dim, int) else 0 for dim in output.shape]
+            start += [self._nothing(output), self._nothing(output), b.integers(shape)]
+        types = [self.number.type, self.goes_on.type, *self.types]
+        types += [_unnamed(buffer.type) for buffer in self.buffers]
+        call = ir.Call(self.itself, tuple(map(b.var_of, start)))
+        steps, _, *fields = _fields(b, "last", call, types)
+        if not self.tests and self.count and sizes.at_least(shaping.known(self.count), 0):
+            steps = self.count
+        last, buffers = fields[: len(state)], fields[len(state) :]
+        return last, [
+            self._stacked(steps, output, *buffers[3 * i : 3 * i + 3])
+            for i, output in enumerate(self.outputs)
+        ]
+
+    def _stacked(self, steps: Value, output: Value, *buffers: Value) -> Value:
+        b, (earlier, recent, shape) = self.b, buffers
+        extents = [steps] + [
+            measured if _is_inner(size, self.outer_symbols) else b.integers(size)
+            for size, measured in zip(output.sizes, shaping.entries(b, shape))
+        ]
+        whole, known = b.op("concatenate", [earlier, recent]), [*map(shaping.known, extents)]
+        result = b.op("dyn.reshape", whole, shaping.vector_of(b, extents), allowzero=True)
+        return b.with_sizes(result, known)
+
+
+def _is_inner(size: sizes.Size, outer_symbols: set[str]) -> bool:
+    return isinstance(size, sizes.Formula) and not size.symbols <= outer_symbols

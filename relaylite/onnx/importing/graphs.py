@@ -1,0 +1,272 @@
+"""Walking graphs and functions node by node, and gathering all that cannot be imported."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper
+
+from relaylite.errors import Diagnostic, Error, Source, Span
+from relaylite.ir.operator import OperandError
+from relaylite.onnx.importing import (  # noqa: F401  (they register their rules)
+    control,
+    elementwise,
+    indexing,
+    norms,
+    products,
+    quantized,
+    recurrent,
+    reductions,
+    resize,
+    shapes,
+    signals,
+    vision,
+    windows,
+)
+from relaylite.onnx.importing.builder import Builder, Refusal, Value
+from relaylite.onnx.importing.rules import RULES, Expand, Node, Subgraph
+from relaylite.onnx.importing.standard import defining_function, schema_of, versions
+from relaylite.onnx.importing.tensors import read_tensor
+
+_MAX_NODES = 1_000_000  # with functions inlined
+_MAX_DEPTH = 100
+# What a rule raises when lists and ranks that ONNX requires to agree do not.
+_MALFORMED = (ValueError, IndexError, ArithmeticError)
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """Stands for a value that could not be imported. With no `reason`, the user has been told."""
+
+    reason: str | None = None
+
+
+class _AlreadyRefused(Exception):
+    """A node's subgraph or function gives a value that could not be imported."""
+
+
+@dataclass(frozen=True)
+class _Scope:
+    values: ChainMap[str, Any]
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, Any]  # of the function call that this is the body of
+    caller: str | None  # the node to blame for the standard's own functions
+    depth: int
+
+
+class Walk:
+    def __init__(self, model: ModelProto, path: Path | None) -> None:
+        self.builder, self._model, self._path = Builder(), model, path
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._refused: dict[tuple[str, str], dict[str, None]] = {}
+        # Errors at run time quote a listing of the nodes, one to a line.
+        self._listing, self._lines, self._length = Source(str(path or "<onnx>"), ""), list[str](), 0
+        self._reported: set[Unusable] = set()
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Value]:
+        """The values of the model's outputs, or an Error that lists all refusals."""
+        graph, opsets = self._model.graph, versions(self._model.opset_import)
+        results = self._graph(graph, inputs, _Scope(ChainMap(), opsets, {}, None, 0))
+        problems = [
+            f"{kind} {'node' if len(names) == 1 else 'nodes'} {', '.join(names)}: {problem}"
+            for (kind, problem), names in self._refused.items()
+        ]
+        for value in dict.fromkeys(
+            v for v in [*inputs.values(), *results] if isinstance(v, Unusable)
+        ):
+            problems += [value.reason] if value.reason and value not in self._reported else []
+        for output, value in zip(graph.output, results):
+            if isinstance(value, list):
+                problems.append(f"the output {output.name!r} is a sequence, which is not supported")
+        if problems:
+            raise Error(Diagnostic(f"cannot import {problem}") for problem in problems)
+        self._listing.text = "".join(self._lines)
+        return results
+
+    def _graph(self, graph: GraphProto, inputs: Mapping[str, Any], outer: _Scope) -> list[Any]:
+        values = {tensor.name: self._initializer(tensor) for tensor in graph.initializer}
+        for sparse in graph.sparse_initializer:
+            name = sparse.values.name
+            values[name] = Unusable(f"the initializer {name!r}: sparse tensors are not supported")
+        scope = replace(outer, values=outer.values.new_child({**values, **inputs}))
+        return self._nodes(graph.node, [output.name for output in graph.output], scope)
+
+    def _initializer(self, tensor: Any) -> Value | Unusable:
+        try:
+            return self.builder.constant(read_tensor(tensor, self._path), name=tensor.name)
+        except Refusal as problem:
+            return Unusable(f"the initializer {tensor.name!r}: {problem}")
+
+    def _nodes(self, nodes: Sequence[NodeProto], outputs: list[str], scope: _Scope) -> list[Any]:
+        needed, live = set(outputs) - {""}, []
+        for node in reversed(nodes):
+            if not needed.isdisjoint(node.output):
+                needed.update(filter(None, _names_read([node])))
+                live.append(node)
+        for node in reversed(live):
+            results = self._node(node, tuple(name in needed for name in node.output), scope)
+            scope.values.update((name, x) for name, x in zip(node.output, results) if name)
+        return [_look_up(scope, name) for name in outputs]
+
+    def _node(self, node: NodeProto, used: tuple[bool, ...], scope: _Scope) -> list[Any]:
+        label = repr(node.name) if node.name else f"for {next(filter(None, node.output))!r}"
+        outer_span, problems = self.builder.span, list[str]()
+        self._list(node, scope)
+        try:
+            results = self._import(node, used, scope, problems, label)
+            if any(used[len(results) :]):
+                raise Refusal(f"its output {used.index(True, len(results))} is not supported")
+            return [_named(value, name) for value, name in zip(results, node.output)]
+        except OperandError as problem:
+            problems.append(str(problem))
+        except _MALFORMED as problem:
+            problems.append(f"its attributes and inputs do not fit each other ({problem})")
+        except _AlreadyRefused:
+            pass
+        finally:
+            self.builder.span = outer_span
+        kind = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+        for text in problems:
+            if scope.caller:
+                raise Refusal(f"{kind} in its definition: {text}")
+            self._refused.setdefault((kind, text), {})[label] = None
+        return [Unusable()] * len(used)
+
+    def _list(self, node: NodeProto, scope: _Scope) -> None:
+        if len(self._lines) > _MAX_NODES or scope.depth > _MAX_DEPTH:
+            limits = f"{_MAX_NODES:,} nodes and {_MAX_DEPTH} levels of functions and subgraphs"
+            raise Error(f"cannot import the model: the limits are {limits}")
+        sides = [", ".join(map(str, names)) for names in (node.output, node.input)]
+        line = f"{sides[0]} = {node.op_type}({sides[1]})".replace("\n", " ")
+        if scope.caller is None:
+            self.builder.span = Span(self._listing, self._length, self._length + len(line))
+        self._lines.append(line + "\n")
+        self._length += len(line) + 1
+
+    def _import(
+        self,
+        node: NodeProto,
+        used: tuple[bool, ...],
+        scope: _Scope,
+        problems: list[str],
+        label: str,
+    ) -> list[Any]:
+        inputs = [_look_up(scope, name) for name in node.input]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        given = dict(_resolved(node.attribute, scope))
+        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+            defaults = {default.name: (default, scope) for default in function.attribute_proto}
+            return self._call(function, inputs, defaults | given, scope)
+        schema = schema_of(node, scope.opsets)
+        rule = None if schema.domain else RULES.get(node.op_type)
+        if rule is None and not (schema.has_function or schema.has_context_dependent_function):
+            raise Refusal("this operator is not supported")
+        problems += [
+            f"{name}: ONNX has no such attribute" for name in given.keys() - schema.attributes
+        ]
+        if rule:
+            attributes = {n: self._attribute(*given[n]) for n in given if n in schema.attributes}
+            options, wrong = rule.options(
+                Node(node.op_type, schema.since_version, used), attributes
+            )
+            problems += wrong
+        for value in inputs:
+            if isinstance(value, Unusable) and value.reason:
+                problems.append(value.reason)
+                self._reported.add(value)
+        if problems or any(isinstance(value, Unusable) for value in inputs):
+            self._survey([graph for a, _ in given.values() if (graph := a.g).node], scope)
+            raise _AlreadyRefused
+        try:
+            if rule:
+                return rule(self.builder, inputs, options)
+        except Expand:
+            pass
+        protos = [attribute for attribute, _ in given.values()]
+        function = defining_function(schema, node, dict(zip(given, protos)), inputs)
+        defaults = {
+            name: (declared.default_value, scope)
+            for name, declared in schema.attributes.items()
+            if declared.default_value.type
+        }
+        return self._call(function, inputs, defaults | given, replace(scope, caller=label), used)
+
+    def _survey(self, graphs: Iterable[GraphProto], scope: _Scope) -> None:
+        """Find what else is refused in the subgraphs of a node that is refused itself."""
+        for graph in graphs:
+            inputs = {value.name: Unusable() for value in graph.input}
+            self._graph(graph, inputs, replace(scope, depth=scope.depth + 1))
+
+    def _call(
+        self,
+        function: FunctionProto,
+        inputs: list[Any],
+        attributes: Mapping[str, Any],
+        scope: _Scope,
+        used: Sequence[bool] | None = None,
+    ) -> list[Any]:
+        if len(inputs) > len(function.input):
+            raise Refusal(f"expected at most {len(function.input)} inputs, found {len(inputs)}")
+        values = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
+        opsets = {**scope.opsets, **versions(function.opset_import)}
+        inner = _Scope(ChainMap(values), opsets, attributes, scope.caller, scope.depth + 1)
+        wanted = used or [True] * len(function.output)
+        outputs = [name if needed else "" for name, needed in zip(function.output, wanted)]
+        return self._nodes(function.node, outputs, inner)
+
+    def _attribute(self, attribute: AttributeProto, scope: _Scope) -> Any:
+        match attribute.type:
+            case AttributeProto.GRAPH:
+                return Subgraph(lambda inputs: self._subgraph(attribute.g, inputs, scope))
+            case AttributeProto.TENSOR:
+                return self.builder.constant(read_tensor(attribute.t, self._path))
+            case AttributeProto.STRING:
+                return attribute.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return tuple(text.decode(errors="replace") for text in attribute.strings)
+        value = helper.get_attribute_value(attribute)
+        return tuple(value) if isinstance(value, list) else value
+
+    def _subgraph(self, graph: GraphProto, inputs: Sequence[Any], scope: _Scope) -> list[Any]:
+        if len(inputs) != len(graph.input):
+            raise Refusal(f"expected a subgraph of {len(inputs)} inputs, found {len(graph.input)}")
+        named = {formal.name: value for formal, value in zip(graph.input, inputs)}
+        results = self._graph(graph, named, replace(scope, depth=scope.depth + 1))
+        for value in results:
+            if isinstance(value, Unusable) or value is None:
+                reason = value.reason if value else "a subgraph's output is missing"
+                raise Refusal(reason) if reason else _AlreadyRefused
+        return results
+
+
+def _look_up(scope: _Scope, name: str) -> Any:
+    if not name:
+        return None
+    return scope.values.get(name, Unusable(f"the value {name!r}: nothing before its use gives it"))
+
+
+def _named(value: Any, name: str) -> Any:
+    unnamed = isinstance(value, Value) and value.array is not None and value.name is None
+    return replace(value, name=name) if unnamed else value
+
+
+def _resolved(
+    attributes: Iterable[AttributeProto], scope: _Scope
+) -> Iterator[tuple[str, tuple[AttributeProto, _Scope]]]:
+    """Each attribute with the scope that it was written in, which a graph among them sees."""
+    for attribute in attributes:
+        if not attribute.ref_attr_name:
+            yield attribute.name, (attribute, scope)
+        elif attribute.ref_attr_name in scope.attributes:
+            yield attribute.name, scope.attributes[attribute.ref_attr_name]
+
+
+def _names_read(nodes: Iterable[NodeProto]) -> Iterator[str]:
+    for node in nodes:
+        yield from node.input
+        for attribute in node.attribute:
+            yield from (output.name for output in attribute.g.output)
+            yield from _names_read(attribute.g.node)

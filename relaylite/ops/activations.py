@@ -52,8 +52,11 @@ class LogSoftmax(Exponential):
         if not data.size:
             return data
         shifted = data - xp.max(data, axis=self.axis, keepdims=True)
-        total = accurate_sum(xp, xp.exp(shifted), (self.axis,), keepdims=True)
-        return shifted - xp.log(total).astype(data.dtype)
+        # The peak's own 1 is kept out of the sum, where it would swallow small terms.
+        is_peak = shifted == 0
+        rest = accurate_sum(xp, xp.where(is_peak, 0, xp.exp(shifted)), (self.axis,), keepdims=True)
+        ties = xp.sum(is_peak, axis=self.axis, keepdims=True) - 1
+        return shifted - xp.log1p(rest + ties).astype(data.dtype)
 
 
 class PerChannel(Op):

@@ -28,6 +28,11 @@ def test_softmax_at_the_extremes(name, data, expected):
     assert_gives(op(name), [floats(data)], floats(expected))
 
 
+def test_log_softmax_keeps_what_is_near_zero():
+    found = call(op("nn.log_softmax"), np.array([0.0, -40, -40]))
+    np.testing.assert_allclose(found[0], -2 * np.exp(-40), rtol=1e-12)
+
+
 def test_vectors_lie_along_the_axis():
     data, vector = ints([[1, -2], [-3, 4]]), ints([10, 100])
     assert_gives(op("nn.bias_add"), [data, vector], ints([[11, 98], [7, 104]]))

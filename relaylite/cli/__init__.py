@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from relaylite.cli import checking, console, editing, emitting, running, transforming
+from relaylite.cli import checking, console, editing, emitting, exchange, running, transforming
 from relaylite.errors import Diagnostic, Error, forward_notices
 from relaylite.limits import reserve_stack
 
@@ -29,6 +29,8 @@ app.command("emit")(emitting.emit)
 app.command("fmt")(editing.fmt)
 app.command("view")(editing.view)
 app.command("lsp")(editing.lsp)
+app.command("import")(exchange.import_)
+app.command("export")(exchange.export)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

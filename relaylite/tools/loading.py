@@ -40,7 +40,9 @@ def read_program(file: str) -> Program:
     if file == STDIN:
         return parse_bytes(read_stdin(), display_name(file))
     if Path(file).suffix.lower() == ".onnx":
-        raise Error("the ONNX importer has not landed")
+        from relaylite.onnx.importing.model import import_model
+
+        return import_model(file)
     return load_file(file)
 
 

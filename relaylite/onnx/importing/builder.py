@@ -21,6 +21,7 @@ from relaylite.ir import nodes as ir
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Binding, Var
 from relaylite.ir.operator import Op, OperandError
+from relaylite.ir.rewrite import OpT
 from relaylite.ir.types import Dim, Shape, TensorType, TupleType, Type, leaves, tensors_in, type_of
 from relaylite.onnx.importing import folding, sizes
 from relaylite.onnx.importing.folding import Elements
@@ -121,6 +122,7 @@ class Builder:
         self.constants: list[tuple[Binding, str | None]] = []
         self.origins: dict[str, tuple[Var, int]] = {}  # of each symbol: a tensor and an axis
         self._constant_vars: dict[Any, Var] = {}
+        self._calls: dict[Var | None, tuple[Op, tuple[Var, ...]]] = {}
         self._written: ChainMap[Any, Var] = ChainMap()
         self._formulas: dict[str, Formula] = {}
         self._names: dict[Formula, str] = {}
@@ -243,8 +245,13 @@ class Builder:
 
     def _once(self, op: Op, args: tuple[Var, ...]) -> Var:
         if (op, args) not in self._written:
-            self._written[op, args] = self.emit(ir.Apply(op, args))
+            self._written[op, args] = var = self.emit(ir.Apply(op, args))
+            self._calls[var] = op, args
         return self._written[op, args]
+
+    def producer(self, var: Var | None, kind: type[OpT]) -> tuple[OpT, tuple[Var, ...]] | None:
+        op, args = self._calls.get(var, (None, ()))
+        return (op, args) if isinstance(op, kind) else None
 
     def emit(self, expr: ir.Expr) -> Var:
         self.bindings.append(Binding(Var(), expr, self.span))

@@ -8,6 +8,8 @@ from relaylite.ir.dtypes import DType
 from relaylite.onnx.importing.builder import Builder, Refusal, Value
 from relaylite.onnx.importing.rules import Node, constant_of, imports
 from relaylite.onnx.importing.shaping import scalar
+from relaylite.ops.reductions import Sum
+from relaylite.ops.unary import Exp, Log
 
 _UNARY = {
     **{kind: kind.lower() for kind in ("Abs", "Ceil", "Erf", "Exp", "Floor", "IsNaN", "Log")},
@@ -33,7 +35,6 @@ _BINARY = {
     "LessOrEqual": "less_equal",
     "Mul": "multiply",
     "Or": "logical_or",
-    "Sub": "subtract",
     "Xor": "logical_xor",
 }
 _FOLDS = {"Max": "maximum", "Mean": "add", "Min": "minimum", "Sum": "add"}
@@ -47,6 +48,19 @@ def _unary(b: Builder, x: Value, *, node: Node) -> Value:
 @imports(*_BINARY)
 def _binary(b: Builder, lhs: Value, rhs: Value, *, node: Node) -> Value:
     return b.op(_BINARY[node.kind], lhs, rhs)
+
+
+@imports("Sub")
+def _sub(b: Builder, lhs: Value, rhs: Value) -> Value:
+    """Spelt out as x - log(sum(exp(x))), log-softmax would round what is near 0 to 0."""
+    log = b.producer(rhs.var, Log)
+    total = log and b.producer(log[1][0], Sum)
+    powers = total and b.producer(total[1][0], Exp)
+    if total and powers and powers[1][0] is lhs.var and total[0].keepdims:
+        axes = total[0].axes(lhs.rank)
+        if len(axes) == 1:
+            return b.op("nn.log_softmax", lhs, axis=axes[0])
+    return lhs - rhs
 
 
 @imports(*_FOLDS)

@@ -7,12 +7,13 @@ from functools import partial
 from relaylite.ir.dtypes import DType
 from relaylite.onnx.importing import flow, shaping, sizes
 from relaylite.onnx.importing.builder import Builder, Value
-from relaylite.onnx.importing.rules import Ints, Node, imports
+from relaylite.onnx.importing.rules import Expand, Ints, Node, imports
 from relaylite.onnx.importing.shapes import axes_of, from_start
 from relaylite.onnx.importing.shaping import numbers, reshaped
 from relaylite.ops.rules import normalize_axis
 
 _PLAIN = {f"Reduce{kind}": kind.lower() for kind in ("Max", "Mean", "Min", "Prod", "Sum")}
+_FLOAT16_MAX = 65504
 _SPELT = ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare")
 
 
@@ -127,6 +128,10 @@ def _softmax(b: Builder, data: Value, *, node: Node, axis: int | None = None) ->
     """Before opset 13 they work on all the axes from `axis` on, as if those were one."""
     is_old, rows = node.version < 13, data
     axis = normalize_axis((1 if is_old else -1) if axis is None else axis, data.rank)
+    if node.kind == "Softmax" and data.dtype is DType.FLOAT16 and not is_old:
+        # The standard's own steps, each rounded to float16, wherever their sum cannot overflow.
+        if sizes.at_least(_FLOAT16_MAX, data.sizes[axis]):
+            raise Expand
     if is_old:
         rows = reshaped(b, data, [*data.sizes[:axis], sizes.product(data.sizes[axis:])])
     if node.kind == "Hardmax":

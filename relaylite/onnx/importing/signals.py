@@ -1,6 +1,7 @@
 """Fourier transforms, as products with their matrix. Relay has no fast one."""
 
 import math
+from typing import Literal
 
 from relaylite.ir.dtypes import DType
 from relaylite.onnx.importing import shaping
@@ -12,15 +13,16 @@ from relaylite.ops.rules import normalize_axis
 _LONGEST = 4096
 
 
-def _transformed(b: Builder, signal: Value, length: int, kept: int, inverse: bool) -> Value:
-    """The first `kept` frequencies of a signal (..., samples, 1 or 2), cut or padded to `length`."""
+def _transformed(b: Builder, signal: Value, length: int, onesided: bool) -> Value:
+    """The spectrum of a signal (..., samples, 1 or 2) that is cut or padded to `length`."""
     parts = static(signal, -1, "the last size")
     if not 0 < length <= _LONGEST or parts not in (1, 2):
         raise Refusal(f"expected a real or complex signal, and a length of 1 to {_LONGEST}")
     signal = sliced(b, signal, -2, 0, length).cast(DType.FLOAT64)
     times = b.op("expand_dims", shaping.counting(b, b.size(signal, -2)), axis=1)
+    kept = length // 2 + 1 if onesided else length
     turns = b.op("floor_mod", times * shaping.counting(b, b.integers(kept)), length)
-    angles = turns.cast(DType.FLOAT64) * ((2 if inverse else -2) * math.pi / length)
+    angles = turns.cast(DType.FLOAT64) * (-2 * math.pi / length)
     products = [
         [b.op("nn.matmul", element(b, signal, part, -1), b.op(f, angles)) for f in ("cos", "sin")]
         for part in range(parts)
@@ -28,8 +30,7 @@ def _transformed(b: Builder, signal: Value, length: int, kept: int, inverse: boo
     real, imaginary = products[0]
     if parts == 2:
         real, imaginary = real - products[1][1], imaginary + products[1][0]
-    result = b.op("stack", [real, imaginary], axis=-1)
-    return result / length if inverse else result
+    return b.op("stack", [real, imaginary], axis=-1)
 
 
 @imports("DFT")
@@ -41,11 +42,9 @@ def _dft(
     *,
     node: Node,
     axis: int = 1,
-    inverse: bool = False,
+    inverse: Literal[0] = 0,
     onesided: bool = False,
 ) -> Value:
-    if inverse and onesided:
-        raise Refusal("inverse together with onesided is not supported")
     if node.version >= 20:
         axis = int(constant_of(given_axis, "the axis").item()) if given_axis else -2
     if normalize_axis(axis, signal.rank) == signal.rank - 1:
@@ -54,8 +53,7 @@ def _dft(
         length = int(constant_of(dft_length, "dft_length").item())
     else:
         length = static(signal, axis, "the signal's length")
-    kept = length // 2 + 1 if onesided else length
-    result = _transformed(b, moved(b, signal, axis, -2), length, kept, inverse)
+    result = _transformed(b, moved(b, signal, axis, -2), length, onesided)
     return moved(b, result, -2, axis).cast(signal.dtype)
 
 
@@ -81,5 +79,4 @@ def _stft(
     places = b.op("expand_dims", starts, axis=1) + shaping.counting(b, b.integers(length))
     frames = element(b, signal, places, axis=1)
     frames = frames * b.op("expand_dims", window, axis=1) if window else frames
-    kept = length // 2 + 1 if onesided else length
-    return _transformed(b, frames, length, kept, inverse=False).cast(signal.dtype)
+    return _transformed(b, frames, length, onesided).cast(signal.dtype)

@@ -204,6 +204,9 @@ def _average_pool(
     strides: Ints = (),
 ) -> Value:
     window = window_of(data, kernel_shape, strides, dilations, pads, auto_pad)
+    if ceil_mode and count_include_pad and max(window.dilations) > 1:
+        # ONNX's own test counts what hangs over the padding, and ONNX Runtime does not.
+        raise Refusal("dilations together with ceil_mode and count_include_pad are not supported")
     return _pooled(b, "avg", data, window, ceil_mode, count_include_pad=count_include_pad)
 
 

@@ -181,7 +181,9 @@ class FloorMod(NumericBinary):
 
     def scalar(self, c: CScalar, lhs: str, rhs: str) -> str:
         rest = _remainder(c, lhs, rhs)
-        exact = f"{rest} == 0 ? {c.math('copysign', '0', rhs)} : " if c.dtype.is_float else ""
+        exact = (
+            f"{rest} == 0 ? {c.math('copysign', c.literal(0), rhs)} : " if c.dtype.is_float else ""
+        )
         return f"{_rounded_up(rest, rhs)} ? {rest} + {rhs} : {exact}{rest}"
 
 

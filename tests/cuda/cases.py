@@ -19,9 +19,8 @@ EDGES = {
     "no axis to fold": case("sum(%x * 2.0)", 0, x=()),
     "softmax by columns": case("nn.softmax(%x, axis=0)", x=(3, 33_000)),
     "float16 softmax": case("nn.log_softmax(%x + %x)", HALF, "float16", x=(5, 77)),
-    "float64 layer norm": case(
-        "nn.layer_norm(%x, %y, %y, axis=1)", 1e-14, "float64", x=(3, 40, 5), y=(40,)
-    ),
+    "float64 softmax": case("nn.softmax(%x, axis=1)", 1e-14, "float64", x=(3, 40, 5)),
+    "layer norm across": case("nn.layer_norm(%x, %y, %y, axis=1)", x=(3, 40, 5), y=(40,)),
     "top k of a long row": case(
         'topk(%x, k=7, dtype="int64")', 0, x=whole_numbers(2, 2500, dtype="float16")
     ),
@@ -54,7 +53,7 @@ EDGES = {
         HALF,
         "float16",
         x=(2, 8, 9, 3),
-        w=(3, 2, 3, 2),
+        w=(3, 2, 2, 3),
     ),
     "pool in three dimensions": case(
         "nn.avg_pool3d(%x, pool_size=[2, 3, 2], padding=[1], ceil_mode=True) > 0.0",

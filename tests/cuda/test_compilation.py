@@ -1,6 +1,7 @@
 """NVIDIA's compilers build the generated CUDA for an H100. Neither needs a GPU or a driver."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from relaylite.ops.registry import operators
 from relaylite.runtime.cuda.library import NVRTC_OPTIONS
 from relaylite.runtime.emit import emit_source
 from tests.cuda.cases import EDGES
-from tests.cuda.recording import module_of, recorded_calls
+from tests.cuda.recording import module_of, recorded_calls, spread
 from tests.kernels.cases import together
 from tests.support import function_of
 
@@ -59,14 +60,14 @@ def _is_fusable(call):
 
 @pytest.mark.slow
 def test_nvrtc_builds_every_fusable_operator(nvrtc):
-    """Each with one integer and one float dtype at most: the expressions differ by that alone."""
+    """Each operator becomes a kernel. The loops of all its other dtypes are only checked."""
     fusable = [call for call in recorded_calls() if _is_fusable(call)]
-    calls = {
-        (c.op.name, "float" in leaves((c.operands, c.result))[0].dtype.name): c for c in fusable
-    }
     having_code = {name for name, kind in operators().items() if kind.scalar is not Op.scalar}
-    assert {name for name, _ in calls} == having_code
-    assert_builds(nvrtc, cuda_of(module_of(list(calls.values()))))
+    assert {call.op.name for call in fusable} == having_code
+    assert_builds(nvrtc, cuda_of(module_of(spread(fusable, 1))))
+    typed = {(c.op, *(a.dtype for a in leaves((c.operands, c.result)))): c for c in fusable}
+    source = cuda_of(module_of(list(typed.values())))
+    assert_builds(nvrtc, re.sub(r"(?m)^RL_KERNEL.*", "", source))
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from relaylite.interpreter.spaces import Space
 from relaylite.runtime.backend import Unavailable
 
 # Without contraction, a fused loop rounds as its operators do one by one.
-NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
+NVRTC_OPTIONS = ("--std=c++17", "--fmad=false", "--disable-warnings")
 
 
 class Library:

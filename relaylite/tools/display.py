@@ -68,6 +68,10 @@ def show_seconds(seconds: float) -> str:
     return f"{seconds * 1e3:,.3f} ms"
 
 
+def show_share(share: float) -> str:
+    return f"{share:.2%}" if share >= 1e-4 else f"{share:.1e}"
+
+
 def table(alignments: str, rows: Sequence[Sequence[str]]) -> str:
     """`alignments` has a `<` or a `>` for each column."""
     widths = [max(map(len, column)) for column in zip(*rows)]

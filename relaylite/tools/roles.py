@@ -12,7 +12,6 @@ from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 from relaylite.ir import nodes
-from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Program, Var
 from relaylite.ir.operator import Movement, Op
 from relaylite.ir.traversal import all_bindings
@@ -126,7 +125,6 @@ class Roles:
 
     def _asked_by(self, call: nodes.Apply) -> Iterator[tuple[Place, Role]]:
         op, types = call.op, [self._type_of(arg) for arg in call.args]
-        shapes = [_sizes(next(tensors_in(type), None)) for type in types]
         for operand, arg, type in zip(op.operands(), call.args, types):
             word = operand.name if operand.name in _BY_OPERAND else operand.name.split("_")[-1]
             role = _index(op, types[0]) if word == "indices" else _BY_OPERAND.get(word)
@@ -136,18 +134,18 @@ class Roles:
             if isinstance(op, kinds):
                 yield (call.args[-1], ()), role
         if isinstance(op, Convolution | ByMatrix | BatchMatmul):
-            bound = math.sqrt(3 / max(_fan_in(op, shapes[1]), 1))  # which keeps the variance
+            bound = math.sqrt(3 / max(_fan_in(op, types[1]), 1))  # which keeps the variance
             yield (call.args[1], ()), Role(Need.SCALE, -bound, bound)
         elif isinstance(op, AdvIndex):
-            for axis in range(len(list(tensors_in(types[0]))) - 1):
-                size = _numbers(next(tensors_in(types[0])).shape, 1)[axis]
+            data, *indices = tensors_in(types[0])
+            for axis, size in enumerate(_numbers(data.shape[: len(indices)], 1)):
                 yield (call.args[0], (axis + 1,)), _below(size)
         elif isinstance(op, binary.Power) and not self._is_whole_number(call.args[1]):
             yield (call.args[0], ()), _POSITIVE
         elif isinstance(op, binary.Subtract) and self._scalar(call.args[0]) == 1:
             yield (call.args[1], ()), MASK
         elif isinstance(op, binary.Add | binary.Multiply):
-            extents = [(math.prod(shape), len(shape)) for shape in shapes]
+            extents = [(math.prod(shape), len(shape)) for shape in map(_sizes, types)]
             for arg, extent in zip(call.args, extents):
                 if extent < max(extents):  # it is broadcast, like a bias or a norm's factor
                     yield (arg, ()), _OFFSET if isinstance(op, binary.Add) else _FACTOR
@@ -169,8 +167,8 @@ def _merged(role: Role, other: Role | None) -> Role:
     return Role(role.need, low, high) if low <= high else other
 
 
-def _sizes(tensor: TensorType | None) -> tuple[int, ...]:
-    return _numbers(tensor.shape if tensor else (), DEFAULT_SIZE)
+def _sizes(type: Type) -> tuple[int, ...]:
+    return _numbers(type.shape, DEFAULT_SIZE) if isinstance(type, TensorType) else ()
 
 
 def _numbers(shape: Shape, instead: int) -> tuple[int, ...]:
@@ -193,12 +191,12 @@ def _below(size: int) -> Role:
     return Role(Need.DOMAIN, 0, max(size - 1, 0))
 
 
-def _fan_in(op: Convolution | ByMatrix | BatchMatmul, weight: tuple[int, ...]) -> float:
+def _fan_in(op: Convolution | ByMatrix | BatchMatmul, weight: Type) -> float:
     """How many weights one element of the result is made with."""
+    assert isinstance(weight, TensorType)
     if isinstance(op, Convolution):
-        stored = TensorType(weight, DType.FLOAT32)
-        count = math.prod(_numbers(op.layouts()[1].canonical_shape("weight", stored), 1)[1:])
+        _, *per_output = _numbers(op.layouts()[1].canonical_shape("weight", weight), DEFAULT_SIZE)
         spread = math.prod(op.strides) * op.groups if isinstance(op, ConvTranspose) else 1
-        return count / spread
+        return math.prod(per_output) / spread
     transposed = op.transposes()[1] if isinstance(op, ByMatrix) else op.transpose_b
-    return weight[-1 if transposed else -2]
+    return _sizes(weight)[-1 if transposed else -2]

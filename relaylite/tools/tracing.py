@@ -25,6 +25,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Block, Constant, Program, Var
 from relaylite.ir.traversal import all_bindings, map_blocks
 from relaylite.ir.types import leaves
+from relaylite.tools.display import show_share
 
 # How many values of one position are recorded, and compared. A loop may make millions.
 _MOST_RECORDED, _MOST_COMPARED = 256, 32
@@ -44,8 +45,7 @@ class Difference(NamedTuple):
     def __str__(self) -> str:
         if self.mismatch:
             return self.mismatch
-        share = f"{self.share:.2%}" if self.share >= 1e-4 else f"{self.share:.1e}"
-        return f"off by up to {self.size:.3g} ({share} of the peak)"
+        return f"off by up to {self.size:.3g} ({show_share(self.share)} of the peak)"
 
 
 def difference(found: NDArray[Any], expected: NDArray[Any]) -> Difference:
@@ -55,11 +55,10 @@ def difference(found: NDArray[Any], expected: NDArray[Any]) -> Difference:
     if not differs.any():
         return Difference()
     ours, theirs = found[differs].astype(np.float64), expected[differs].astype(np.float64)
-    if count := np.count_nonzero(~np.isfinite(ours) | ~np.isfinite(theirs)):
-        first = np.argmax(~np.isfinite(ours) | ~np.isfinite(theirs))
-        where = f"in {count:,} of {found.size:,} elements"
-        example = f"{ours[first]:g} for {theirs[first]:g}"
-        return Difference(math.inf, math.inf, mismatch=f"not finite alike {where} ({example})")
+    if (lost := np.flatnonzero(~np.isfinite(ours) | ~np.isfinite(theirs))).size:
+        where = f"in {lost.size:,} of {found.size:,} elements"
+        example = f"{ours[lost[0]]:g} for {theirs[lost[0]]:g}"
+        return Difference(math.inf, math.inf, mismatch=f"wrong {where} ({example})")
     is_exact_type = not DType.of(expected).is_float
     size = max(float(np.abs(ours - theirs).max()), is_exact_type)  # float64 may hide a 1
     peak = float(np.abs(expected[np.isfinite(expected)].astype(np.float64)).max())

@@ -17,6 +17,7 @@ from relaylite.ops.conversion import Cast
 from relaylite.passes.base import Context
 from relaylite.passes.mixed_precision import to_mixed_precision
 from relaylite.passes.pipeline import Step
+from relaylite.tools.display import show_share
 from relaylite.tools.drawing import with_stand_ins
 from relaylite.tools.inputs import Values
 from relaylite.tools.tracing import Departure, Difference, departures, difference, evaluate
@@ -53,7 +54,7 @@ class Verifier:
         worst, tolerance = self._worst(results), _tolerance(after)
         notes, departure = [], None
         if step.definition.run is to_mixed_precision:
-            notes = list(self._on_precision(step, after, _departs(worst, tolerance)))
+            notes = list(self._on_precision(step, after, worst))
         if _departs(worst, tolerance):
             departure = self._locate(step, after, worst, tolerance)
         self._program, self._results = after, results
@@ -79,13 +80,18 @@ class Verifier:
                 return Diagnostic(f"{problem}; {where}", found.span)
         return Diagnostic(f"{problem}: they are {worst}", after.function(self._entry).span)
 
-    def _on_precision(self, step: Step, after: Program, departs: bool) -> Iterator[Diagnostic]:
+    def _on_precision(self, step: Step, after: Program, worst: Difference) -> Iterator[Diagnostic]:
         culprits = self._culprits(after)
         for found in culprits[:_MOST_LISTED]:
-            verb = "overflows" if _overflows(found) else "loses precision"
-            yield Diagnostic(f"{found.name} {verb}: it is {found.difference}", found.span, "note")
+            if _overflows(found):
+                fault = f"overflows: it is {found.difference}"
+            else:
+                fault = f"loses precision: {show_share(_growth(found))} of its peak"
+            yield Diagnostic(f"{found.name} {fault}", found.span, "note")
         if culprits:
-            yield Diagnostic(self._advice(step, culprits, departs), severity="note")
+            keep, left = self._try_keeping(step, culprits)
+            if left.share < worst.share:
+                yield Diagnostic(f"with keep={keep} {_describe(left)}", severity="note")
 
     def _culprits(self, after: Program) -> list[Departure]:
         """The narrow operators at which an error arises, the worst first."""
@@ -96,8 +102,8 @@ class Verifier:
                 worst.setdefault(found.span, found)
         return list(worst.values())
 
-    def _advice(self, step: Step, culprits: list[Departure], departs: bool) -> str:
-        """A `keep` that has been tried. One overflow hides the next, so it may take rounds."""
+    def _try_keeping(self, step: Step, culprits: list[Departure]) -> tuple[str, Difference]:
+        """A `keep`, and the error with it. One overflow hides the next, so it may take rounds."""
         kept = [name for name in step.options.get("keep", "").split("+") if name]
         for _ in range(_MOST_ROUNDS):
             blamed = [found for found in culprits if _overflows(found)] or culprits[:1]
@@ -105,10 +111,9 @@ class Verifier:
             trial = replace(step, options={**step.options, "keep": "+".join(kept)})
             after = trial(self._program, Context(self._entry))
             worst = self._worst(self._run(after))
-            departs = departs and _departs(worst, _tolerance(after))
-            if not departs or not (culprits := self._culprits(after)):
+            if not _departs(worst, _tolerance(after)) or not (culprits := self._culprits(after)):
                 break
-        return f"with keep={'+'.join(kept)} {_describe(worst)}"
+        return "+".join(kept), worst
 
 
 def _describe(worst: Difference) -> str:

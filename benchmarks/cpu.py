@@ -51,12 +51,14 @@ def on_jax(name: str, workload: Workload) -> Call:
     import jax
     import jax.numpy as jnp
 
+    def layer_norm(x: jax.Array) -> jax.Array:
+        gap = x - x.mean(1, keepdims=True)
+        return gap / jnp.sqrt(1e-5 + (gap * gap).mean(1, keepdims=True))
+
     function = {
-        "gelu": lambda x: jax.nn.gelu(x, approximate=False),
+        "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
         "softmax": lambda x: jax.nn.softmax(x / 8),
-        "layer-norm": lambda x: (
-            (x - x.mean(1, keepdims=True)) / jnp.sqrt(1e-5 + x.var(1, keepdims=True))
-        ),
+        "layer-norm": layer_norm,
         "weighted-sum": lambda first, *rest: sum((2 * x for x in rest), 2 * first),
         "topk": lambda x: jax.lax.top_k(x, 16)[0],
     }[name]

@@ -118,6 +118,20 @@ PRODUCTS = {
     "shared batch": case("nn.batch_matmul(%x, %w, transpose_b=False)", x=(3, 9, 21), w=(1, 21, 5)),
     "float16 product": case("nn.dense(%x, %w)", HALF, "float16", x=(9, 300), w=(35, 300)),
     "bfloat16 product": case("nn.dense(%x, %w)", BRAIN, "bfloat16", x=(9, 300), w=(35, 300)),
+    # Sums of whole numbers are exact in any order, so every rounding has to match, overflow too.
+    **{
+        f"every step rounds to {dtype}": case(
+            "%0 = clip(nn.dense(%x, %w) * %w2 + %y, a_min=-3.5f, a_max=60000f) * %w2;"
+            "(%0, nn.relu(nn.dense(%y, %w3) * %w2 + %w2), nn.dense(%x, %w3) / %y)",
+            0,
+            x=whole_numbers(5, 75, dtype=dtype),
+            y=whole_numbers(5, 75, dtype=dtype),
+            w=whole_numbers(75, 75, dtype=dtype),
+            w2=(300 * normal(75)).astype(dtype),
+            w3=whole_numbers(75, 75, dtype=dtype).T,
+        )
+        for dtype in ("float16", "bfloat16")
+    },
     "attention": case(
         "nn.attention(%q, %k, %v)", q=(2, 9, 3, 20), k=(2, 37, 3, 20), v=(2, 37, 3, 7)
     ),
@@ -155,6 +169,14 @@ CONVOLUTIONS = {
     ),
     "Winograd keeps NaN and infinity in place": case(
         "nn.conv2d(%x, %w)", WINOGRAD, x=spoiled(1, 32, 22, 22), w=(32, 32, 3, 3)
+    ),
+    "rounded after Winograd": case(
+        "nn.relu(nn.conv2d(%x, %w, padding=[1]) * %w2 + %y)",
+        BRAIN,
+        x=whole_numbers(1, 32, 14, 14, dtype="bfloat16"),
+        w=whole_numbers(45, 32, 3, 3, dtype="bfloat16"),
+        w2=normal(45, 1, 1, dtype="bfloat16"),
+        y=normal(1, 45, 14, 14, dtype="bfloat16"),
     ),
     "depthwise": case(
         "nn.relu(nn.conv2d(%x, %w, groups=45, padding=[1]))", x=(2, 45, 9, 14), w=(45, 1, 3, 3)

@@ -16,6 +16,7 @@ from relaylite.ops.unary import Elementwise
 from tests.support import function_of, run
 
 ATTRIBUTES = {
+    "lower.round_to": [{"dtype": "float16"}, {"dtype": "bfloat16"}],
     "clip": [{"a_min": 1.5, "a_max": 100.0}],
     "cast": [{"dtype": dtype.value} for dtype in DType],
 }

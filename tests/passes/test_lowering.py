@@ -76,8 +76,17 @@ def test_winograd_is_chosen_where_it_saves_work(channels, side, stride, tile):
 
 def test_half_precision_products_are_computed_in_float32():
     arrays = {"x": normal(3, 50, dtype="float16"), "y": normal(4, 50, dtype="float16")}
-    program = lowered("lower.widen", "nn.dense(%x, %y)", 0, **arrays)
-    assert operators(program) == ["cast", "cast", "nn.dense", "cast"]
+    program = lowered("lower.widen", "nn.relu(nn.dense(%x, %y))", 0, **arrays)
+    assert operators(program) == ["cast", "cast", "nn.dense", "lower.round_to", "nn.relu", "cast"]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_values_that_stay_wide_keep_every_rounding(dtype):
+    body = f"""
+      %0 = nn.dense(cast(%x, dtype="{dtype}"), %y);
+      %1 = concatenate((clip(%0, a_min=-0.1f, a_max=3f), %0 * %0 - %0 / (%0 + %0)), axis=1);
+      (nn.dense(transpose(%1), transpose(%0)), cast(%1, dtype="float32"), exp(%1))"""
+    lowered("lower.widen", body, 0, x=30 * normal(3, 50), y=normal(4, 50, dtype=dtype))
 
 
 def test_composite_operators_become_arithmetic():

@@ -7,6 +7,17 @@
 /* The builtins behind <immintrin.h>, which alone takes longer to compile than this library. */
 typedef short Halves __attribute__((vector_size(16), aligned(2), may_alias));
 typedef float Floats __attribute__((vector_size(32), aligned(4), may_alias));
+
+RL_INLINE Halves narrow_eight(Floats values) { return __builtin_ia32_vcvtps2ph256(values, 0); }
+
+RL_INLINE Floats widen_eight(Halves halves) {
+#ifdef __clang__
+    typedef __fp16 Native __attribute__((vector_size(16)));
+    return __builtin_convertvector((Native)halves, Floats);
+#else
+    return __builtin_ia32_vcvtph2ps256(halves);
+#endif
+}
 #endif
 
 RL_INLINE float from_float16(uint16_t half) {
@@ -24,26 +35,22 @@ RL_INLINE uint16_t to_float16(float value) {
     return (uint16_t)(magnitude | (bits_of(value) >> 16 & 0x8000));
 }
 
-static void widen(i64 format, const uint16_t *from, float *to, i64 count) {
+static inline void widen(i64 format, const uint16_t *from, float *to, i64 count) {
     i64 done = 0;
     if (format == BFLOAT16) {
 #pragma omp simd
         for (i64 i = 0; i < count; i++) to[i] = float_of((uint32_t)from[i] << 16);
         return;
     }
-#if defined(__F16C__) && defined(__clang__)
-    typedef __fp16 Native __attribute__((vector_size(16), aligned(2), may_alias));
+#ifdef __F16C__
     for (; done + 8 <= count; done += 8)
-        *(Floats *)(to + done) = __builtin_convertvector(*(const Native *)(from + done), Floats);
-#elif defined(__F16C__)
-    for (; done + 8 <= count; done += 8)
-        *(Floats *)(to + done) = __builtin_ia32_vcvtph2ps256(*(const Halves *)(from + done));
+        *(Floats *)(to + done) = widen_eight(*(const Halves *)(from + done));
 #endif
 #pragma omp simd
     for (i64 i = done; i < count; i++) to[i] = from_float16(from[i]);
 }
 
-static void narrow(i64 format, const float *from, uint16_t *to, i64 count) {
+static inline void narrow(i64 format, const float *from, uint16_t *to, i64 count) {
     i64 done = 0;
     if (format == BFLOAT16) {
 #pragma omp simd
@@ -52,7 +59,7 @@ static void narrow(i64 format, const float *from, uint16_t *to, i64 count) {
     }
 #ifdef __F16C__
     for (; done + 8 <= count; done += 8)
-        *(Halves *)(to + done) = __builtin_ia32_vcvtps2ph256(*(const Floats *)(from + done), 0);
+        *(Halves *)(to + done) = narrow_eight(*(const Floats *)(from + done));
 #endif
 #pragma omp simd
     for (i64 i = done; i < count; i++) to[i] = to_float16(from[i]);

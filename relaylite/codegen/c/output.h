@@ -1,22 +1,19 @@
 /* What happens to the results of a product or a window on their way to memory.
  *
  * Up to three addends (biases, a residual) and a clamp are applied in registers. Whatever else
- * was fused on is a loop, the `tail`, which runs over each block while it is still in the cache.
+ * was fused on runs over each block while it is still in the cache: the steps of a half-precision
+ * program that are `rounded`, and then a loop, the `tail`.
  */
 #pragma once
+#include "rounded.h"
 #include "vector.h"
 
 enum { MAX_ADDENDS = 3 };
 
-/* A (batch, row, column) tensor whose columns are adjacent. A bias has strides of 0. */
-typedef struct {
-    Ref data;
-    i64 batch_stride, row_stride;
-} Matrices;
-
 typedef struct {
     Matrices out;
-    const Loop *tail; /* or NULL; with one, `out` is contiguous */
+    const Rounded *rounded; /* or NULL */
+    const Loop *tail;       /* or NULL; with one, `out` is contiguous */
     double low, high;
     i64 addend_count;
     Matrices addends[MAX_ADDENDS];
@@ -31,10 +28,6 @@ typedef struct {
     const float *addends[MAX_ADDENDS];
     i64 addend_strides[MAX_ADDENDS];
 } Epilogue;
-
-RL_INLINE float *batch_of(const Call *call, const Matrices *matrices, i64 batch) {
-    return (float *)resolve(call, matrices->data) + batch * matrices->batch_stride;
-}
 
 RL_INLINE Epilogue epilogue_of(const Call *call, const Output *output, i64 batch) {
     Epilogue e = {.out = batch_of(call, &output->out, batch),
@@ -54,7 +47,8 @@ RL_INLINE Epilogue epilogue_of(const Call *call, const Output *output, i64 batch
 /* Finish and store a tile of `rows` x `width` whole vectors, both known at compile time. */
 RL_INLINE void finish_tile(const Epilogue *e, const int rows, const int width, Vector *tile,
                            i64 row, i64 column) {
-#define EACH_VECTOR UNROLLED(r, rows) UNROLL for (int v = 0, i = r * width; v < width; v++, i++)
+#define EACH_VECTOR \
+    UNROLLED(r, rows) UNROLL for (int v = 0, i = r * width; v < width; v++, i++)
     for (int n = 0; n < e->addend_count; n++) {
         i64 stride = e->addend_strides[n];
         const float *addend = e->addends[n] + row * stride + column;
@@ -88,9 +82,13 @@ static __attribute__((noinline, unused)) void finish_edge(const Epilogue *e, con
     }
 }
 
-/* Run the tail over a block that has been stored. */
+RL_INLINE int has_tail(const Output *output) { return output->rounded || output->tail; }
+
+/* Run the rounded steps and the tail over a block that has been stored. */
 static __attribute__((unused)) void run_tail(Call *call, const Output *output, i64 batch, i64 row,
                                              i64 rows, i64 column, i64 columns) {
+    if (output->rounded)
+        round_block(call, output->rounded, &output->out, batch, row, rows, column, columns);
     if (!output->tail) return;
     i64 stride = output->out.row_stride;
     i64 begin = batch * output->out.batch_stride + row * stride + column;

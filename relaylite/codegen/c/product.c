@@ -211,7 +211,7 @@ RL_EXPORT void rl_product(Call *call, const Product *p) {
         else break;
     }
     b.column_tasks = b.panel_blocks;
-    if (p->output.tail) {
+    if (has_tail(&p->output)) {
         i64 fewest = ceil_div(min64(wanted, 2 * call->threads), p->batches * b.row_blocks);
         b.column_tasks = min64(b.panel_blocks, max64(max64(1, fewest), p->columns / TAIL_COLUMNS));
     }

@@ -197,7 +197,7 @@ RL_INLINE void convolve_block(const int size, Call *call, const Tiling *t, i64 i
                 convolve_directly(call, w, &e, zeros, patch, at, channel, count);
         }
     }
-    for (i64 tile = 0; w->output.tail && tile < tiles; tile++) {
+    for (i64 tile = 0; has_tail(&w->output) && tile < tiles; tile++) {
         Place at = place_of(size, t, first + tile);
         for (i64 i = 0; i < at.rows; i++)
             run_tail(call, &w->output, 0, at.pixel + i * w->out_width, at.columns, begin,

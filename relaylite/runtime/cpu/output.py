@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from relaylite.codegen.loops import Loop, call_of, is_reshape, values_read
 from relaylite.codegen.stages import Stage
+from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Binding, Var
 from relaylite.ir.types import TensorType
-from relaylite.ops.binary import Add
+from relaylite.ops.binary import Add, Multiply
+from relaylite.ops.lowered import RoundTo
 from relaylite.ops.unary import Clip, Relu
 from relaylite.runtime.backend import Plan, Unsupported
 from relaylite.runtime.cpu.library import Library
 from relaylite.runtime.cpu.loops import CompiledLoop
-from relaylite.runtime.cpu.native import NO_REF, Fields
+from relaylite.runtime.cpu.native import NO_REF, Fields, element_format
 from relaylite.runtime.views import View
 
 _MAX_ADDENDS = 3  # as in output.h
@@ -29,19 +32,24 @@ class Destination(NamedTuple):
     streams: list[View]
 
 
+def _matrices(view: View) -> Fields:
+    return (view, *view.strides[:2])
+
+
 def _output(
-    out: View, tail: Fields | int, clamp: tuple[float, float], addends: Sequence[View]
+    out: View,
+    rounded: Fields | int = 0,
+    tail: Fields | int = 0,
+    clamp: tuple[float, float] = _NO_CLAMP,
+    addends: Sequence[View] = (),
 ) -> Fields:
-    return (
-        *((out, *out.strides[:2]), tail, *clamp, len(addends)),
-        *((addend, *addend.strides[:2]) for addend in addends),
-        *[(NO_REF, 0, 0)] * (_MAX_ADDENDS - len(addends)),
-    )
+    unused = [(NO_REF, 0, 0)] * (_MAX_ADDENDS - len(addends))
+    return (_matrices(out), rounded, tail, *clamp, len(addends), *map(_matrices, addends), *unused)
 
 
 def plain_destination(out: View, result: View) -> Destination:
     """With nothing fused on. `out` is the result as (batch, row, column)."""
-    return Destination(_output(out, 0, _NO_CLAMP, []), result, [out], [])
+    return Destination(_output(out), result, [out], [])
 
 
 class Tail:
@@ -63,14 +71,55 @@ class Tail:
         return self.compiled.fields(plan, self.compiled.operands(plan), result), result
 
 
+class _Step(NamedTuple):
+    """An addition or a multiplication by `operand`, which gives `result`."""
+
+    operand: Var
+    result: Var
+    multiplies: bool
+    rounds: bool = False
+
+
+@dataclass
+class _Phase:
+    """Steps and then a clamp. With a `dtype`, it starts by rounding to that: a `Rounded`."""
+
+    dtype: DType | None = None
+    steps: list[_Step] = field(default_factory=list)
+    clamp: tuple[float, float] = _NO_CLAMP
+
+    def absorb(self, binding: Binding, source: Var, loop: Loop) -> bool:
+        """Take on the operator that reads `source`, if it is of a kind that fits here."""
+        call = call_of(binding)
+        if self.clamp != _NO_CLAMP:
+            return False
+        match op := call.op:
+            case Relu():
+                self.clamp = 0.0, math.inf
+            case Clip():
+                self.clamp = float(op.a_min), float(op.a_max)
+            case RoundTo() if op.dtype is self.dtype and self.steps:
+                self.steps[-1] = self.steps[-1]._replace(rounds=True)
+            case Add() | Multiply():
+                [other] = [arg for arg in call.args if arg is not source]
+                fits = self.dtype or (isinstance(op, Add) and len(self.steps) < _MAX_ADDENDS)
+                varies_along_rows = other.tensor.shape[-1:] not in ((), (1,))
+                if not (fits and varies_along_rows and any(v is other for v, _ in loop.leaves)):
+                    return False
+                self.steps.append(_Step(other, binding.var, isinstance(op, Multiply)))
+            case _:
+                return False
+        return True
+
+
 class Epilogue:
-    """Splits the operators after a stage's anchor into addends, a clamp and a tail."""
+    """Splits the operators after a stage's anchor into what an `Output` holds."""
 
     def __init__(self, library: Library, stage: Stage) -> None:
         assert stage.anchor is not None
         self.result, self.reached = stage.result, stage.anchor.var
-        self.addends: list[tuple[Var, Var]] = []  # each with the sum that it goes into
-        self.clamp = _NO_CLAMP
+        self.in_registers = _Phase()
+        self.rounded: _Phase | None = None
         self.tail = None
         if stage.after is None:
             return
@@ -86,25 +135,11 @@ class Epilogue:
         return readers[0] if len(readers) == 1 else None
 
     def _absorb(self, binding: Binding, loop: Loop) -> bool:
-        call = call_of(binding)
-        if is_reshape(binding):
+        if isinstance(op := call_of(binding).op, RoundTo) and not self.rounded:
+            self.rounded = _Phase(op.dtype)
             return True
-        if self.clamp != _NO_CLAMP:
-            return False
-        if isinstance(call.op, Relu | Clip):
-            low, high = (
-                (0, math.inf) if isinstance(call.op, Relu) else (call.op.a_min, call.op.a_max)
-            )
-            self.clamp = float(low), float(high)
-            return True
-        if not isinstance(call.op, Add) or len(self.addends) == _MAX_ADDENDS:
-            return False
-        [other] = [arg for arg in call.args if arg is not self.reached]
-        varies_along_rows = other.tensor.shape[-1:] not in ((), (1,))
-        if varies_along_rows and any(leaf.var is other for leaf in loop.leaves):
-            self.addends.append((other, binding.var))
-            return True
-        return False
+        phase = self.rounded or self.in_registers
+        return is_reshape(binding) or phase.absorb(binding, self.reached, loop)
 
     def destination(
         self,
@@ -123,10 +158,14 @@ class Epilogue:
         def matrices(view: View) -> View:
             return plan.with_adjacent_columns(plan.reshaped(view, shape)).transposed(order)
 
-        addends = [
-            matrices(plan.view(var).broadcast_to(plan.tensor(total).sizes))
-            for var, total in self.addends
-        ]
+        def operand(step: _Step) -> View:
+            return matrices(plan.view(step.operand).broadcast_to(plan.tensor(step.result).sizes))
+
+        addends = [operand(step) for step in self.in_registers.steps]
+        rounded: Fields | int = 0
+        if (phase := self.rounded) and phase.dtype:
+            steps = [(s.multiplies, s.rounds, _matrices(operand(s))) for s in phase.steps]
+            rounded = [element_format(phase.dtype), *phase.clamp, len(steps), *steps]
         type = TensorType(plan.tensor(self.reached).shape, self.reached.tensor.dtype)
         if self.tail or is_transposed:
             stored = plan.allocate(type)
@@ -134,7 +173,7 @@ class Epilogue:
             stored = plan.allocate_result(self.result, shape)
         out = matrices(stored)
         tail, result = self.tail.over(plan, stored) if self.tail else (0, stored)
-        fields = _output(out, tail, self.clamp, addends)
+        fields = _output(out, rounded, tail, self.in_registers.clamp, addends)
         if self.tail:
             return Destination(fields, result, [out, result], [])
         return Destination(fields, result, [out], addends)

@@ -1,0 +1,93 @@
+/* The arithmetic after a half-precision product, in which each step may round its result.
+ *
+ * A generated loop could do it, but compilers do not vectorise the conversion instructions, and
+ * rounding without them takes longer than a small product does.
+ */
+#pragma once
+#include "half.h"
+#include "vector.h"
+
+/* A (batch, row, column) tensor whose columns are adjacent. A bias has strides of 0. */
+typedef struct {
+    Ref data;
+    i64 batch_stride, row_stride;
+} Matrices;
+
+RL_INLINE float *batch_of(const Call *call, const Matrices *matrices, i64 batch) {
+    return (float *)resolve(call, matrices->data) + batch * matrices->batch_stride;
+}
+
+/* Round to `format`, take the steps, and clamp. */
+typedef struct {
+    i64 format;
+    double low, high;
+    i64 step_count;
+    struct {
+        i64 multiplies, rounds; /* a step that does not multiply adds */
+        Matrices operand;
+    } steps[];
+} Rounded;
+
+/* Vectors that take each step together, to share the cost of finding out what it is. */
+enum { ROUNDED_WIDTH = 4 };
+
+RL_INLINE Vector round_vector(const i64 format, Vector value) {
+    if (format == BFLOAT16) {
+        Mask bits = (Mask)value;
+        return choose(value != value, value,
+                      (Vector)((bits + 0x7fff + (bits >> 16 & 1)) & ~0xffff));
+    }
+    float lanes[LANES];
+    store(lanes, value);
+#if defined(__F16C__) && LANES >= 8
+    UNROLLED(i, LANES / 8) ((Floats *)lanes)[i] = widen_eight(narrow_eight(((Floats *)lanes)[i]));
+#else
+#pragma omp simd
+    for (int i = 0; i < LANES; i++) lanes[i] = rl_to_float16(lanes[i]);
+#endif
+    return load(lanes);
+}
+
+/* `width` vectors of one row, from `column` on; `lanes` is less than LANES at the row's end. */
+RL_INLINE void round_vectors(const i64 format, const int width, const Rounded *r,
+                             const float *const *operands, float *row, i64 column, i64 lanes) {
+    Vector values[ROUNDED_WIDTH];
+    UNROLLED(v, width) values[v] = round_vector(format, load_some(row + column + v * LANES, lanes));
+    for (i64 step = 0; step < r->step_count; step++) {
+        const float *operand = operands[step] + column;
+        if (r->steps[step].multiplies) {
+            UNROLLED(v, width) values[v] *= load_some(operand + v * LANES, lanes);
+        } else {
+            UNROLLED(v, width) values[v] += load_some(operand + v * LANES, lanes);
+        }
+        if (r->steps[step].rounds)
+            UNROLLED(v, width) values[v] = round_vector(format, values[v]);
+    }
+    Vector low = splat((float)r->low), high = splat((float)r->high);
+    UNROLLED(v, width)
+        store_some(row + column + v * LANES, at_least(at_most(values[v], high), low), lanes);
+}
+
+RL_INLINE void round_rows(const i64 format, const Call *call, const Rounded *r, const Matrices *out,
+                          i64 batch, i64 row, i64 rows, i64 column, i64 columns) {
+    const float *operands[r->step_count + 1];
+    for (i64 last = row + rows, end = column + columns; row < last; row++) {
+        for (i64 step = 0; step < r->step_count; step++) {
+            const Matrices *operand = &r->steps[step].operand;
+            operands[step] = batch_of(call, operand, batch) + row * operand->row_stride;
+        }
+        float *values = batch_of(call, out, batch) + row * out->row_stride;
+        i64 at = column;
+        for (; at + ROUNDED_WIDTH * LANES <= end; at += ROUNDED_WIDTH * LANES)
+            round_vectors(format, ROUNDED_WIDTH, r, operands, values, at, LANES);
+        for (; at < end; at += LANES) round_vectors(format, 1, r, operands, values, at, end - at);
+    }
+}
+
+/* Rework a block of `out` where it lies. */
+static __attribute__((noinline, unused)) void round_block(const Call *call, const Rounded *r,
+                                                          const Matrices *out, i64 batch, i64 row,
+                                                          i64 rows, i64 column, i64 columns) {
+    if (r->format == FLOAT16) round_rows(FLOAT16, call, r, out, batch, row, rows, column, columns);
+    else round_rows(BFLOAT16, call, r, out, batch, row, rows, column, columns);
+}

@@ -25,12 +25,15 @@ def size_mismatch(value: Any, type: Type, names: dict[str, int] | None = None) -
                 return problem
     if not isinstance(type, TensorType) or value.shape == type.shape:
         return None
-    problem = f"expected shape {format_shape(type.shape)}, found {format_shape(value.shape)}"
     if len(value.shape) != type.rank:
-        return problem
+        return _expected(type, value)
     for size, dim in zip(value.shape, type.shape):
         if isinstance(dim, int) and size != dim:
-            return problem
+            return _expected(type, value)
         if isinstance(dim, str) and names is not None and names.setdefault(dim, size) != size:
-            return f"{problem}, but {dim} is already {names[dim]}"
+            return f"{_expected(type, value)}, but {dim} is already {names[dim]}"
     return None
+
+
+def _expected(type: TensorType, value: Any) -> str:
+    return f"expected shape {format_shape(type.shape)}, found {format_shape(value.shape)}"

@@ -120,7 +120,8 @@ class Backend:
 
     def constant(self, array: NDArray[Any]) -> View:
         """The view of one of the program's constants, which all schedules share."""
-        return self._constants.setdefault(id(array), View.of_constant(array))
+        known = self._constants.get(id(array))
+        return known or self._constants.setdefault(id(array), View.of_constant(array))
 
     def resident(self, buffer: Buffer) -> Array:
         """A constant as kernels read it. It is uploaded once."""

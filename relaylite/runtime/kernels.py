@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from relaylite.codegen.loops import values_read
 from relaylite.codegen.stages import Stage
@@ -48,7 +49,7 @@ class Kernel:
     def name(self) -> str:
         return "+".join(call.op.name for _, call in self.calls())
 
-    @property
+    @cached_property
     def span(self) -> Span | None:
         """That of its heaviest operator."""
         heaviest = max(self.calls(), key=lambda pair: pair[1].op.fusion, default=None)

@@ -6,6 +6,7 @@ follows its strides. The others get a generated kernel, or else a call of their 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,13 @@ def _as_constants(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple([_as_constants(inner) for inner in value])
     return View.of_constant(value)
+
+
+@lru_cache(maxsize=256)
+def _result_type(op: Op, *operands: Type) -> Type:
+    """Layers repeat, so a plan asks the same few questions many times."""
+    require_allocatable(result := op.result_type(*operands))
+    return result
 
 
 class Planner(Plan):
@@ -127,7 +135,7 @@ class Planner(Plan):
 
     def _infer_call(self, var: Var, call: Apply) -> Type:
         op, args = call.op, call.args
-        result = op.result_type(*[self.types[arg] for arg in args])
+        result = _result_type(op, *[self.types[arg] for arg in args])
         if isinstance(op, DynamicOp):
             static = op.specialise(*[self.view(args[i]).constant() for i in op.host_operands])
             return self._infer_call(var, Apply(static, tuple(op.remaining(args))))
@@ -136,8 +144,7 @@ class Planner(Plan):
                 self.view(a).constant() if i in op.host_operands else None
                 for i, a in enumerate(args)
             ]
-            result = op.refine(result, known)
-        require_allocatable(result)
+            require_allocatable(result := op.refine(result, known))
         self._calls[var] = call
         return result
 

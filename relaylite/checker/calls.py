@@ -32,6 +32,8 @@ class Calls:
         solver, op = self.solver, expr.op
         if isinstance(op, Annotation) and len(expr.args) == 1:
             return self.alias(binding.var, expr.args[0])
+        if isinstance(op, Opaque) and op.result == UNKNOWN:  # it stands for what could not be read
+            return solver.hole(derived=True)
         operands = [self.types[arg] for arg in expr.args]
         if isinstance(op, Opaque) or all(isinstance(type, TensorType) for type in operands):
             return self._type_rule(expr, operands) or solver.hole(derived=True)

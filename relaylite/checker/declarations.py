@@ -58,6 +58,9 @@ class Declarations:
 
     def has_fields(self, constructor: str, count: int, span: Span | None) -> bool:
         """Whether a constructor has that many fields. If not, that is reported."""
+        if constructor not in self.owners:  # an editor checks programs that were only partly read
+            self.solver.fail(f"unknown constructor {constructor}", span)
+            return False
         if count != (wanted := len(self.owners[constructor].constructors[constructor])):
             expected = counted(wanted, "field")
             self.solver.fail(f"{constructor}: expected {expected}, found {count}", span)

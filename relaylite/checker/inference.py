@@ -134,7 +134,7 @@ class Inference:
                 return self._omitted(expr, binding.span)
             case Global():
                 self.calls.global_names[binding.var] = expr.name
-                return self._globals[expr.name]
+                return self._globals.get(expr.name) or solver.hole(derived=True)  # if partly read
             case If():
                 solver.flow(types[expr.condition], _CONDITION, "the condition")
                 return self._join(binding, goal, "branch")

@@ -115,6 +115,12 @@ def _checked(tree: Tree) -> tuple[Program, list[Diagnostic]]:
     """As much of the program as can be read, with as many types as can be found."""
     program, errors = lower(tree)
     typed, faults = infer_types(program)
-    if errors:  # what could not be read has no type, and that needs no second message
-        faults = [fault for fault in faults if not fault.message.startswith("cannot infer")]
+    if errors:  # what could not be read needs no second message
+        places = {error.span.start for error in errors if error.span}
+        faults = [
+            fault
+            for fault in faults
+            if fault.span and fault.span.start not in places
+            if not fault.message.startswith("cannot infer")
+        ]
     return typed, errors + faults or contradictions(typed)

@@ -9,6 +9,7 @@ import re
 import typing
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from relaylite.errors import Error, Source
@@ -31,7 +32,8 @@ from relaylite.tools.signatures import effective_fields
 _TYPED = re.compile(r'(?:%[\w./:-]*|@[\w./]*|(?<==)"[\w:]*|[^\W\d][\w.]*)?\Z')
 _ITEM = re.compile(r"^[^\S\n]*(?:def\s+@|(?:extern\s+)?type\s+\w|#\[metadata\])", re.MULTILINE)
 _VARIABLE = re.compile(r"%\w+")
-_ENDINGS = (")", "]", "}", ";", "else", "{", "NUMBER", ",")  # the first that fits is taken
+_ENDINGS = (")", "]", "}", ",", ";", "else", "NUMBER", "{")  # the first that fits is taken
+_LONGEST_ENDING = 8  # tokens that one token can call for
 _LONGEST_NAME = 400
 
 Sort = Literal["variable", "function", "operator", "attribute", "value", "type", "keyword"]
@@ -91,7 +93,9 @@ class _Context(Parser):
         kinds = (*keywords(), "NUMBER", "STRING", "VARIABLE", "WORD")
         self.expected = {kind for kind in kinds if self.accepts(kind)}
         kind = "NUMBER"
-        while self.accepts(kind):
+        for _ in range(_LONGEST_ENDING * (len(self.words) + 1)):
+            if not self.accepts(kind):
+                break
             self.ending += "0 " if kind == "NUMBER" else kind + " "
             yield kind, self.cursor, self.cursor
             kind = "" if self.accepts(END) else next(filter(self.accepts, _ENDINGS), "")
@@ -108,7 +112,7 @@ class _Context(Parser):
     def given(self) -> set[str]:
         """The attributes that the innermost bracket has already."""
         words = self.words[self.brackets[-1] :]
-        return {key for key, following in zip(words, words[1:]) if following == "="}
+        return {key for key, following in pairwise(words) if following == "="}
 
 
 def _suggestions(analysis: Analysis, context: _Context) -> Iterator[Suggestion]:

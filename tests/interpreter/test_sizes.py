@@ -32,6 +32,11 @@ def program(expression):
         ("nn.bias_add(%a, max(%y, axis=[0]))", (4, 3), lambda a, y: a + y.max(0)),
         ("split(%y, indices_or_sections=2).1", (2, 3), lambda a, y: y[1:]),
         ('dyn.reshape(%a, shape_of(%y, dtype="int32"))', (6, 1), lambda a, y: a.reshape(6, 1)),
+        (
+            'dyn.topk(%a, cast(max(%y * 0f, axis=[0]) + 1f, dtype="int32"), ret_type="values")',
+            (4, 1),
+            lambda a, y: a.max(1, keepdims=True),
+        ),
         ("{ let %z: Tensor[(2, 3), float32] = %y; %z }", (2, 3), lambda a, y: y),
         ("(fn (%z: Tensor[(2, ?), float32]) { %z })(%y)", (2, 9), lambda a, y: y),
         ("(fn () -> Tensor[(2, ?), float32] { %y })()", (2, 9), lambda a, y: y),

@@ -180,3 +180,12 @@ def test_each_boundary_is_explained(body, options, reason):
     [(line, message)] = reasons(function_of(body, **ARRAYS), f"fuse-ops{{{options}}}")
     assert line == 2
     assert message.startswith(f"a group ends at {reason}")
+
+
+def test_a_size_that_an_annotation_hides_stays_hidden():
+    """The program is well typed, and fails only in a call that takes the first branch."""
+    text = """def @main(%x: Tensor[(3), int32], %y: Tensor[(4), int32], %c: bool) {
+      if (%c) { let %hidden: Tensor[(?), int32] = -%x; %hidden + %y } else { %y }
+    }"""
+    program = agrees(text, "fuse-ops", np.ones(3, "int32"), np.ones(4, "int32"), False)
+    assert groups(program) == ["negative add"]

@@ -1,9 +1,10 @@
 """Moving a group of operators into a Primitive function."""
 
 from relaylite.checker.sizes import forget, names_in
-from relaylite.ir.nodes import Binding, Block, Call, Function, Tuple, Var
+from relaylite.ir.nodes import Apply, Binding, Block, Call, Function, Tuple, Var
 from relaylite.ir.types import TensorType, Type
 from relaylite.passes.fusion.graph import Graph, Node, checked_type
+from relaylite.passes.refinement import is_static, says_more
 
 _PRIMITIVE = (("Primitive", 1),)
 
@@ -13,6 +14,14 @@ def _nameless(type: Type) -> Type:
     if isinstance(type, TensorType) and type.is_static:
         return type
     return forget(type, names_in([type]))
+
+
+def _hides_a_size(binding: Binding) -> bool:
+    """Whether a let's annotation leaves open what the checker would otherwise go on to rely on."""
+    var, call = binding.var, binding.expr
+    if var.name is None or not isinstance(call, Apply) or is_static(var.type):
+        return False
+    return says_more(call.op.result_type(*[arg.type for arg in call.args]), var.type)
 
 
 class Outliner:
@@ -40,7 +49,8 @@ class Outliner:
 
     def _copy(self, binding: Binding) -> Var:
         expr = binding.expr.rebuilt(tuple([self._operand(var) for var in binding.expr.operands]))
-        var = self._inner[binding.var] = Var(None, _nameless(binding.var.type))
+        name = binding.var.name if _hides_a_size(binding) else None
+        var = self._inner[binding.var] = Var(name, _nameless(binding.var.type))
         self._bindings.append(Binding(var, expr, binding.span))
         return var
 

@@ -1,5 +1,6 @@
 """Matching what a caller hands in with the parameters of the entry."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,7 +39,8 @@ class Signature:
         if kwargs or len(args) != len(self.params) or (args and _is_mapping(args[0])):
             args = self._in_order(args, kwargs)
         for value, (dtype, shape) in zip(args, self._exact):
-            if type(value) is not np.ndarray or value.dtype is not dtype or value.shape != shape:
+            is_array = type(value) is np.ndarray or _is_cupy(value)
+            if not is_array or value.dtype is not dtype or value.shape != shape:
                 return list(self._convert(dict(zip(self.params, args))).values())
         return args
 
@@ -88,6 +90,11 @@ class Signature:
         return converted
 
 
+def _is_cupy(value: Any) -> bool:
+    """Without importing CuPy, which is slow."""
+    return type(value) is getattr(sys.modules.get("cupy"), "ndarray", None)
+
+
 def _is_mapping(value: Any) -> bool:
     return type(value) is not np.ndarray and isinstance(value, Mapping)
 
@@ -129,6 +136,8 @@ def _foreign_array(value: Any) -> Array:
         raise ValueError("expected a plain array, found one with masked elements")
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value)
+    if _is_cupy(value):
+        return value
     try:
         if not hasattr(value, "__dlpack__"):
             if not hasattr(value, "__array__"):
@@ -138,7 +147,7 @@ def _foreign_array(value: Any) -> Array:
             return np.from_dlpack(value)
         import cupy
 
-        return value if isinstance(value, cupy.ndarray) else cupy.from_dlpack(value)
+        return cupy.from_dlpack(value)
     except (BufferError, ImportError, RuntimeError, TypeError) as error:
         raise ValueError(f"cannot read this {type(value).__name__}: {error}") from None
 

@@ -24,7 +24,7 @@ from relaylite.runtime.cuda.library import Library
 from relaylite.runtime.cuda.loops import Copies, LoopLaunch, ReductionLaunch
 from relaylite.runtime.cuda.products import BatchMatmulLaunch, DenseLaunch
 from relaylite.runtime.cuda.rows import RowsLaunch, TopKLaunch
-from relaylite.runtime.cuda.steps import MAX_TENSORS, KernelStep
+from relaylite.runtime.cuda.steps import MAX_TENSORS, GpuStep, opener
 from relaylite.runtime.cuda.windows import ConvLaunch, WindowLaunch
 from relaylite.runtime.steps import Action, Step
 from relaylite.runtime.views import View
@@ -47,8 +47,7 @@ class CupyBackend(Backend):
         base = bases[buffer.slot] if buffer.slot >= 0 else self.resident(buffer)
         if base.dtype == dtype and base.size == view.size and view.is_contiguous:
             return base.reshape(view.shape)  # which, unlike a bare address, knows its owner
-        strides = tuple([stride * dtype.itemsize for stride in view.strides])
-        return xp.ndarray(view.shape, dtype, base.data + view.byte_offset, strides)
+        return opener(xp, view, self.resident)(bases)
 
     def readable(self, array: Array) -> Array:
         return array if array.flags.c_contiguous else array.copy()
@@ -159,4 +158,4 @@ class CudaBackend(CupyBackend):
             return super().copy_step(source, target)
 
     def link(self, steps: Sequence[Step], slot_count: int) -> list[Action]:
-        return [s.linked(self.resident) if isinstance(s, KernelStep) else s.run for s in steps]
+        return [s.linked(self.resident) if isinstance(s, GpuStep) else s.run for s in steps]

@@ -19,13 +19,10 @@ class Library:
         self._module: Any = None
 
     def build(self) -> None:
-        """CuPy's `RawModule` would do this, but it insists on flushing subnormal numbers."""
         cuda = self.space.xp.cuda
         with self.space.activate():
             try:
-                code = _compiled(cuda.compiler, self.source.whole(), self.space.device.index)
-                self._module = cuda.Module()
-                self._module.load(code)
+                self._module = _loaded(cuda, self.source.whole(), self.space.device.index)
             except (cuda.compiler.CompileException, RuntimeError) as error:
                 problem = str(error).strip().partition("\n")[0]
                 raise Unavailable(f"CUDA kernels cannot be built ({problem})") from error
@@ -34,8 +31,14 @@ class Library:
         return self._module.get_function(name)
 
 
-@lru_cache(maxsize=32)
-def _compiled(compiler: Any, source: str, device: int) -> bytes:
-    """Code for the current device, whose number is `device`."""
-    code: bytes = compiler.compile_using_nvrtc(source, NVRTC_OPTIONS, cache_in_memory=True)[0]
-    return code
+@lru_cache(maxsize=256)
+def _loaded(cuda: Any, source: str, device: int) -> Any:
+    """A module on the current device, whose number is `device`.
+
+    CuPy's `RawModule` would make one, but it insists on flushing subnormal numbers. The cache also
+    keeps a module loaded past its executable, whose last kernels may still be running.
+    """
+    code, _ = cuda.compiler.compile_using_nvrtc(source, NVRTC_OPTIONS, cache_in_memory=True)
+    module = cuda.Module()
+    module.load(code)
+    return module

@@ -67,7 +67,15 @@ def _flattened(fields: Fields) -> Iterator[int | View]:
             yield int(field) % 2**64
 
 
-class KernelStep(Step):
+class GpuStep(Step):
+    """The host takes longer to start a small step than the GPU to run it, so it does little."""
+
+    def linked(self, resident: Callable[[Buffer], Array]) -> Action:
+        """An action that only has to fill in the addresses of a call's own arrays."""
+        raise NotImplementedError
+
+
+class KernelStep(GpuStep):
     """One launch. Each view among its fields is read, unless `writes` or `streams` has it."""
 
     def __init__(
@@ -85,7 +93,6 @@ class KernelStep(Step):
         super().__init__(reads, writes, streams)
 
     def linked(self, resident: Callable[[Buffer], Array]) -> Action:
-        """All is filled in here but the addresses of a call's own arrays."""
         template, relative = np.zeros(len(self._words), "uint64"), []
         for index, word in enumerate(self._words):
             if not isinstance(word, View):
@@ -106,13 +113,27 @@ class KernelStep(Step):
         return launch
 
 
-class MatmulStep(Step):
+class MatmulStep(GpuStep):
     """A product of matrices, or of equally many in stacks, which CuPy hands to cuBLAS."""
 
     def __init__(self, xp: ArrayModule, left: View, right: View, out: View) -> None:
         super().__init__([left, right], [out])
-        self._matmul, self._views = xp.matmul, (left, right, out)
+        self._xp, self._views = xp, (left, right, out)
 
-    def run(self, frame: Frame) -> None:
-        left, right, out = frame.open(self._views)
-        self._matmul(left, right, out=out)
+    def linked(self, resident: Callable[[Buffer], Array]) -> Action:
+        matmul = self._xp.matmul
+        left, right, out = (opener(self._xp, view, resident) for view in self._views)
+        return lambda frame: matmul(left(frame.bases), right(frame.bases), out=out(frame.bases))
+
+
+def opener(
+    xp: ArrayModule, view: View, resident: Callable[[Buffer], Array]
+) -> Callable[[list[Array]], Array]:
+    """What makes a CuPy array of a view that is not empty, given a call's arrays."""
+    ndarray, slot, offset = xp.ndarray, view.buffer.slot, view.byte_offset
+    shape, dtype = view.shape, view.dtype.numpy
+    strides = tuple([stride * dtype.itemsize for stride in view.strides])
+    if slot >= 0:
+        return lambda bases: ndarray(shape, dtype, bases[slot].data + offset, strides)
+    constant = ndarray(shape, dtype, resident(view.buffer).data + offset, strides)
+    return lambda _: constant

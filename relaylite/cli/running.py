@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from relaylite.cli import console, options
+from relaylite.errors import warn
 from relaylite.formats.tensors import save_tensors
 from relaylite.interpreter.session import Session
 from relaylite.interpreter.spaces import real_space, to_host
@@ -88,6 +89,9 @@ def run(
         from relaylite.tools import profiling
 
         console.write("\n" + profiling.profile(runner, arguments))
+        if level and (names := profiling.unbound_weights(program, entry)):
+            advice = "bind them with --params, to have them folded and packed ahead"
+            warn(f"weights such as %{names[0]} are inputs here; {advice}", severity="note")
 
 
 def _check_output(output: str, sources: Iterable[str | None]) -> None:

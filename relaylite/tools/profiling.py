@@ -8,8 +8,10 @@ from typing import Any
 from relaylite.errors import Span
 from relaylite.interpreter.session import KernelRecord, Session, Stats
 from relaylite.ir.devices import Device
+from relaylite.ir.nodes import Program
 from relaylite.runtime.runner import Runner
 from relaylite.tools.display import show_bytes, show_seconds, table
+from relaylite.tools.roles import Roles
 
 _LONGEST_NAME = 50
 _MOST_CALLS, _ENOUGH_SECONDS = 10, 1
@@ -25,6 +27,13 @@ def profile(runner: Runner, arguments: Sequence[Any]) -> str:
         calls.append((records, session.stats))
     records, stats = min(calls, key=lambda call: _seconds(call[0]))
     return f"{_kernel_table(records)}\n\n{_totals(records, stats)}"
+
+
+def unbound_weights(program: Program, entry: str) -> list[str | None]:
+    """The parameters that a convolution or a product uses as weights, and so packs at each call."""
+    roles = Roles(program, lambda var: var.type)
+    params = program.function(entry).params
+    return [param.name for param in params if (role := roles.of(param)) and role.is_weight]
 
 
 def _seconds(records: Sequence[KernelRecord]) -> float:

@@ -38,6 +38,10 @@ class Role(NamedTuple):
     low: float
     high: float
 
+    @property
+    def is_weight(self) -> bool:
+        return self.need is Need.SCALE and self.low < 0
+
 
 # A variable, and the fields to take if it holds tuples.
 Place: TypeAlias = tuple[Var, tuple[int, ...]]

@@ -143,6 +143,12 @@ def test_the_profile_shows_what_was_skipped(rows, skipped):
     assert take["bytes"] == f"{2 * 4 * 8 * 4 + 4 * 4} B"
 
 
+def test_the_profile_warns_of_weights_that_are_not_bound():
+    words = ("run", "m.rly", "-O1", "--profile", "--random")
+    assert "weights such as %w are inputs" in succeed(*words).err
+    assert "are inputs" not in succeed(*words, "--params", "w.npz").err
+
+
 def test_the_profile_counts_repeats_and_copies(tmp_path):
     body = 'device_copy(%x, src_virtual_device="cpu:0", dst_virtual_device="vulkan:0")'
     loop = "def @f(%x: float32, %n: int32) { if (%n == 0) { %x } else { @f(sin(%x), %n - 1) } }"

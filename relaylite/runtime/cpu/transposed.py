@@ -51,6 +51,8 @@ class ConvTransposeLaunch(ConvolutionLaunch):
             raise Unsupported
         axes = [_phases(*axis) for axis in zip(slides, taps, shape[1:])]
         margins = [_margins(*axis) for axis in zip(axes, data.shape[1:])]
+        if any(map(any, margins)) and not self.weights.are_finite(weight):
+            raise Unsupported  # an infinity times a margin's zero would be a NaN
         data = plan.with_adjacent_columns(padded(plan, data, margins))
         by_group = plan.reshaped(weight, (outputs, groups, inputs // groups, *taps))
         filters = by_group.transposed((1, 0, *range(3, len(taps) + 3), 2))

@@ -55,6 +55,7 @@ class Weights:
     def __init__(self, library: Library) -> None:
         self._library = library
         self._made: dict[object, View] = {}
+        self._finite: dict[View, bool] = {}
 
     def _once(self, view: View, form: object, make: Callable[[NDArray[Any]], Floats]) -> View:
         if (view, form) not in self._made:
@@ -62,6 +63,15 @@ class Weights:
             assert constant is not None
             self._made.setdefault((view, form), View.of_constant(make(constant)))
         return self._made[view, form]
+
+    def are_finite(self, view: View) -> bool:
+        """Whether that is known before the call."""
+        if view not in self._finite:
+            constant = view.constant()
+            if constant is None:
+                return False
+            self._finite[view] = bool(np.isfinite(constant).all())
+        return self._finite[view]
 
     def contiguous(self, view: View) -> View:
         return self._once(view, "contiguous", _aligned_copy)

@@ -1,0 +1,1 @@
+autocmd BufNewFile,BufRead *.rly,*.relay setfiletype relay

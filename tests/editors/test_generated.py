@@ -30,8 +30,8 @@ def test_the_extension_has_the_version_of_the_package():
 def test_snippets_are_relay(name):
     body = SNIPPETS[name]["body"]
     text = body if isinstance(body, str) else "\n".join(body)
-    for number, default in re.findall(r"\$\{(\d):([^}]*)\}", text):
-        text = text.replace(f"${{{number}:{default}}}", default).replace(f"${number}", default)
+    while found := re.search(r"\$\{(\d):([^$}]*)\}", text):
+        text = text.replace(found[0], found[2]).replace(f"${found[1]}", found[2])
     text = f"let %x: {text} = 1;" if text.startswith("Tensor") else text
     tree = read_tree(text + " 0" * text.endswith(";"))
     assert (tree.errors, tree.pasted) == ([], False)

@@ -1,4 +1,4 @@
-" Indents as `relaylite fmt` does. Only the line before is read, so long dumps stay quick.
+" Indents as `relaylite fmt` does. It goes by the line before, so long dumps stay quick.
 
 if exists('b:did_indent')
   finish
@@ -24,6 +24,18 @@ function! s:Continues(code) abort
   return a:code =~# '^\%([-+*/<>]\|[<>=!]=\) '
 endfunction
 
+" The code of a line, or of the one that opened the bracket with which it starts.
+function! s:Opening(lnum) abort
+  let l:found = a:lnum
+  if s:Code(a:lnum) =~# '^[])}]'
+    let l:found = prevnonblank(a:lnum - 1)
+    while l:found && indent(l:found) > indent(a:lnum)
+      let l:found = prevnonblank(l:found - 1)
+    endwhile
+  endif
+  return s:Code(l:found)
+endfunction
+
 function! RelayIndent(lnum) abort
   if s:IsInComment(a:lnum)
     return -1
@@ -36,7 +48,7 @@ function! RelayIndent(lnum) abort
   " Brackets that close at the start of a line have already moved that line.
   let l:rest = substitute(l:before, '^[])}]\+', '', '')
   let l:opened = len(substitute(l:rest, '[^[({]', '', 'g')) - len(substitute(l:rest, '[^])}]', '', 'g'))
-  let l:steps = l:opened > 0 ? 1 : -(l:opened < 0) - s:Continues(l:before)
+  let l:steps = l:opened > 0 ? 1 : -(l:opened < 0) - s:Continues(s:Opening(l:previous))
   let l:steps += s:Continues(l:code) - (l:code =~# '^[])}]')
   return max([0, indent(l:previous) + l:steps * shiftwidth()])
 endfunction

@@ -75,9 +75,12 @@ syntax region relayComment start=+/\*+ end=+\*/+ contains=relayComment,relayTodo
 " The name in a span= is any text, which may look as if it opened a comment.
 syntax match relayTypeComment +/\* ty=[^*]*\*/\|/\* \%(ty=[^*=]*\)\=span=\%(\%( \*/\)\@!.\)* \*/+
 
-" Nothing is looked for within the metadata. Vim forgets the region after a very long line.
+" Nothing is looked for within the metadata.
 syntax region relayMetadata matchgroup=relayVersion start=/^#\[metadata\]\|^METADATA:/
       \ matchgroup=relayMetadata end=/^}/
+
+" Vim forgets a region after a very long line, and weights are very long lines.
+syntax match relayMetadata /^\s\+".*/
 
 syntax sync maxlines=500
 syntax sync match relaySync grouphere relayMetadata /^\s\+"\w\+": /

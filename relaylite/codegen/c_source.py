@@ -13,8 +13,9 @@ from relaylite.ops.reductions import Reduction
 # Each is compiled once for a machine, and only when a program first needs it.
 LIBRARIES = {
     "core": ("threads.c", "loop.c", "stream.c"),
-    "products": ("product.c", "winograd.c", "attention.c"),
+    "products": ("product.c", "thin.c", "winograd.c", "attention.c"),
     "windows": ("window.c",),
+    "planes": ("planes.c",),
     "rows": ("rows.c", "top_k.c"),
 }
 

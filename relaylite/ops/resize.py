@@ -135,18 +135,21 @@ class Resize(ResizeAttributes):
 
     def compute(self, xp: ArrayModule, data: Array) -> Array:
         layout, dtype = self.read_layout("layout", self.layout), self.out_dtype or DType.of(data)
-        data, outside = layout.to_canonical(data), []
-        if 0 in (shape := (*data.shape[:2], *self.sizes())):
-            return layout.from_canonical(xp.zeros(shape, data.dtype))
-        for axis, (old, new) in enumerate(zip(data.shape[2:], shape[2:]), 2):
+        if 0 in (shape := self.resized(TensorType(data.shape, dtype), self.sizes()).sizes):
+            return xp.zeros(shape, data.dtype)
+        # Axes stay where they are stored, so that channels that come last are copied in runs.
+        axes = range(2, 2 + self.spatial) if layout.is_split else layout.permutation[2:]
+        data, outside = layout.to_canonical(data) if layout.is_split else data, []
+        for index, (axis, new) in enumerate(zip(axes, self.sizes())):
+            old = data.shape[axis]
             if old != new or not self.keeps_equal_sizes:
-                coordinates = self.coordinates(xp, axis - 2, old, new)
+                coordinates = self.coordinates(xp, index, old, new)
                 data = self.resize_axis(xp, data, axis, coordinates)
                 outside.append(along(sampling.is_cropped_away(coordinates, old), axis, data.ndim))
         result = sampling.as_pixels(xp, data, dtype)
         for mask in outside if self.crops else ():
             result = sampling.extrapolate(xp, result, mask, self.extrapolation_value)
-        return layout.from_canonical(result)
+        return layout.from_canonical(result) if layout.is_split else result
 
 
 @operator("image.resize1d")

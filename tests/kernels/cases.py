@@ -99,6 +99,13 @@ REDUCTIONS = {
 
 PRODUCTS = {
     "vector": case("nn.dense(%x, %w)", x=(1, 67), w=(45, 67)),
+    "thin, by columns": case("nn.dense(%x, %y) + %z", x=(3, 203), y=(1103, 203), z=(3, 1103)),
+    "thin, by rows": case("tanh(nn.matmul(%x, %y) / 9.0)", x=(2, 67), y=(67, 1103)),
+    "one column": case("nn.dense(%x, %w) + %y", x=(2, 35, 67), w=(1, 67), y=(35, 1)),
+    "one column each": case(
+        "nn.batch_matmul(%w, %x, transpose_b=False)", w=(1, 35, 9), x=(3, 9, 1)
+    ),
+    "wide rows": case("nn.matmul(%x, %y)", x=(9, 700), y=(700, 301)),
     "depth of one": case("nn.dense(%x, %w)", x=(13, 1), w=(33, 1)),
     "many blocks": case("nn.dense(%x, %w)", x=(403, 515), w=(131, 515)),
     "weights as input": case("nn.dense(%x, %y)", x=(2, 11, 37), y=(70, 37)),
@@ -135,6 +142,7 @@ PRODUCTS = {
     "attention": case(
         "nn.attention(%q, %k, %v)", q=(2, 9, 3, 20), k=(2, 37, 3, 20), v=(2, 37, 3, 7)
     ),
+    "decoding": case("nn.attention(%q, %k, %k, %b)", q=(2, 1, 4, 40), k=(2, 71, 2, 40), b=(71,)),
     "causal attention": case(
         "nn.attention(%q, %k, %k, %b, causal=True)", q=(1, 70, 4, 8), k=(1, 70, 2, 8), b=(70,)
     ),
@@ -186,7 +194,16 @@ CONVOLUTIONS = {
         x=(1, 32, 9, 23),
         y=(32, 1, 5, 5),
     ),
-    "depthwise multiplier": case("nn.conv2d(%x, %w, groups=3)", x=(1, 3, 9, 9), w=(6, 1, 2, 3)),
+    "depthwise multiplier": case("nn.conv2d(%x, %w, groups=3)", x=(1, 3, 9, 9), w=(9, 1, 2, 3)),
+    "blur": case("nn.conv2d(%x, %w, groups=3, padding=[2, 1])", x=(2, 3, 9, 37), w=(6, 1, 5, 4)),
+    "one filter": case(
+        f"nn.conv2d(%x, %y, strides=[2, 3], dilation=[2, 2], padding=[5], {NHWC})",
+        x=(2, 9, 37, 3),
+        y=(2, 3, 3, 1),
+    ),
+    "long signal": case(
+        "nn.conv1d(%x, %w, padding=[40, 3], groups=2)", x=(1, 4, 2500), w=(2, 2, 31)
+    ),
     "transposed": case(
         "nn.conv2d_transpose(%x, %w, strides=[2, 3], padding=[1], output_padding=[1, 0])",
         x=(2, 9, 5, 6),
@@ -212,6 +229,14 @@ POOLS = {
         x=spoiled(2, 37, 12, 21),
     ),
     "average": case("nn.avg_pool2d(%x, pool_size=[3, 2], padding=[1])", x=(1, 70, 6, 13)),
+    "wide planes": case(
+        "nn.max_pool2d(%x, pool_size=[2, 3], strides=[2, 2], padding=[2], ceil_mode=True)",
+        0,
+        x=spoiled(1, 9, 7, 77),
+    ),
+    "fewer channels than a wide vector": case(
+        "nn.avg_pool2d(%x, pool_size=[2, 2])", x=(1, 9, 5, 9)
+    ),
     "few channels": case(
         "nn.avg_pool1d(%x, pool_size=[4], padding=[2], count_include_pad=True)", x=(2, 3, 30)
     ),
@@ -229,6 +254,10 @@ ROWS = {
     "layer norm of NaN": case("nn.layer_norm(%x, %y, %y, center=False)", x=spoiled(9, 67), y=(67,)),
     "long layer norm": case("nn.layer_norm(%x, %y, %y)", x=(3, 5003), y=(5003,)),
     "top k with ties": case("topk(%x, k=9)", 0, x=whole_numbers(7, 1003, dtype="float32")),
+    "top k of sorted rows": case(
+        "(topk(%x, k=19), topk(%x, k=19, is_ascend=True), topk(%x * 0.0, k=3), topk(log(%x), k=7))",
+        x=np.sort(spoiled(3, 501)),
+    ),
     "top k with NaN": case("topk(%x, k=5, axis=0, is_ascend=True)", 0, x=spoiled(6, 3)),
 }
 

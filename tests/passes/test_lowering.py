@@ -20,10 +20,28 @@ def test_layout_leaves_one_transpose_at_each_end():
       %0 = nn.relu(nn.conv2d(%x, %w, padding=[1]) + %w2);
       %1 = concatenate((%0, nn.pad(nn.max_pool2d(%0, pool_size=[2, 2]), 0f,
                                    pad_width=[[0, 0], [0, 0], [1, 0], [0, 1]])), axis=1);
-      nn.avg_pool2d(%1 * mean(%1, axis=[2, 3], keepdims=True), pool_size=[2, 2])"""
-    arrays = {"x": normal(2, 3, 5, 6), "w": normal(4, 3, 3, 3), "w2": normal(4, 1, 1)}
+      %2 = nn.upsampling(%1 * mean(%1, axis=[2, 3], keepdims=True), scale_h=2f, scale_w=3f);
+      nn.avg_pool2d(image.resize2d(%2, size=[7, 9]), pool_size=[2, 2])"""
+    arrays = {"x": normal(2, 3, 5, 6), "w": normal(9, 3, 3, 3), "w2": normal(9, 1, 1)}
     found = operators(lowered("lower.layout,fold-constant", body, **arrays))
     assert [i for i, name in enumerate(found) if name == "transpose"] == [0, len(found) - 1]
+
+
+def test_few_channels_stay_first():
+    body = "nn.max_pool2d(nn.conv2d(%x, %w, groups=3), pool_size=[2, 2])"
+    program = lowered("lower.layout", body, x=normal(1, 3, 5, 6), w=normal(3, 1, 3, 3))
+    assert "transpose" not in operators(program)
+
+
+@pytest.mark.parametrize(
+    "pool", ["max_pool2d(%x", "avg_pool2d(%x", "avg_pool2d(%x, count_include_pad=1"]
+)
+def test_large_pools_are_separated(pool):
+    window = (
+        "pool_size=[9, 8], strides=[3, 2], dilation=[1, 2], padding=[4, 3, 2, 1], ceil_mode=True"
+    )
+    body = f'nn.{pool}, {window}, out_layout="NHWC")'
+    assert len(operators(lowered("lower.arithmetic", body, x=normal(2, 3, 20, 23)))) == 2
 
 
 def test_a_scale_is_folded_into_the_weights_and_the_bias():

@@ -67,7 +67,25 @@ static void attention_task(Call *call, const void *job, i64 index) {
     }
 }
 
+/* A few queries, as in decoding, do not pay for packing. */
+static void thin_attention_task(Call *call, const void *job, i64 index) {
+    const Attention *a = job;
+    i64 head = index % a->heads, batch = index / a->heads, shared = head / a->heads_per_key;
+    float *scores = call->scratch(call, KERNEL_SCRATCH, a->keys * sizeof(float));
+    for (i64 row = 0; scores && row < a->queries; row++) {
+        multiply_vector(head_of(call, &a->query, batch, head) + row * a->query.position, a->size,
+                        head_of(call, &a->key, batch, shared), a->key.feature, a->key.position,
+                        a->keys, scores);
+        weigh(a, scores, head_of(call, &a->bias, batch, head), row);
+        multiply_vector(scores, a->keys, head_of(call, &a->value, batch, shared), a->value.position,
+                        a->value.feature, a->value_size,
+                        head_of(call, &a->out, batch, head) + row * a->out.position);
+    }
+}
+
 RL_EXPORT void rl_attention(Call *call, const Attention *a) {
-    call->parallel(call, attention_task, a,
+    int thin = is_thin(a->queries, a->key.feature, a->key.position) &&
+               is_thin(a->queries, a->value.position, a->value.feature);
+    call->parallel(call, thin ? thin_attention_task : attention_task, a,
                    a->batches * a->heads * ceil_div(a->queries, TASK_QUERIES));
 }

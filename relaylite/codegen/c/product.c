@@ -9,6 +9,11 @@ enum { PANEL_BLOCK_BYTES = 96 << 10, ROW_BLOCK_BYTES = 256 << 10 };
 enum { TASK_WORK = 1 << 17 };
 /* A tail is called for each row of a task, which has this many columns to pay for the call. */
 enum { TAIL_COLUMNS = 384 };
+/* The most results of a thin product in one task: a page of each row, and they stay in L1. */
+enum { THIN_COLUMNS = 1024 };
+/* Packing reads a little of each row, in which the CPU sees no pattern. So it fetches rows ahead,
+ * and where few rows of results make it most of the work, it takes more columns of each. */
+enum { PACK_AHEAD = 16, PACK_COLUMNS = 128 };
 
 RL_INLINE void accumulate(const int rows, Vector *tile, const float *const *left, i64 k,
                           const float *right) {
@@ -104,8 +109,12 @@ void pack_panels(float *panels, const float *matrix, i64 depth, i64 columns, i64
     if (column_stride == 1) {
         for (i64 k = 0; k < depth; k++) {
             const float *from = matrix + k * depth_stride;
-            for (i64 n = 0; n < whole; n += PANEL)
+            for (i64 n = 0; n < whole; n += PANEL) {
+                uintptr_t ahead = (uintptr_t)(from + n) + PACK_AHEAD * depth_stride * sizeof(float);
+                __builtin_prefetch((const void *)(ahead + PANEL * sizeof(float) - 1));
+                __builtin_prefetch((const void *)ahead);
                 memcpy(panels + n * depth + k * PANEL, from + n, PANEL * sizeof(float));
+            }
             if (whole < columns)
                 copy_floats(panels + whole * depth + k * PANEL, from + whole, columns - whole);
         }
@@ -139,6 +148,14 @@ typedef struct {
     i64 column_tasks; /* each has a share of the panel blocks */
 } Blocking;
 
+RL_INLINE const float *left_of(const Call *call, const Product *p, i64 batch) {
+    return (float *)resolve(call, p->left) + cursor_at(&p->left_batches, batch).offset;
+}
+
+RL_INLINE const float *right_of(const Call *call, const Product *p, i64 batch) {
+    return (float *)resolve(call, p->right) + cursor_at(&p->right_batches, batch).offset;
+}
+
 RL_INLINE i64 first_column(const Blocking *b, i64 panel_block) {
     return PANEL * part_start(b->panel_count, b->panel_blocks, panel_block);
 }
@@ -148,9 +165,7 @@ static void multiply_block(Call *call, const Blocking *b, i64 batch, i64 first, 
     const Product *p = b->product;
     i64 column = first_column(b, block), width = first_column(b, block + 1) - column;
     i64 columns = min64(width, p->columns - column);
-    const float *left = (float *)resolve(call, p->left) + cursor_at(&p->left_batches, batch).offset;
-    const float *right =
-        (float *)resolve(call, p->right) + cursor_at(&p->right_batches, batch).offset;
+    const float *left = left_of(call, p, batch), *right = right_of(call, p, batch);
     const float *panels = right + column * b->depth;
     Prefetch prefetch = {(uintptr_t)right, 0};
     if (!p->is_packed) {
@@ -190,15 +205,48 @@ static void product_task(Call *call, const void *job, i64 index) {
     run_tail(call, &p->output, batch, first, last - first, column, columns);
 }
 
+/* Columns in a task of a thin product. If each is contiguous, they stay in L2 for the next row. */
+static i64 thin_columns(const Call *call, const Product *p) {
+    i64 cached = p->depth_stride == 1 ? PANEL_BLOCK_BYTES / sizeof(float) / p->depth.run_length
+                                      : THIN_COLUMNS;
+    return min64(THIN_COLUMNS,
+                 round_up(max64(1, min64(cached, p->columns / call->threads)), LANES));
+}
+
+static void thin_task(Call *call, const void *job, i64 index) {
+    const Product *p = job;
+    i64 width = thin_columns(call, p), across = ceil_div(p->columns, width), batch = index / across;
+    i64 column = index % across * width, columns = min64(width, p->columns - column);
+    const float *left = left_of(call, p, batch) + p->depth.run_offsets[0];
+    const float *right = right_of(call, p, batch) + column * p->column_stride;
+    Epilogue e = epilogue_of(call, &p->output, batch);
+    float values[THIN_COLUMNS];
+    for (i64 row = 0; row < p->rows; row++) {
+        multiply_vector(left + cursor_at(&p->left_rows, row).offset, p->depth.run_length, right,
+                        p->depth_stride, p->column_stride, columns, values);
+        finish_edge(&e, values, columns, row, column);
+    }
+    run_tail(call, &p->output, batch, 0, p->rows, column, columns);
+}
+
 RL_EXPORT void rl_product(Call *call, const Product *p) {
+    if (!p->is_packed && p->depth.run_count == 1 &&
+        is_thin(p->rows, p->depth_stride, p->column_stride)) {
+        call->parallel(call, thin_task, p,
+                       p->batches * ceil_div(p->columns, thin_columns(call, p)));
+        return;
+    }
     Blocking b = {p, p->depth.run_count * p->depth.run_length, ceil_div(p->columns, PANEL)};
     i64 panel_bytes = b.depth * PANEL * sizeof(float);
-    b.panel_blocks = ceil_div(b.panel_count, max64(1, PANEL_BLOCK_BYTES / panel_bytes));
+    i64 narrowest = !p->is_packed && p->column_stride == 1 && p->rows <= 8 * TILE_ROWS
+                        ? PACK_COLUMNS / PANEL
+                        : 1;
+    b.panel_blocks = ceil_div(b.panel_count, max64(narrowest, PANEL_BLOCK_BYTES / panel_bytes));
     /* Neighbouring rows of a convolution overlap, so a row counts for no more than its stride.
      * Each block of rows reads all the weights again, which takes enough rows to pay for. */
     i64 stride = max64(1, p->left_rows.strides[p->left_rows.rank - 1]);
     i64 row_bytes = sizeof(float) * min64(b.depth, stride * p->depth.run_count);
-    i64 block_rows = max64(ROW_BLOCK_BYTES / row_bytes, (p->is_packed ? 22 : 44) * TILE_ROWS);
+    i64 block_rows = max64(ROW_BLOCK_BYTES / row_bytes, (p->is_packed ? 22 : 128) * TILE_ROWS);
     b.row_blocks = ceil_div(p->rows, min64(block_rows, 128 * TILE_ROWS));
 
     /* Several tasks for each thread even out their finishing times. */

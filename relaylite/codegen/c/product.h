@@ -47,3 +47,13 @@ void multiply_rows(i64 rows, const float *left, i64 stride, i64 depth, const flo
 /* Pack a strided `depth` x `columns` matrix. The last panel is filled up with zeros. */
 void pack_panels(float *panels, const float *matrix, i64 depth, i64 columns, i64 depth_stride,
                  i64 column_stride);
+
+/* With no more rows than this, the right-hand matrix is not packed if one of its strides is 1. */
+enum { THIN_ROWS = 4 };
+RL_INLINE int is_thin(i64 rows, i64 depth_stride, i64 column_stride) {
+    return rows <= THIN_ROWS && (depth_stride == 1 || column_stride == 1);
+}
+
+/* One row of such a product, in thin.c. */
+void multiply_vector(const float *x, i64 depth, const float *matrix, i64 depth_stride,
+                     i64 column_stride, i64 columns, float *out);

@@ -14,6 +14,7 @@ enum { MAX_THREADS = 256 };
 /* Kernels follow each other within microseconds, and waking a parked thread takes tens. */
 static const double SPIN_SECONDS = 0.002;
 static const double SIGNAL_POLL_SECONDS = 0.1;
+enum { POLL_TASKS = 8 }; /* reading the clock takes as long as a small task */
 
 /* The parts of Python's C API with which a long run notices Ctrl-C. */
 typedef struct {
@@ -131,7 +132,7 @@ static void parallel(Call *call, Task *task, const void *job, i64 count) {
     if (threads <= 1 || atomic_flag_test_and_set(&pool.in_use)) {
         for (i64 index = 0; index < count && call->status == RUNNING; index++) {
             task(call, job, index);
-            if (count > 1) poll_signals((Run *)call);
+            if (index % POLL_TASKS == 1) poll_signals((Run *)call);
         }
         return;
     }

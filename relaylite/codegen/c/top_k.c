@@ -42,18 +42,30 @@ RL_INLINE i64 key_of(const float *x, i64 i, i64 ascending) {
     return (i64)((uint64_t)(uint32_t)rank_of(x[i], ascending) << 32 | (uint32_t)~i);
 }
 
-/* Once k elements are in, few others beat the last of them, and whole vectors are passed over. */
+/* A value that at least k elements beat: just short of the worst of k or more lanes' best. */
+static float first_bound(const TopK *t, const float *x) {
+    float sign = t->ascending ? -1 : 1, bound = INFINITY;
+    i64 step = round_up(t->k, LANES);
+    for (i64 first = 0; first < step; first += LANES) {
+        Vector most = splat(-INFINITY);
+        for (i64 i = first; i + LANES <= t->length; i += step)
+            most = at_least(most, sign * load(x + i));
+        UNROLLED(lane, LANES) bound = most[lane] < bound ? most[lane] : bound;
+    }
+    return bound > -INFINITY ? sign * nextafterf(bound, -INFINITY) : NAN;
+}
+
+/* Few elements beat the bound, so whole vectors are passed over. It tightens once k are in. */
 static void select_row(const TopK *t, const float *x, i64 *best) {
     i64 k = t->k, i = 0;
     for (i64 slot = 0; slot < k; slot++) best[slot] = INT64_MIN;
-    for (; i < k; i++) insert_key(best, k, key_of(x, i, t->ascending));
-    Vector bound = splat(x[(uint32_t)~best[k - 1]]);
+    Vector bound = splat(first_bound(t, x));
     for (; i + LANES <= t->length; i += LANES) {
         unsigned bits = contenders(load(x + i), bound, t->ascending);
         if (!bits) continue;
         for (; bits; bits &= bits - 1)
             insert_key(best, k, key_of(x, i + __builtin_ctz(bits), t->ascending));
-        bound = splat(x[(uint32_t)~best[k - 1]]);
+        if (best[k - 1] != INT64_MIN) bound = splat(x[(uint32_t)~best[k - 1]]);
     }
     for (; i < t->length; i++) insert_key(best, k, key_of(x, i, t->ascending));
 }

@@ -1,35 +1,17 @@
 /* Depthwise convolution and pooling in two dimensions, channels last. */
 #include "output.h"
+#include "window.h"
 
-enum { DEPTHWISE, MAXIMUM, AVERAGE };
 /* Four pixels share each load of a weight; by two vectors, that is 8 independent sums. */
 enum { PIXELS = 4, WIDTH = 2, TILE_VECTORS = PIXELS * WIDTH };
-enum { WINDOW_TASK_WORK = 1 << 16 };
-
-typedef struct {
-    i64 size, out_size, taps, stride, dilation, before;
-} Axis;
 
 typedef struct {
     Ref in;
-    Ref weights; /* (taps, channels) for DEPTHWISE; for AVERAGE, each output pixel's divisor */
+    Ref weights; /* (taps, channels) for WEIGHTED; for AVERAGE, each output pixel's divisor */
     i64 kind, images, channels;
     Axis y, x;
     Output output;
 } Window;
-
-/* The taps of one window that meet the image, and where the first of them does. */
-typedef struct {
-    i64 first, count, start;
-} Taps;
-
-RL_INLINE Taps taps_of(const Axis *axis, i64 position) {
-    i64 start = position * axis->stride - axis->before, first = 0, end = axis->taps;
-    if (start < 0) first = ceil_div(-start, axis->dilation);
-    if (start + (end - 1) * axis->dilation >= axis->size)
-        end = start < axis->size ? ceil_div(axis->size - start, axis->dilation) : 0;
-    return (Taps){first, max64(0, end - first), start + first * axis->dilation};
-}
 
 /* Some neighbouring windows that have the same taps. The strides count floats. */
 typedef struct {
@@ -39,7 +21,7 @@ typedef struct {
 
 RL_INLINE Vector join(const int kind, Vector total, Vector value, Vector weight) {
     if (kind == MAXIMUM) return (Vector)((Mask)at_least(total, value) | (value != value));
-    return kind == DEPTHWISE ? total + value * weight : total + value;
+    return kind == WEIGHTED ? total + value * weight : total + value;
 }
 
 /* What is known at compile time about the windows of one tile. With `taps` (along a line) and
@@ -54,7 +36,7 @@ RL_INLINE void fold_tap(const Form f, const Reach *r, const float *in, const flo
                         i64 lanes, Vector *tile) {
     UNROLLED(v, f.width) {
         Vector weight = splat(1);
-        if (f.kind == DEPTHWISE) {
+        if (f.kind == WEIGHTED) {
             const float *from = weights + x * r->channels + v * LANES;
             weight = lanes < LANES ? load_some(from, lanes) : load_to_register(from);
         }
@@ -72,7 +54,7 @@ RL_INLINE void fold_windows(const Form f, const Reach *r, i64 c, i64 lanes, Vect
     UNROLLED(i, f.pixels * f.width) tile[i] = splat(f.kind == MAXIMUM ? -__builtin_inff() : 0);
     for (i64 y = 0; y < r->rows; y++) {
         const float *in = r->in + y * r->row_stride + c;
-        const float *weights = f.kind == DEPTHWISE ? r->weights + y * r->weight_row + c : NULL;
+        const float *weights = f.kind == WEIGHTED ? r->weights + y * r->weight_row + c : NULL;
         UNROLLED(x, f.taps) fold_tap(f, r, in, weights, x, lanes, tile);
         for (i64 x = 0; !f.taps && x < r->columns; x++) fold_tap(f, r, in, weights, x, lanes, tile);
     }
@@ -101,7 +83,7 @@ RL_INLINE void fold_pixel(const int kind, const Reach *r, const Epilogue *e) {
 
 /* PIXELS pixels whose windows are whole. Returns whether there were enough channels. */
 RL_INLINE int fold_pixels(const int kind, const Axis *x, const Reach *r, const Epilogue *e) {
-    if (kind == DEPTHWISE && x->taps == 3 && x->dilation == 1 && x->stride == 1)
+    if (kind == WEIGHTED && x->taps == 3 && x->dilation == 1 && x->stride == 1)
         return fold_channels((Form){kind, PIXELS, WIDTH, 3, 1}, r, e);
     return fold_channels((Form){kind, PIXELS, WIDTH}, r, e);
 }
@@ -120,7 +102,7 @@ RL_INLINE void fold_line(const int kind, Call *call, const Window *w, const Epil
     for (i64 x = 0, step; x < width; x += step) {
         Taps across = taps_of(&w->x, x);
         r.in = in + across.start * channels, r.columns = across.count, r.pixel = line * width + x;
-        if (kind == DEPTHWISE)
+        if (kind == WEIGHTED)
             r.weights = weights + down.first * r.weight_row + across.first * channels;
         if (kind == AVERAGE) r.weights = weights + y * width + x;
         int whole = across.count == w->x.taps && x + PIXELS <= width &&
@@ -140,7 +122,7 @@ static void window_task(Call *call, const void *job, i64 index) {
     i64 first = index * lines_per_task(w), width = w->x.out_size;
     i64 last = min64(first + lines_per_task(w), w->images * w->y.out_size);
     for (i64 line = first; line < last; line++) {
-        if (w->kind == DEPTHWISE) fold_line(DEPTHWISE, call, w, &e, line);
+        if (w->kind == WEIGHTED) fold_line(WEIGHTED, call, w, &e, line);
         else if (w->kind == MAXIMUM) fold_line(MAXIMUM, call, w, &e, line);
         else fold_line(AVERAGE, call, w, &e, line);
     }

@@ -2,20 +2,23 @@
 
 import numpy as np
 
+from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Program, Var, Vars
 from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
 from relaylite.ops.activations import BiasAdd, Prelu
 from relaylite.ops.binary import Add, Greater, Multiply, Subtract, Where
-from relaylite.ops.pooling import BinPool
+from relaylite.ops.pooling import BinPool, WindowPool
 from relaylite.ops.reductions import Max, Mean, Variance
 from relaylite.passes.base import Context, register
 from relaylite.passes.lower.patterns import Lowering
 
+_SEPARATION_GAIN = 2  # in taps; less would not pay for a second pass over memory
+
 
 @register("lower.arithmetic")
 def lower_arithmetic(program: Program, context: Context) -> Program:
-    """Write bias_add, prelu, variance and global pooling as arithmetic and reductions."""
+    """Write bias_add, prelu, variance and large pools in simpler operators."""
     return _Speller().run(program)
 
 
@@ -41,7 +44,25 @@ class _Speller(Lowering):
                 return self.cast(self.apply(mean, self.apply(Multiply(), gap, gap)), result.dtype)
             case BinPool() if result.dtype.is_float:
                 return self._global_pool(op, args[0], result)
+            case WindowPool() if result.dtype is DType.FLOAT32 and op.spatial == 2:
+                return self._separated(op, args[0])
         return None
+
+    def _separated(self, op: WindowPool, data: Var) -> Var | None:
+        """Large windows that overlap, as a pool down the columns and one along the lines."""
+        (height, width), (y, x) = op.window(), op.slides()
+        if height * width < _SEPARATION_GAIN * (height * x.stride + width):
+            return None
+        down = op.replace(
+            pool_size=(height, 1),
+            strides=(y.stride, 1),
+            padding=(y.begin, 0, y.end, 0),
+            out_layout="",
+        )
+        along = op.replace(
+            pool_size=(1, width), strides=(1, x.stride), padding=(0, x.begin, 0, x.end)
+        )
+        return self.apply(along, self.apply(down, data))
 
     def _is_mean(self, op: Variance, data: Var, mean: Var) -> bool:
         """Whether `mean` surely has the shape that `variance` checks it to have."""

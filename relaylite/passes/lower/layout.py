@@ -8,21 +8,50 @@ one at the network's input and one at its output.
 from relaylite.ir.nodes import Program, Tuple, Var, Vars
 from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
-from relaylite.ops.convolution import Convolution
+from relaylite.ops.convolution import Conv, Convolution
 from relaylite.ops.joining import Concatenate
 from relaylite.ops.padding import Pad
 from relaylite.ops.pooling import WindowPool
 from relaylite.ops.reductions import Reduction
+from relaylite.ops.resize import Resize
 from relaylite.ops.shapes import ExpandDims, Transpose
 from relaylite.ops.unary import Elementwise
+from relaylite.ops.upsampling import ByResize
 from relaylite.passes.base import Context, register
 from relaylite.passes.lower.patterns import Lowering, inverse
+
+_FEW_CHANNELS = 8  # fewer do not fill a vector
+_SHORTEST_LINE = 32
+_FEW_FILTERS = 2  # each reads the data again, where a product reads it once for all
 
 
 @register("lower.layout")
 def lower_layout(program: Program, context: Context) -> Program:
     """Give convolutions and pools their channels last, and remove the transposes between them."""
     return _ChannelsLast().run(program)
+
+
+def prefers_planes(
+    op: Convolution | WindowPool, data: TensorType, result: TensorType, *, is_moved: bool = False
+) -> bool:
+    """Whether vectors are better laid along its lines than across its channels.
+
+    `is_moved` says that the data is at hand with its channels last, whatever its layout.
+    """
+    layout, *_, out_layout = op.layouts()
+    inputs = layout.canonical_shape("", data)[1]
+    _, outputs, *_, width = out_layout.canonical_shape("", result)
+    if op.spatial > 2 or not (isinstance(inputs, int) and isinstance(outputs, int)):
+        return False
+    has_long_lines = not isinstance(width, int) or width >= _SHORTEST_LINE
+    saves_moving = has_long_lines and not (is_moved or layout.is_channels_last)
+    if isinstance(op, WindowPool):
+        return inputs < _FEW_CHANNELS or saves_moving
+    if not isinstance(op, Conv):
+        return False
+    if op.is_depthwise(data):
+        return outputs < _FEW_CHANNELS
+    return outputs <= _FEW_FILTERS and (inputs < _FEW_CHANNELS or saves_moving)
 
 
 class _ChannelsLast(Lowering):
@@ -33,7 +62,8 @@ class _ChannelsLast(Lowering):
 
     def lower(self, op: Op, args: Vars, result: TensorType) -> Var | None:
         if isinstance(op, Convolution | WindowPool):
-            return self._window(op, args)
+            stays = prefers_planes(op, args[0].tensor, result, is_moved=args[0] in self._restoring)
+            return None if stays else self._window(op, args)
         packed = self.definitions.get(args[0]) if isinstance(op, Concatenate) else None
         tensors = packed.args if isinstance(packed, Tuple) else args
         restoring = next(filter(None, map(self._restoring.get, tensors)), None)
@@ -75,6 +105,11 @@ class _ChannelsLast(Lowering):
                 return self.apply(
                     op.replace(axis=axes, exclude=False), self.transposed(args[0], order)
                 )
+            case Resize() | ByResize() if order == (0, *range(2, rank), 1):
+                layout = op.read_layout("layout", op.layout)
+                if layout.permutation == tuple(range(rank)) and not layout.is_split:
+                    moved = op.replace(layout=f"N{'DHW'[-op.spatial :]}C")
+                    return self.apply(moved, self.transposed(args[0], order))
             case Pad():
                 widths = tuple(op.pad_width[axis] for axis in order)
                 return self.apply(

@@ -19,10 +19,12 @@ from relaylite.ops.normalization import LayerNorm
 from relaylite.ops.pooling import WindowPool
 from relaylite.ops.reductions import Reduction
 from relaylite.ops.sorting import TopK
+from relaylite.passes.lower.layout import prefers_planes
 from relaylite.runtime.backend import Backend, Launch, Unsupported
 from relaylite.runtime.cpu.library import Library
 from relaylite.runtime.cpu.loops import CompiledLoop, ReductionLaunch, copy_step
 from relaylite.runtime.cpu.native import NativeRun, NativeStep
+from relaylite.runtime.cpu.planes import PlanesLaunch
 from relaylite.runtime.cpu.products import AttentionLaunch, BatchMatmulLaunch, DenseLaunch
 from relaylite.runtime.cpu.rows import RowsLaunch, TopKLaunch
 from relaylite.runtime.cpu.transposed import ConvTransposeLaunch
@@ -63,6 +65,8 @@ def _launcher(binding: Binding) -> Any:
         return launcher
     if not _is_ordinary(op):
         return None
+    if prefers_planes(op, call.args[0].tensor, binding.var.tensor):
+        return PlanesLaunch
     if isinstance(op, Conv) and op.is_depthwise(call.args[0].tensor):
         launcher = DepthwiseLaunch
     return None if launcher in (DepthwiseLaunch, PoolLaunch) and op.spatial > 2 else launcher
@@ -93,7 +97,7 @@ class CpuBackend(Backend):
 
     def takes_epilogue(self, binding: Binding) -> bool:
         launcher, call = _launcher(binding), binding.expr
-        if launcher is None or not isinstance(call, Apply):
+        if launcher in (None, PlanesLaunch) or not isinstance(call, Apply):
             return False
         if isinstance(op := call.op, Conv | WindowPool):
             return op.layouts()[-1].is_channels_last

@@ -79,24 +79,35 @@ def _swapped(view: View, swap: bool) -> View:
     return view.moved_last(-2) if swap else view
 
 
-class DenseLaunch(EpilogueLaunch[ByMatrix]):
+class _MatmulLaunch(EpilogueLaunch[OpT]):
+    def product(self, plan: Plan, left: View, right: View) -> View:
+        """(batch, *rows, depth) by (batch, columns, depth)."""
+        batches, rows, depth = left.shape[0], math.prod(left.shape[1:-1]), left.shape[-1]
+        columns = right.shape[1]
+        if columns == 1 < rows:  # as a row, the same results fill their vectors
+            left, right = (
+                right.broadcast_to((batches, 1, depth)),
+                plan.reshaped(left, (batches, rows, depth)),
+            )
+            rows, columns = 1, rows
+        left = plan.with_adjacent_columns(left)
+        to = self.epilogue.destination(plan, (batches, rows, columns))
+        return self.multiply(plan, left, [0], right, to)
+
+
+class DenseLaunch(_MatmulLaunch[ByMatrix]):
     def __call__(self, plan: Plan) -> View:
-        data, weight = self.operands(plan)
-        transpose_a, transpose_b = self.op.transposes()
-        left = plan.with_adjacent_columns(_swapped(data, transpose_a))
-        right = _swapped(weight, not transpose_b)
-        to = self.epilogue.destination(plan, (1, math.prod(left.shape[:-1]), right.shape[0]))
-        return self.multiply(plan, left.expanded(0), [0], right.expanded(0), to)
+        (data, weight), (transpose_a, transpose_b) = self.operands(plan), self.op.transposes()
+        left, right = _swapped(data, transpose_a), _swapped(weight, not transpose_b)
+        return self.product(plan, left.expanded(0), right.expanded(0))
 
 
-class BatchMatmulLaunch(EpilogueLaunch[BatchMatmul]):
+class BatchMatmulLaunch(_MatmulLaunch[BatchMatmul]):
     def __call__(self, plan: Plan) -> View:
         lhs, rhs = self.operands(plan)
-        shape = plan.tensor(self.var).sizes
-        left = plan.with_adjacent_columns(_swapped(lhs, self.op.transpose_a))
-        left = left.broadcast_to((shape[0], *left.shape[1:]))
-        to = self.epilogue.destination(plan, shape)
-        return self.multiply(plan, left, [0], _swapped(rhs, not self.op.transpose_b), to)
+        left, right = _swapped(lhs, self.op.transpose_a), _swapped(rhs, not self.op.transpose_b)
+        batches = plan.tensor(self.var).sizes[0]
+        return self.product(plan, left.broadcast_to((batches, *left.shape[1:])), right)
 
 
 def _heads(view: View) -> Fields:

@@ -79,7 +79,8 @@ class TopKLaunch(AnchorLaunch[TopK]):
         [data], wanted = self.operands(plan), list(tensors_in(plan.types[self.var]))
         order, inverse = _with_last(len(data.shape), self.op.axis)
         k, length = wanted[0].sizes[order[-1]], data.shape[order[-1]]
-        if k > _MAX_K or length >= 2**31:
+        # Up to about 5k elements are inserted, at k steps each; NumPy takes 8 such steps for each.
+        if k > _MAX_K or length >= 2**31 or k * min(length, 5 * k) > 8 * length:
             raise Unsupported
         data = plan.contiguous(data.transposed(order))
         values = plan.allocate(TensorType((*data.shape[:-1], k), DType.FLOAT32))

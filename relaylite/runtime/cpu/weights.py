@@ -1,7 +1,7 @@
 """Constant weights in the order that the micro-kernel reads them, made once for an executable."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -64,14 +64,13 @@ class Weights:
             self._made.setdefault((view, form), View.of_constant(make(constant)))
         return self._made[view, form]
 
-    def are_finite(self, view: View) -> bool:
-        """Whether that is known before the call."""
+    def spoil_padding(self, view: View, pads: Sequence[tuple[int, int]]) -> bool:
+        """Whether there is padding, and a constant weight that would make NaN of its zeros."""
+        if not any(map(any, pads)) or (constant := view.constant()) is None:
+            return False
         if view not in self._finite:
-            constant = view.constant()
-            if constant is None:
-                return False
             self._finite[view] = bool(np.isfinite(constant).all())
-        return self._finite[view]
+        return not self._finite[view]
 
     def contiguous(self, view: View) -> View:
         return self._once(view, "contiguous", _aligned_copy)

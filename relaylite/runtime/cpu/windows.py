@@ -16,7 +16,7 @@ from relaylite.runtime.cpu.output import Destination
 from relaylite.runtime.cpu.products import EpilogueLaunch
 from relaylite.runtime.views import Storage, View, merged_axes
 
-_DEPTHWISE, _MAXIMUM, _AVERAGE = range(3)  # as in window.c
+WEIGHTED, _MAXIMUM, _AVERAGE = range(3)  # as in window.h
 # An image of this few channels is read plane by plane, as it usually comes, and not transposed.
 _MAX_PLANES = 4
 _MIN_RUN = 32  # shorter ones cost more in loop overhead than a table of every offset
@@ -61,6 +61,25 @@ def padded(
     return whole
 
 
+def two_axes(
+    slides: Sequence[Slide], taps: Sequence[int], extents: Sequence[int], results: Sequence[int]
+) -> list[Fields]:
+    """An `Axis` for y and one for x."""
+    axes = zip(extents, results, taps, slides)
+    described = [(*sizes, s.stride, s.dilation, s.begin) for *sizes, s in axes]
+    return [(1, 1, 1, 1, 1, 0), *described][-2:]
+
+
+def pool_kind(
+    op: WindowPool, extents: Sequence[int], results: Sequence[int]
+) -> tuple[int, View | None]:
+    """With the divisor of each result, for an average."""
+    if not isinstance(op, AvgPool):
+        return _MAXIMUM, None
+    counts = [op.counts(*axis) for axis in zip(op.slides(), op.window(), results, extents)]
+    return _AVERAGE, View.of_constant(np.maximum(math.prod(np.ix_(*counts)), 1).astype("float32"))
+
+
 class _WindowLaunch(EpilogueLaunch[_WindowT]):
     """Shapes here are (images, *spatial, channels)."""
 
@@ -85,26 +104,13 @@ class _WindowLaunch(EpilogueLaunch[_WindowT]):
         kind: int,
         data: View,
         weights: View | None,
-        axes: Sequence[tuple[Slide, int]],
+        taps: Sequence[int],
         shape: tuple[int, ...],
     ) -> View:
-        """A `Window`. `axes` has each spatial axis's slide and number of taps."""
-        described: list[Fields] = [
-            (size, out_size, taps, slide.stride, slide.dilation, slide.begin)
-            for size, out_size, (slide, taps) in zip(data.shape[1:], shape[1:], axes)
-        ]
-        y, x = [(1, 1, 1, 1, 1, 0), *described][-2:]
-        to = self.destination(plan, shape)
-        fields = (
-            plan.contiguous(data),
-            weights or NO_REF,
-            kind,
-            shape[0],
-            shape[-1],
-            y,
-            x,
-            to.fields,
-        )
+        """A `Window`."""
+        axes = two_axes(self.op.slides(), taps, data.shape[1:-1], shape[1:-1])
+        data, to = plan.contiguous(data), self.destination(plan, shape)
+        fields = (data, weights or NO_REF, kind, shape[0], shape[-1], *axes, to.fields)
         self.add_step(plan, "rl_window", fields, to.writes)
         return to.result
 
@@ -114,20 +120,11 @@ class PoolLaunch(_WindowLaunch[WindowPool]):
 
     def __call__(self, plan: Plan) -> View:
         op, (layout, out_layout) = self.op, self.op.layouts()
-        data, shape = (
-            _channels_last(plan.view(self.args[0]), layout),
-            self.out_shape(plan, out_layout),
-        )
-        axes, kind, divisors = list(zip(op.slides(), op.window())), _MAXIMUM, None
-        if isinstance(op, AvgPool):
-            counts = [
-                op.counts(*axis, *sizes) for axis, *sizes in zip(axes, shape[1:], data.shape[1:])
-            ]
-            products = np.maximum(math.prod(np.ix_(*counts)), 1)
-            kind, divisors = _AVERAGE, View.of_constant(products.astype("float32"))
-        return self.as_stored(
-            plan, self.fold(plan, kind, data, divisors, axes, shape), shape, out_layout
-        )
+        data = _channels_last(plan.view(self.args[0]), layout)
+        shape = self.out_shape(plan, out_layout)
+        kind, divisors = pool_kind(op, data.shape[1:-1], shape[1:-1])
+        result = self.fold(plan, kind, data, divisors, op.window(), shape)
+        return self.as_stored(plan, result, shape, out_layout)
 
 
 class ConvolutionLaunch(_WindowLaunch[Convolution]):
@@ -146,14 +143,15 @@ class DepthwiseLaunch(ConvolutionLaunch):
     needs = "windows"
 
     def convolve(self, plan: Plan, data: View, weight: View, shape: tuple[int, ...]) -> View:
+        if self.weights.spoil_padding(weight, self.op.pads()):
+            raise Unsupported
         if (multiplier := shape[-1] // data.shape[-1]) > 1:
             repeated = data.expanded(len(shape)).broadcast_to((*data.shape, multiplier))
             data = plan.reshaped(repeated, (*data.shape[:-1], shape[-1]))
         by_tap = weight.moved_last(0).moved_last(0)
         if by_tap.buffer.storage is Storage.CONSTANT:
             by_tap = self.weights.contiguous(by_tap)
-        axes = list(zip(self.op.slides(), weight.shape[2:]))
-        return self.fold(plan, _DEPTHWISE, data, plan.contiguous(by_tap), axes, shape)
+        return self.fold(plan, WEIGHTED, data, plan.contiguous(by_tap), weight.shape[2:], shape)
 
 
 class ConvLaunch(ConvolutionLaunch):

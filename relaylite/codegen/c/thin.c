@@ -1,0 +1,55 @@
+/* A vector by a matrix that is read where it lies: packing it would cost more than the product. */
+#include "product.h"
+
+/* Columns, or steps of depth, at a time: each loaded piece of the other operand serves them all. */
+enum { TOGETHER = 4 };
+
+/* Each column is contiguous. The last ones are repeated to fill a group. */
+static void dot_columns(const float *x, i64 depth, const float *matrix, i64 stride, i64 columns,
+                        float *out) {
+    for (i64 n = 0; n < columns; n += TOGETHER) {
+        const float *from[TOGETHER];
+        Vector even[TOGETHER] = {0}, odd[TOGETHER] = {0};
+        UNROLLED(j, TOGETHER) from[j] = matrix + min64(n + j, columns - 1) * stride;
+        i64 k = 0;
+        for (; k + 2 * LANES <= depth; k += 2 * LANES) {
+            Vector first = load_to_register(x + k), second = load_to_register(x + k + LANES);
+            UNROLLED(j, TOGETHER) {
+                even[j] += first * load(from[j] + k);
+                odd[j] += second * load(from[j] + k + LANES);
+            }
+        }
+        UNROLLED(j, TOGETHER) {
+            float total = sum_lanes(even[j] + odd[j]);
+            for (i64 i = k; i < depth; i++) total += x[i] * from[j][i];
+            out[min64(n + j, columns - 1)] = total;
+        }
+    }
+}
+
+/* Each row is contiguous. */
+static void add_rows(const float *x, i64 depth, const float *matrix, i64 stride, i64 columns,
+                     float *out) {
+    memset(out, 0, columns * sizeof(float));
+    i64 k = 0;
+    for (; k + TOGETHER <= depth; k += TOGETHER) {
+        const float *from = matrix + k * stride;
+        float factors[TOGETHER];
+        UNROLLED(j, TOGETHER) factors[j] = x[k + j];
+#pragma omp simd
+        for (i64 n = 0; n < columns; n++) {
+            float total = out[n];
+            UNROLLED(j, TOGETHER) total += factors[j] * from[j * stride + n];
+            out[n] = total;
+        }
+    }
+    for (; k < depth; k++)
+#pragma omp simd
+        for (i64 n = 0; n < columns; n++) out[n] += x[k] * matrix[k * stride + n];
+}
+
+void multiply_vector(const float *x, i64 depth, const float *matrix, i64 depth_stride,
+                     i64 column_stride, i64 columns, float *out) {
+    if (depth_stride == 1) dot_columns(x, depth, matrix, column_stride, columns, out);
+    else add_rows(x, depth, matrix, depth_stride, columns, out);
+}

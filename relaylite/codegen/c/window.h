@@ -1,0 +1,23 @@
+/* Sliding windows, as window.c and planes.c see them. */
+#pragma once
+#include "call.h"
+
+enum { WEIGHTED, MAXIMUM, AVERAGE };
+enum { WINDOW_TASK_WORK = 1 << 16 };
+
+typedef struct {
+    i64 size, out_size, taps, stride, dilation, before;
+} Axis;
+
+/* The taps of one window that meet the image, and where the first of them does. */
+typedef struct {
+    i64 first, count, start;
+} Taps;
+
+RL_INLINE Taps taps_of(const Axis *axis, i64 position) {
+    i64 start = position * axis->stride - axis->before, first = 0, end = axis->taps;
+    if (start < 0) first = ceil_div(-start, axis->dilation);
+    if (start + (end - 1) * axis->dilation >= axis->size)
+        end = start < axis->size ? ceil_div(axis->size - start, axis->dilation) : 0;
+    return (Taps){first, max64(0, end - first), start + first * axis->dilation};
+}

@@ -36,6 +36,7 @@ class Runner:
         self.signature = Signature(program.function(options.entry), options.entry)
         self._spaces = open_spaces(options.device, set())
         self._home = self._spaces[options.device]
+        self._is_on_host = options.device == HOST
         self._whole: tuple[Segment, list[int]] | None = None
         try:
             self._build(options.opt_level)
@@ -68,7 +69,7 @@ class Runner:
             for backend in backends.values():
                 backend.build()
             program = segmenter.program
-            if used == {HOST} and not check_sizes:
+            if used == {device} and not check_sizes:
                 self._whole = _only_segment(segmenter, entry)
         self._machine = Machine(program, space_of, check_sizes=check_sizes)
 
@@ -78,7 +79,8 @@ class Runner:
             if self._whole is None:
                 return self._interpret(values, session)
             segment, positions = self._whole
-            return segment.run_on_host(session, [values[position] for position in positions])
+            run = segment.run_on_host if self._is_on_host else segment.run_on_device
+            return run(session, [values[position] for position in positions])
         except MemoryError as error:
             raise Error(f"out of memory ({error or 'no details'})") from None
 

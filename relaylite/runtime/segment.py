@@ -72,6 +72,15 @@ class Segment:
             self._static = self._plan(arrays)
         return self._static.run(session, arrays)
 
+    def run_on_device(self, session: Session, tensors: list[Array]) -> Any:
+        """`run_on_host`, for a GPU."""
+        backend = self.backend
+        with backend.space.activate():
+            arrays = [backend.readable(backend.space.adopt(tensor)) for tensor in tensors]
+            if self._static is None:
+                self._static = self._plan(arrays)
+            return self._static.run(session, arrays)
+
     def _opened(self, tensors: Sequence[Any]) -> Iterator[Array]:
         backend = self.backend
         for tensor, is_read in zip(tensors, self._is_read):

@@ -128,8 +128,8 @@ PRODUCTS = {
     # Sums of whole numbers are exact in any order, so every rounding has to match, overflow too.
     **{
         f"every step rounds to {dtype}": case(
-            "%0 = clip(nn.dense(%x, %w) * %w2 + %y, a_min=-3.5f, a_max=60000f) * %w2;"
-            "(%0, nn.relu(nn.dense(%y, %w3) * %w2 + %w2), nn.dense(%x, %w3) / %y)",
+            "let %t = clip(nn.dense(%x, %w) * %w2 + %y, a_min=-3.5f, a_max=60000f) * %w2;"
+            "(%t, nn.relu(nn.dense(%y, %w3) * %w2 + %w2), nn.dense(%x, %w3) / %y)",
             0,
             x=whole_numbers(5, 75, dtype=dtype),
             y=whole_numbers(5, 75, dtype=dtype),

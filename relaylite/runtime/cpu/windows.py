@@ -66,7 +66,7 @@ def two_axes(
 ) -> list[Fields]:
     """An `Axis` for y and one for x."""
     axes = zip(extents, results, taps, slides)
-    described = [(*sizes, s.stride, s.dilation, s.begin) for *sizes, s in axes]
+    described: list[Fields] = [(*sizes, s.stride, s.dilation, s.begin) for *sizes, s in axes]
     return [(1, 1, 1, 1, 1, 0), *described][-2:]
 
 

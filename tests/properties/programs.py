@@ -119,6 +119,8 @@ def _slack(expression, operands, array):
         converts = floats and dtype is not DType.BOOL and expression.startswith("cast")
         undefined = converts and not ((_plain(floats[0]) >= limit) & (floats[0] < 100)).all()
         return None if inherited or undefined else 0
+    if "batch_norm" in expression and any(_finite(a).size < a.size for a in floats[1:]):
+        return None  # folded into `x * scale + shift`, an infinite scale meets itself
     sums = bool(_SUMMING.search(expression))
     # Winograd's algorithm rounds even where the direct sums are exact.
     exact_sums = all(map(_is_quarters, floats)) and not (

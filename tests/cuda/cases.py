@@ -1,5 +1,7 @@
 """The programs that test the C kernels, and more for the edges that only the CUDA ones have."""
 
+import re
+
 import numpy as np
 
 from tests.kernels.cases import BRAIN, CASES, HALF, NHWC, case, spoiled, whole_numbers
@@ -63,8 +65,7 @@ EDGES = {
 
 # These have no kernel of their own on a GPU, or one that is too small for them.
 BY_CUPY = {
-    **{name: CASES[name] for name in CASES if "attention" in name or "transposed," in name},
-    "transposed": CASES["transposed"],
+    **{name: c for name, c in CASES.items() if re.search(r"attention\(|_transpose\(", c.body)},
     "lone float16 dot product": case("nn.dense(%x, %y)", HALF, "float16", x=(1, 99), y=(1, 99)),
     "seven axes": case("transpose(%x) + %x", 0, x=(2,) * 7),
     "many operands": case(

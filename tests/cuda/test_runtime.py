@@ -3,6 +3,7 @@
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -118,13 +119,21 @@ def test_threads_share_an_executable_and_it_can_be_pickled(cupy):
 def test_calls_on_different_streams_do_not_share_memory(real_cupy):
     x = normal(2048, 1024)
     exe, expected = on_gpu("let %y = %x * 2.0; %y - max(%y, axis=[0])", x=x), 2 * x - (2 * x).max(0)
-    streams, results = [real_cupy.cuda.Stream(non_blocking=True) for _ in range(4)], []
-    for factor in (1, 2, 4, 8):
-        with streams[len(results)]:
-            results.append((factor, exe(x * factor)))
+    streams = {factor: real_cupy.cuda.Stream(non_blocking=True) for factor in (1, 2, 4, 8)}
+    results = {}
+    for factor, stream in streams.items():
+        with stream:
+            results[factor] = exe(x * factor)
     real_cupy.cuda.Device().synchronize()
-    for factor, result in results:
+    for factor, result in results.items():
         assert_same(fetched(result), expected * factor)
+
+
+@pytest.mark.gpu
+def test_a_dlpack_producer_on_the_device_is_taken(real_cupy):
+    array = real_cupy.array(X)
+    producer = SimpleNamespace(__dlpack__=array.__dlpack__, __dlpack_device__=lambda: (2, 0))
+    assert_same(fetched(on_gpu(LAYER, x=X, w=W)(producer)), LAYER_RESULT, 1e-6)
 
 
 def test_a_wrong_device_number(cupy):

@@ -155,6 +155,10 @@ class Op(_Record):
         """
         raise NotImplementedError
 
+    def compute_into(self, out: Array, /, *args: Any, **kwargs: Any) -> bool:
+        """Write the result of NumPy operands to `out` without a temporary, if it can be done."""
+        return False
+
     def scalar(self, c: CScalar, /, *args: Any, **kwargs: Any) -> str | None:
         """One element as a C expression, if the operator is elementwise over broadcast operands.
 

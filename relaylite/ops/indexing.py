@@ -61,6 +61,13 @@ class Take(Moving):
         leading = [positions.counting(xp, data.shape[:axis] + own, i) for i in range(axis)]
         return data[(*leading, where.reshape(data.shape[:paired] + (1,) * (axis - paired) + own))]
 
+    def compute_into(self, out: Array, data: Array, indices: Array) -> bool:
+        if self.axis is None or self._paired(indices.ndim):
+            return False
+        # The positions are in range. In its default mode NumPy would fill a copy of `out` first.
+        np.take(data, self._positions(np, indices, data.shape[self.axis]), self.axis, out, "clip")
+        return True
+
     def identity_by_value(self, data: Array, indices: Array) -> bool:
         size = math.prod(data.shape) if self.axis is None else data.shape[self.axis]
         if size == 0 or math.prod(indices.shape[self._paired(indices.ndim) :]) != size:

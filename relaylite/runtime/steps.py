@@ -77,6 +77,7 @@ class LibraryStep(Step):
         self.xp, self.op, self.operands, self.type, self.span = xp, op, tuple(operands), type, span
         exact = not any(view.dtype.is_half for view in reads)
         self._ufunc = op.ufunc if isinstance(op, Elementwise) and exact else None
+        self._tries_in_place = xp is np and op.__class__.compute_into is not Op.compute_into
 
     def run(self, frame: Frame) -> None:
         operands = frame.open(self.operands)
@@ -84,10 +85,13 @@ class LibraryStep(Step):
             with np.errstate(all="ignore"):
                 if self._ufunc:
                     getattr(self.xp, self._ufunc)(*operands, out=frame.open(self.writes[0]))
-                else:
+                elif not (self._tries_in_place and self._wrote_in_place(frame, operands)):
                     self._store(frame, self.op.evaluate_as(self.type, self.xp, *operands), operands)
         except (OperandError, MemoryError) as error:
             raise failure(self.op, error, self.span) from None
+
+    def _wrote_in_place(self, frame: Frame, operands: Any) -> bool:
+        return self.op.compute_into(frame.open(self.writes[0]), *operands)
 
     def _store(self, frame: Frame, result: Any, operands: Any) -> None:
         taken = leaves(operands)

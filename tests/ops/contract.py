@@ -51,6 +51,10 @@ def call(operator, *operands):
         else:
             _assert_describes(inferred, result, exact=False, named=_named(opened, types))
     _assert_aliasing(operator, operands, result)
+    if isinstance(result, np.ndarray) and operator.compute_into(
+        out := np.empty_like(result), *operands
+    ):
+        assert_same(out, result)
     return result
 
 

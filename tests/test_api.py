@@ -141,6 +141,16 @@ def test_params_are_copied(level):
     assert_same(exe(X), Y)
 
 
+@at_every_level
+def test_a_bound_parameter_fixes_its_named_sizes(level):
+    text = "def @main(%x: Tensor[(n, m), int32], %w: Tensor[(m), int32]) { %x + %w }"
+    bound = relaylite.transform(relaylite.parse(text), "", params={"w": [10]})
+    for exe in (compiled(text, level, params={"w": [10]}), compiled(str(bound), level)):
+        assert exe(x=[[1], [2]]).tolist() == [[11], [12]]
+        with pytest.raises(relaylite.Error, match=r"input %x: expected shape \(n, 1\)"):
+            exe([[1, 2]])
+
+
 def test_omitted_constants_are_refused():
     text = "def @main(%w: Tensor[(5, 5), float32]) { -%w }"
     module = relaylite.transform(relaylite.parse(text), "", params={"w": normal(5, 5)})
@@ -206,6 +216,7 @@ def test_python_numbers_take_the_parameters_dtype(dtype, value):
         ("float32", None),
         ("float32", 1j),
         ("float32", [[1], [2, 3]]),
+        ("float32", np.ones((1,) * 40).tolist()),
         ("float32", np.int32(1)),
         ("float32", [np.complex64(1j)]),
     ],

@@ -46,6 +46,11 @@ def run_at(level, text, *args):
     return run(text, *args, level=level)
 
 
+def bind_ones(text, size):
+    params = {"x": np.broadcast_to(np.float32(1), size)}
+    return relaylite.transform(relaylite.parse(text), "", params=params)
+
+
 def nested(opening, closing, depth):
     return f"def @main(%x: int32) {{\n{opening * depth}%x{closing * depth} }}"
 
@@ -127,6 +132,12 @@ def test_deep_recursion_and_the_long_list_that_it_builds():
 def test_a_tensor_of_4_tb_and_one_of_14_gb(expression, size, message, level):
     text = f"def @main(%n: int32) {{\n{expression.replace('SIZE', str(size))} }}"
     assert_refused(message, 2, run_at, level, text, size)
+
+
+def test_inputs_and_parameters_of_4_tb():
+    text = "def @main(%x: Tensor[(?), float32]) { -%x }"
+    assert_refused("input %x: there is no room", 1, run, text, range(10**12))
+    assert_refused("out of memory", None, bind_ones, text, 10**12)
 
 
 def test_a_huge_tensor_can_be_checked_and_optimised():

@@ -48,7 +48,10 @@ class Signature:
         """Read-only copies on the host of the values of some parameters."""
         self._require_known(values)
         given = {param: values[name] for name, param in self.by_name.items() if name in values}
-        return {var: map_tensors(_frozen, value) for var, value in self._convert(given).items()}
+        try:
+            return {var: map_tensors(_frozen, value) for var, value in self._convert(given).items()}
+        except MemoryError as error:
+            raise Error(f"out of memory for the copies of the parameters ({error})") from None
 
     def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         if len(args) == 1 and _is_mapping(args[0]):
@@ -83,6 +86,8 @@ class Signature:
                 problem = size_mismatch(converted[param], param.type, names)
             except ValueError as error:
                 problem = str(error)
+            except MemoryError:
+                problem = "there is no room for it as an array"
             if problem:
                 problems.append(Diagnostic(f"input %{param.name}: {problem}", param.span))
         if problems:
@@ -164,7 +169,7 @@ def _from_numbers(value: Any, dtype: DType) -> NDArray[Any]:
             array = (wide if dtype.is_float else numbers).astype(dtype.numpy)
     except OverflowError:
         raise ValueError(f"expected numbers that fit {dtype}, found one out of range") from None
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RuntimeError):  # the last for lists that nest too deep
         raise ValueError(f"expected numbers that fit {dtype}, in lists of equal length") from None
     changed = np.isinf(array) != np.isinf(wide) if dtype.is_float else array != numbers
     if np.any(changed):

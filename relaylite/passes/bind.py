@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from relaylite.checker.sizes import rename
 from relaylite.errors import Error
 from relaylite.interpreter.arguments import Signature
-from relaylite.ir.nodes import Binding, Block, Constant, Expr, Global, Program, Tuple
+from relaylite.interpreter.sizes import size_mismatch
+from relaylite.ir.nodes import Alias, Binding, Block, Constant, Expr, Global, Program, Tuple, Var
 from relaylite.ir.rewrite import Builder
 from relaylite.ir.traversal import all_bindings, all_variables
 from relaylite.ir.types import type_of
@@ -21,13 +23,23 @@ def bind_params(program: Program, params: Mapping[str, Any], entry: str) -> Prog
         if isinstance(binding.expr, Global) and binding.expr.name == entry:
             raise Error(f"cannot bind parameters of @{entry}: it is called here", binding.span)
     values = Signature(function, entry).constants(printed_names(program, params, entry))
-    builder = Builder()
+    builder, sizes = Builder(), dict[str, int]()
     for param, value in values.items():
+        size_mismatch(value, param.type, sizes)
         builder.span = param.span
         builder.keep(Binding(param, _constant(builder, value), param.span))
-    remaining = tuple(param for param in function.params if param not in values)
+    remaining = tuple([_held_to(sizes, p, builder) for p in function.params if p not in values])
     body = Block(remaining, (*builder.bindings, *function.body.bindings), function.body.result)
     return replace(program, functions={**program.functions, entry: replace(function, body=body)})
+
+
+def _held_to(sizes: Mapping[str, int], param: Var, builder: Builder) -> Var:
+    """The parameter, with numbers for the names that it shares with those that are bound."""
+    if (type := rename(param.type, sizes)) is param.type:
+        return param
+    held = replace(param, type=type)
+    builder.keep(Binding(param, Alias(held), param.span))
+    return held
 
 
 def _constant(builder: Builder, value: Any) -> Expr:

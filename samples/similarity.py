@@ -1,6 +1,6 @@
 """Rank sentences by how close they are in meaning to the first, with a pretrained MiniLM.
 
-    pip install 'relaylite[onnx]' huggingface_hub tokenizers
+    pip install 'relaylite[onnx]' huggingface_hub 'tokenizers>=1'
     python samples/similarity.py ["a question" "an answer" "another answer" ...]
 
 The first run downloads 90 MB from Hugging Face.
@@ -10,7 +10,7 @@ import sys
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 import relaylite
 
@@ -28,9 +28,8 @@ EXAMPLE = [
 def embed(sentences: list[str]) -> np.ndarray:
     """One unit vector for each sentence: the mean over its tokens."""
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_truncation(MOST_TOKENS)
-    tokenizer.enable_padding()
-    encoded = tokenizer.encode_batch(sentences)
+    tokenizer.padding, tokenizer.truncation = Padding(), Truncation(MOST_TOKENS)
+    encoded = tokenizer.compile().encode_batch(sentences)
     ids = np.array([sentence.ids for sentence in encoded], "int64")
     mask = np.array([sentence.attention_mask for sentence in encoded], "int64")
 

@@ -39,7 +39,7 @@ SORTS = {
     "reverse": "attribute",
     "True": "constant",
     '"int8"': "string",
-    "match": "keyword",
+    "match?": "keyword",
     ".345": "number",
     "relu6": "plain",
     "1e-05f": "number",

@@ -58,6 +58,7 @@ syntax match relayOperator /\<reverse\>/
 syntax match relayOperator /\<tile\>/
 " End of what scripts/editor_syntax.py writes.
 
+syntax match relayKeyword /\%(\<match\)\@5<=?/
 syntax match relayConstructor /\<\u\w*/
 syntax match relayAttribute /\<\h\w*\ze *=[=>]\@!/
 syntax match relayNumber /\<\%(\d\+\.\=\d*\|\.\d\+\)\%([eE][-+]\=\d\+\)\=\w*\|\.\d\+/

@@ -195,6 +195,15 @@ CONVOLUTIONS = {
         y=(32, 1, 5, 5),
     ),
     "depthwise multiplier": case("nn.conv2d(%x, %w, groups=3)", x=(1, 3, 9, 9), w=(9, 1, 2, 3)),
+    **{
+        f"odd weights over padding, {channels} channels, as {name}": case(
+            f"nn.conv2d(%x, %{name}, groups={channels}, padding=[1, 2, 0, 1])",
+            x=(2, channels, 5, 6),
+            **{name: spoiled(channels, 1, 3, 3)},
+        )
+        for channels in (3, 19)
+        for name in "wy"
+    },
     "blur": case("nn.conv2d(%x, %w, groups=3, padding=[2, 1])", x=(2, 3, 9, 37), w=(6, 1, 5, 4)),
     "one filter": case(
         f"nn.conv2d(%x, %y, strides=[2, 3], dilation=[2, 2], padding=[5], {NHWC})",

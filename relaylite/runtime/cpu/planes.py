@@ -5,7 +5,14 @@ from relaylite.ops.pooling import WindowPool
 from relaylite.runtime.backend import Plan, Unsupported
 from relaylite.runtime.cpu.native import NO_REF
 from relaylite.runtime.cpu.products import AnchorLaunch
-from relaylite.runtime.cpu.windows import WEIGHTED, pool_kind, two_axes
+from relaylite.runtime.cpu.windows import (
+    WEIGHTED,
+    channels_first,
+    padded,
+    pool_kind,
+    two_axes,
+    unpadded,
+)
 from relaylite.runtime.views import View
 
 
@@ -14,23 +21,27 @@ class PlanesLaunch(AnchorLaunch[Conv | WindowPool]):
 
     def __call__(self, plan: Plan) -> View:
         op, layouts, (data, *others) = self.op, self.op.layouts(), self.operands(plan)
-        data = plan.contiguous(data.transposed(layouts[0].permutation))
+        data, slides = data.transposed(layouts[0].permutation), op.slides()
         result = plan.tensor(self.var)
         out = plan.allocate(result.with_shape(layouts[-1].canonical_shape("", result)))
-        images, channels, *extents = data.shape
+        images, channels = data.shape[:2]
         factors: View | None
         if isinstance(op, Conv):
             weights = others[0].transposed(layouts[1].permutation)
             outputs, inputs, *taps = weights.shape
-            if outputs != out.shape[1] or self.weights.spoil_padding(weights, op.pads()):
-                raise Unsupported
+            if outputs != out.shape[1]:
+                raise Unsupported  # a channel multiplier, where the types did not show one
+            if not self.weights.can_skip_padding(weights, op.pads()):
+                data = padded(plan, data.moved_last(1), op.pads(), is_planar=True)
+                data, slides = channels_first(data), unpadded(slides)
             kind, groups, factors = WEIGHTED, op.groups, plan.contiguous(weights)
         else:
             outputs, inputs, groups, taps = channels, 1, channels, list(op.window())
-            kind, factors = pool_kind(op, extents, out.shape[2:])
+            kind, factors = pool_kind(op, data.shape[2:], out.shape[2:])
         fields = (
-            *(data, out, factors or NO_REF, kind, images, channels, outputs, inputs, groups),
-            *two_axes(op.slides(), taps, extents, out.shape[2:]),
+            *(plan.contiguous(data), out, factors or NO_REF),
+            *(kind, images, channels, outputs, inputs, groups),
+            *two_axes(slides, taps, data.shape[2:], out.shape[2:]),
         )
         self.add_step(plan, "rl_planes", fields, [out])
         return out.transposed(layouts[-1].inverse)

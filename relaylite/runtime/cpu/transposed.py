@@ -13,7 +13,7 @@ from relaylite.ops.windows import Slide
 from relaylite.runtime.backend import Plan, Unsupported
 from relaylite.runtime.cpu.output import plain_destination
 from relaylite.runtime.cpu.windows import ZERO, ConvolutionLaunch, padded
-from relaylite.runtime.views import Storage, View
+from relaylite.runtime.views import View
 
 _MAX_PHASES = 512  # each is a kernel of its own
 
@@ -51,9 +51,8 @@ class ConvTransposeLaunch(ConvolutionLaunch):
             raise Unsupported
         axes = [_phases(*axis) for axis in zip(slides, taps, shape[1:])]
         margins = [_margins(*axis) for axis in zip(axes, data.shape[1:])]
-        is_unknown = weight.buffer.storage is not Storage.CONSTANT and any(map(any, margins))
-        if is_unknown or self.weights.spoil_padding(weight, margins):
-            raise Unsupported  # an infinity times a margin's zero would be a NaN
+        if not self.weights.can_skip_padding(weight, margins):
+            raise Unsupported  # the margins are no part of the operator
         data = plan.with_adjacent_columns(padded(plan, data, margins))
         by_group = plan.reshaped(weight, (outputs, groups, inputs // groups, *taps))
         filters = by_group.transposed((1, 0, *range(3, len(taps) + 3), 2))

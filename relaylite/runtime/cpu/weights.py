@@ -64,13 +64,15 @@ class Weights:
             self._made.setdefault((view, form), View.of_constant(make(constant)))
         return self._made[view, form]
 
-    def spoil_padding(self, view: View, pads: Sequence[tuple[int, int]]) -> bool:
-        """Whether there is padding, and a constant weight that would make NaN of its zeros."""
-        if not any(map(any, pads)) or (constant := view.constant()) is None:
+    def can_skip_padding(self, view: View, pads: Sequence[tuple[int, int]]) -> bool:
+        """Whether zeros surely add nothing. A weight that is not finite makes NaN of them."""
+        if not any(map(any, pads)):
+            return True
+        if (constant := view.constant()) is None:
             return False
         if view not in self._finite:
             self._finite[view] = bool(np.isfinite(constant).all())
-        return not self._finite[view]
+        return self._finite[view]
 
     def contiguous(self, view: View) -> View:
         return self._once(view, "contiguous", _aligned_copy)

@@ -29,6 +29,11 @@ def _channels_last(view: View, layout: Layout) -> View:
     return view.transposed(layout.permutation).moved_last(1)
 
 
+def channels_first(view: View) -> View:
+    """Of a view whose channels are last."""
+    return view.transposed((0, -1, *range(1, len(view.shape) - 1)))
+
+
 def _runs(sizes: Sequence[int], strides: Sequence[int]) -> tuple[list[int], int]:
     """A window's elements as the offsets of runs, and their length."""
     *axes, (length, stride) = merged_axes(sizes, strides)
@@ -59,6 +64,10 @@ def padded(
         inside = inside.sliced(axis, begin, data.shape[axis])
     plan.copy(data, inside)
     return whole
+
+
+def unpadded(slides: Sequence[Slide]) -> tuple[Slide, ...]:
+    return tuple(slide._replace(begin=0, end=0) for slide in slides)
 
 
 def two_axes(
@@ -95,8 +104,7 @@ class _WindowLaunch(EpilogueLaunch[_WindowT]):
     def as_stored(self, plan: Plan, result: View, shape: tuple[int, ...], layout: Layout) -> View:
         if layout.is_channels_last:
             return result
-        canonical = plan.reshaped(result, shape).transposed((0, -1, *range(1, len(shape) - 1)))
-        return canonical.transposed(layout.inverse)
+        return channels_first(plan.reshaped(result, shape)).transposed(layout.inverse)
 
     def fold(
         self,
@@ -104,11 +112,10 @@ class _WindowLaunch(EpilogueLaunch[_WindowT]):
         kind: int,
         data: View,
         weights: View | None,
-        taps: Sequence[int],
+        axes: Sequence[Fields],
         shape: tuple[int, ...],
     ) -> View:
         """A `Window`."""
-        axes = two_axes(self.op.slides(), taps, data.shape[1:-1], shape[1:-1])
         data, to = plan.contiguous(data), self.destination(plan, shape)
         fields = (data, weights or NO_REF, kind, shape[0], shape[-1], *axes, to.fields)
         self.add_step(plan, "rl_window", fields, to.writes)
@@ -123,7 +130,8 @@ class PoolLaunch(_WindowLaunch[WindowPool]):
         data = _channels_last(plan.view(self.args[0]), layout)
         shape = self.out_shape(plan, out_layout)
         kind, divisors = pool_kind(op, data.shape[1:-1], shape[1:-1])
-        result = self.fold(plan, kind, data, divisors, op.window(), shape)
+        axes = two_axes(op.slides(), op.window(), data.shape[1:-1], shape[1:-1])
+        result = self.fold(plan, kind, data, divisors, axes, shape)
         return self.as_stored(plan, result, shape, out_layout)
 
 
@@ -143,15 +151,17 @@ class DepthwiseLaunch(ConvolutionLaunch):
     needs = "windows"
 
     def convolve(self, plan: Plan, data: View, weight: View, shape: tuple[int, ...]) -> View:
-        if self.weights.spoil_padding(weight, self.op.pads()):
-            raise Unsupported
+        slides = self.op.slides()
+        if not self.weights.can_skip_padding(weight, self.op.pads()):
+            data, slides = padded(plan, data, self.op.pads()), unpadded(slides)
         if (multiplier := shape[-1] // data.shape[-1]) > 1:
             repeated = data.expanded(len(shape)).broadcast_to((*data.shape, multiplier))
             data = plan.reshaped(repeated, (*data.shape[:-1], shape[-1]))
         by_tap = weight.moved_last(0).moved_last(0)
         if by_tap.buffer.storage is Storage.CONSTANT:
             by_tap = self.weights.contiguous(by_tap)
-        return self.fold(plan, WEIGHTED, data, plan.contiguous(by_tap), weight.shape[2:], shape)
+        axes = two_axes(slides, weight.shape[2:], data.shape[1:-1], shape[1:-1])
+        return self.fold(plan, WEIGHTED, data, plan.contiguous(by_tap), axes, shape)
 
 
 class ConvLaunch(ConvolutionLaunch):

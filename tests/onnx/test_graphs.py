@@ -12,7 +12,8 @@ from tests.support import LEVELS, assert_same, normal
 # As PyTorch writes `x.view(batch, length, 2, 3)`, attention, and the way back.
 HEADS = """
 g (float[batch, length, 6] x, float[batch, 1, 1, length] mask) => (y)
-<int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[2] tail = {2, 3}, int64[1] all = {6}> {
+<int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[2] tail = {2, 3},
+ int64[1] all = {6}> {
   shape = Shape(x)
   b = Gather(shape, zero)  n = Gather(shape, one)
   bs = Unsqueeze(b, first)  ns = Unsqueeze(n, first)
@@ -112,7 +113,8 @@ LOOP = """
 g (int64 most, float limit, float[n] x) => (grown, total, steps, prefixes)
 <bool go = {1}, float zero = {0}, int64[1] first = {0}, int64[1] two = {2}> {
   grown, total, steps, prefixes = Loop(COUNT, go, x, zero) <
-    body = b (int64 i, bool c, float[?] so_far, float sum) => (goes_on, longer, more, step, prefix) {
+    body = b (int64 i, bool c, float[?] so_far, float sum)
+        => (goes_on, longer, more, step, prefix) {
       longer = Concat<axis = 0>(so_far, x)
       number = Cast<to = 1>(i)
       more = Add(sum, number)

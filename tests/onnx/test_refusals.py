@@ -87,7 +87,8 @@ def test_one_node(kind, inputs, options, message):
         ("g (float[1] x, seq(float[1]) s) => (y) { y = Neg(x) }", "only tensors are supported"),
         (
             """g (bool c, float[1] x) => (y) { y = If(c) <
-            then_branch = t () => (a) { a = Neg(x) }, else_branch = e () => (b) { b = Size(x) }> }""",
+            then_branch = t () => (a) { a = Neg(x) },
+            else_branch = e () => (b) { b = Size(x) }> }""",
             "the branches have to agree in rank and dtype",
         ),
     ],

@@ -176,8 +176,8 @@ class Graph:
     ) -> list[Tensor]:
         """One node, exactly as given, with an output for each of `dtypes`."""
         outputs = [Tensor(self.fresh_name(kind), dtype) for dtype in dtypes]
-        names = [[tensor.name if tensor else "" for tensor in side] for side in (inputs, outputs)]
-        self.nodes.append(helper.make_node(kind, *names, name=outputs[0].name, **attributes))
+        read, written = ([x.name if x else "" for x in side] for side in (inputs, outputs))
+        self.nodes.append(helper.make_node(kind, read, written, written[0], **attributes))
         return outputs
 
     def op(self, kind: str, *inputs: Input, **attributes: Any) -> Tensor:

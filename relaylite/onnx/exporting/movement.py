@@ -7,6 +7,7 @@ import numpy as np
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Op
+from relaylite.ir.types import tensors_in
 from relaylite.onnx.exporting.elementwise import convert
 from relaylite.onnx.exporting.graph import Graph, Size, Tensor, exports, static
 from relaylite.ops import blocks, constructors, conversion, dynamic, joining, padding, shapes
@@ -38,7 +39,7 @@ def flattened(g: Graph, data: Tensor) -> Tensor:
 
 @exports(shapes.Reshaping)
 def _reshape(g: Graph, op: shapes.Reshaping, data: Tensor, *others: Tensor) -> Tensor:
-    shape = op.infer(data.type, *[other.type for other in others]).shape  # type: ignore[attr-defined]
+    [shape] = [x.shape for x in tensors_in(op.infer(*[x.type for x in (data, *others)]))]
     fixed = [dim for dim in shape if isinstance(dim, int)]
     if len(fixed) == len(shape):
         return g.reshaped(data, fixed)

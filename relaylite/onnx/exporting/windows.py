@@ -16,18 +16,19 @@ def _pool(g: Graph, op: pooling.Pool, data: Tensor) -> Tensor:
     layout, out_layout = op.layouts()
     data = to_canonical(g, layout, data)
     shape = (*data.shape[:2], *op.out_extents(data.shape[2:]))
+    lowest = data.dtype.bounds[0]
     if not data.dtype.is_float:
         if data.dtype.size > 2:
             raise Refusal("for integers of over 16 bits")
         data = g.cast(data, DType.FLOAT32)  # which holds them, and the cast back truncates
     if isinstance(op, pooling.WindowPool):
-        result = _sliding(g, op, data)
+        result = _sliding(g, op, data, lowest)
     else:
         result = _binned(g, op, data, shape[2:])
     return from_canonical(g, out_layout, result.of_shape(shape))
 
 
-def _sliding(g: Graph, op: pooling.WindowPool, data: Tensor) -> Tensor:
+def _sliding(g: Graph, op: pooling.WindowPool, data: Tensor, lowest: float) -> Tensor:
     """ONNX's ceil_mode drops a window that starts in the padding, so ours is more padding."""
     window, attributes, rank = list(op.window()), window_attributes(op), data.rank
     pads, overhang = attributes.pop("pads"), [0] * op.spatial + _overhang(op, data)
@@ -39,16 +40,18 @@ def _sliding(g: Graph, op: pooling.WindowPool, data: Tensor) -> Tensor:
         dilated = any(step > 1 for step in attributes["dilations"]) and any(widths)
         return not dilated and all(width < taps for width, taps in zip(widths, window * 2))
 
-    if not isinstance(op, pooling.AvgPool):
-        if not fits(both):
-            data, both = g.padded(data, rank, 2, both, -math.inf), [0] * len(both)
+    counted = int(isinstance(op, pooling.AvgPool) and op.count_include_pad)
+    if fits(both) and not op.averages:
         return g.op("MaxPool", data, pads=both, **attributes)
-    if fits(both) and not (op.count_include_pad and any(overhang)):
-        counted = int(op.count_include_pad)
+    if fits(both) and not (counted and any(overhang)):
         return g.op("AveragePool", data, pads=both, count_include_pad=counted, **attributes)
+    # Otherwise the padding is stored, and a pool of ones tells how much of each window counts.
     ones = g.op("Expand", g.constant(1, data.dtype), [1, 1, *g.sizes(data)[2:]])
-    ones = g.padded(g.padded(ones, rank, 2, pads, op.count_include_pad), rank, 2, overhang)
+    ones = g.padded(g.padded(ones, rank, 2, pads, counted), rank, 2, overhang)
     share = g.op("AveragePool", ones, count_include_pad=1, **attributes)
+    if not op.averages:
+        greatest = g.op("MaxPool", g.padded(data, rank, 2, both, -math.inf), **attributes)
+        return g.op("Where", g.op("Equal", share, 0), lowest, greatest)
     average = g.op("AveragePool", g.padded(data, rank, 2, both), count_include_pad=1, **attributes)
     return g.op("Div", average, g.op("Where", g.op("Equal", share, 0), 1, share))
 
@@ -123,6 +126,8 @@ def _dyn_resize(
 ) -> Tensor:
     layout, wide = op.read_layout("layout", op.layout), g.cast(size, DType.INT64)
     sizes: list[Size] = [g.op("Gather", wide, [axis]) for axis in range(2)]
+    if op.coordinate_transformation_mode == "tf_crop_and_resize":
+        raise Refusal("with a crop, unless the size and the roi are constants")
     plain = op.specialise(np.zeros(2, "int64"), np.zeros(4))
     assert isinstance(plain, resize.Resize)
     return from_canonical(g, layout, _resized(g, plain, to_canonical(g, layout, data), sizes))

@@ -213,7 +213,7 @@ class Builder:
         elements = None
         if all(folding.is_followed(type) for type in (result, *[value.type for value in inputs])):
             elements = folding.follow(op, [_each(x, lambda v: v.known) for x in operands], result)
-            if elements is not None and None not in elements.flat:
+            if elements is not None and None not in list(elements.flat):
                 return [self.integers(elements, result.dtype)]
         return [replace(self._result(op, operands, result), elements=elements)]
 

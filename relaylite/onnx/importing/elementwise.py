@@ -54,8 +54,8 @@ def _binary(b: Builder, lhs: Value, rhs: Value, *, node: Node) -> Value:
 def _sub(b: Builder, lhs: Value, rhs: Value) -> Value:
     """Spelt out as x - log(sum(exp(x))), log-softmax would round what is near 0 to 0."""
     log = b.producer(rhs.var, Log)
-    total = log and b.producer(log[1][0], Sum)
-    powers = total and b.producer(total[1][0], Exp)
+    total = b.producer(log[1][0], Sum) if log else None
+    powers = b.producer(total[1][0], Exp) if total else None
     if total and powers and powers[1][0] is lhs.var and total[0].keepdims:
         axes = total[0].axes(lhs.rank)
         if len(axes) == 1:

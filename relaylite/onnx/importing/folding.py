@@ -15,7 +15,7 @@ from relaylite.ir.types import TensorType
 from relaylite.onnx.importing import sizes
 from relaylite.onnx.importing.sizes import Size
 
-Elements: TypeAlias = NDArray[np.object_]
+Elements: TypeAlias = NDArray[Any]
 
 _FOLLOWED_DTYPES = (DType.BOOL, DType.INT32, DType.INT64)
 _MOST_ELEMENTS = 64

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,13 @@ from relaylite.onnx.importing import (  # noqa: F401  (they register their rules
 )
 from relaylite.onnx.importing.builder import Builder, Refusal, Value
 from relaylite.onnx.importing.rules import RULES, Expand, Node, Subgraph
-from relaylite.onnx.importing.standard import defining_function, schema_of, versions
+from relaylite.onnx.importing.standard import (
+    defaults_of,
+    defining_function,
+    is_defined_by_function,
+    schema_of,
+    versions,
+)
 from relaylite.onnx.importing.tensors import read_tensor
 
 _MAX_NODES = 1_000_000  # with functions inlined
@@ -43,8 +50,8 @@ class Unusable:
     reason: str | None = None
 
 
-class _AlreadyRefused(Exception):
-    """A node's subgraph or function gives a value that could not be imported."""
+class _Refusals(Exception):
+    """All that is wrong with a node. It has nothing to say if the fault lies with another."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,7 @@ class _Scope:
     values: ChainMap[str, Any]
     opsets: Mapping[str, int]
     attributes: Mapping[str, Any]  # of the function call that this is the body of
-    caller: str | None  # the node to blame for the standard's own functions
+    is_standard: bool  # in the standard's definition of a node, which then takes the blame
     depth: int
 
 
@@ -68,15 +75,13 @@ class Walk:
     def run(self, inputs: Mapping[str, Any]) -> list[Value]:
         """The values of the model's outputs, or an Error that lists all refusals."""
         graph, opsets = self._model.graph, versions(self._model.opset_import)
-        results = self._graph(graph, inputs, _Scope(ChainMap(), opsets, {}, None, 0))
+        results = self._graph(graph, inputs, _Scope(ChainMap(), opsets, {}, False, 0))
         problems = [
             f"{kind} {'node' if len(names) == 1 else 'nodes'} {', '.join(names)}: {problem}"
             for (kind, problem), names in self._refused.items()
         ]
-        for value in dict.fromkeys(
-            v for v in [*inputs.values(), *results] if isinstance(v, Unusable)
-        ):
-            problems += [value.reason] if value.reason and value not in self._reported else []
+        ends = [value for value in [*inputs.values(), *results] if isinstance(value, Unusable)]
+        problems += {end.reason: None for end in ends if end.reason and end not in self._reported}
         for output, value in zip(graph.output, results):
             if isinstance(value, list):
                 problems.append(f"the output {output.name!r} is a sequence, which is not supported")
@@ -111,26 +116,26 @@ class Walk:
         return [_look_up(scope, name) for name in outputs]
 
     def _node(self, node: NodeProto, used: tuple[bool, ...], scope: _Scope) -> list[Any]:
-        label = repr(node.name) if node.name else f"for {next(filter(None, node.output))!r}"
-        outer_span, problems = self.builder.span, list[str]()
+        outer_span = self.builder.span
         self._list(node, scope)
         try:
-            results = self._import(node, used, scope, problems, label)
+            results = self._import(node, used, scope)
             if any(used[len(results) :]):
                 raise Refusal(f"its output {used.index(True, len(results))} is not supported")
             return [_named(value, name) for value, name in zip(results, node.output)]
+        except _Refusals as refusals:
+            problems = list(refusals.args)
         except OperandError as problem:
-            problems.append(str(problem))
+            problems = [str(problem)]
         except _MALFORMED as problem:
-            problems.append(f"its attributes and inputs do not fit each other ({problem})")
-        except _AlreadyRefused:
-            pass
+            problems = [f"its attributes and inputs do not fit each other ({problem})"]
         finally:
             self.builder.span = outer_span
         kind = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+        if scope.is_standard:
+            raise _Refusals(*[f"{kind} in its definition: {text}" for text in problems])
+        label = repr(node.name) if node.name else f"for {next(filter(None, node.output))!r}"
         for text in problems:
-            if scope.caller:
-                raise Refusal(f"{kind} in its definition: {text}")
             self._refused.setdefault((kind, text), {})[label] = None
         return [Unusable()] * len(used)
 
@@ -140,19 +145,12 @@ class Walk:
             raise Error(f"cannot import the model: the limits are {limits}")
         sides = [", ".join(map(str, names)) for names in (node.output, node.input)]
         line = f"{sides[0]} = {node.op_type}({sides[1]})".replace("\n", " ")
-        if scope.caller is None:
+        if not scope.is_standard:
             self.builder.span = Span(self._listing, self._length, self._length + len(line))
         self._lines.append(line + "\n")
         self._length += len(line) + 1
 
-    def _import(
-        self,
-        node: NodeProto,
-        used: tuple[bool, ...],
-        scope: _Scope,
-        problems: list[str],
-        label: str,
-    ) -> list[Any]:
+    def _import(self, node: NodeProto, used: tuple[bool, ...], scope: _Scope) -> list[Any]:
         inputs = [_look_up(scope, name) for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -160,45 +158,40 @@ class Walk:
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             defaults = {default.name: (default, scope) for default in function.attribute_proto}
             return self._call(function, inputs, defaults | given, scope)
+
         schema = schema_of(node, scope.opsets)
         rule = None if schema.domain else RULES.get(node.op_type)
-        if rule is None and not (schema.has_function or schema.has_context_dependent_function):
+        if rule is None and not is_defined_by_function(schema):
             raise Refusal("this operator is not supported")
-        problems += [
-            f"{name}: ONNX has no such attribute" for name in given.keys() - schema.attributes
-        ]
+        problems = [f"{n}: ONNX has no such attribute" for n in given if n not in schema.attributes]
         if rule:
             attributes = {n: self._attribute(*given[n]) for n in given if n in schema.attributes}
-            options, wrong = rule.options(
-                Node(node.op_type, schema.since_version, used), attributes
-            )
+            options, wrong = rule.read(Node(node.op_type, schema.since_version, used), attributes)
             problems += wrong
-        for value in inputs:
-            if isinstance(value, Unusable) and value.reason:
-                problems.append(value.reason)
-                self._reported.add(value)
-        if problems or any(isinstance(value, Unusable) for value in inputs):
-            self._survey([graph for a, _ in given.values() if (graph := a.g).node], scope)
-            raise _AlreadyRefused
-        try:
-            if rule:
+        self._require_usable(node, inputs, problems, scope)
+        if rule:
+            with suppress(Expand):
                 return rule(self.builder, inputs, options)
-        except Expand:
-            pass
-        protos = [attribute for attribute, _ in given.values()]
-        function = defining_function(schema, node, dict(zip(given, protos)), inputs)
-        defaults = {
-            name: (declared.default_value, scope)
-            for name, declared in schema.attributes.items()
-            if declared.default_value.type
-        }
-        return self._call(function, inputs, defaults | given, replace(scope, caller=label), used)
 
-    def _survey(self, graphs: Iterable[GraphProto], scope: _Scope) -> None:
-        """Find what else is refused in the subgraphs of a node that is refused itself."""
-        for graph in graphs:
-            inputs = {value.name: Unusable() for value in graph.input}
-            self._graph(graph, inputs, replace(scope, depth=scope.depth + 1))
+        protos = {name: attribute for name, (attribute, _) in given.items()}
+        function = defining_function(schema, node, protos, inputs)
+        defaults = {name: (default, scope) for name, default in defaults_of(schema).items()}
+        return self._call(
+            function, inputs, defaults | given, replace(scope, is_standard=True), used
+        )
+
+    def _require_usable(
+        self, node: NodeProto, inputs: list[Any], problems: list[str], scope: _Scope
+    ) -> None:
+        """Stop at a node that cannot be imported, but find what else its subgraphs lack."""
+        unusable = [value for value in inputs if isinstance(value, Unusable)]
+        if not (problems or unusable):
+            return
+        self._reported.update(unusable)
+        for attribute in node.attribute:
+            formals = {value.name: Unusable() for value in attribute.g.input}
+            self._graph(attribute.g, formals, replace(scope, depth=scope.depth + 1))
+        raise _Refusals(*problems, *[value.reason for value in unusable if value.reason])
 
     def _call(
         self,
@@ -212,7 +205,7 @@ class Walk:
             raise Refusal(f"expected at most {len(function.input)} inputs, found {len(inputs)}")
         values = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
         opsets = {**scope.opsets, **versions(function.opset_import)}
-        inner = _Scope(ChainMap(values), opsets, attributes, scope.caller, scope.depth + 1)
+        inner = _Scope(ChainMap(values), opsets, attributes, scope.is_standard, scope.depth + 1)
         wanted = used or [True] * len(function.output)
         outputs = [name if needed else "" for name, needed in zip(function.output, wanted)]
         return self._nodes(function.node, outputs, inner)
@@ -238,7 +231,7 @@ class Walk:
         for value in results:
             if isinstance(value, Unusable) or value is None:
                 reason = value.reason if value else "a subgraph's output is missing"
-                raise Refusal(reason) if reason else _AlreadyRefused
+                raise Refusal(reason) if reason else _Refusals
         return results
 
 

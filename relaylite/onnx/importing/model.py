@@ -85,11 +85,12 @@ def _read(path: FilePath) -> ModelProto:
         while len(data) <= MAX_FILE_BYTES and (piece := file.read(1 << 26)):
             data += piece
     try:
-        return ModelProto.FromString(bytes(data))
+        model: ModelProto = ModelProto.FromString(bytes(data))
     except DecodeError:
         raise Error(
             f"cannot read {os.fspath(path)}: it is not an ONNX model, or is damaged"
         ) from None
+    return model
 
 
 def _input(b: Builder, declared: ValueInfoProto, size_names: dict[str, str]) -> Value | Unusable:

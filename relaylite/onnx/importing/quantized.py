@@ -110,6 +110,15 @@ def _qlinear_matmul(
     return _requantized(b, sums, scales, _by_row(b, zero))
 
 
+def _less_zeros(
+    b: Builder, data: Value, weight: Value, data_zero: Value | None, weight_zero: Value | None
+) -> tuple[Value, Value]:
+    return (
+        _centred(data, data_zero and shaping.scalar(b, data_zero)),
+        _centred(weight, weight_zero and along(b, weight_zero, 0, weight.rank)),
+    )
+
+
 @imports("ConvInteger")
 def _conv_integer(
     b: Builder,
@@ -126,9 +135,7 @@ def _conv_integer(
     strides: Ints = (),
 ) -> Value:
     window = window_of(data, kernel_of(weight, kernel_shape), strides, dilations, pads, auto_pad)
-    data = _centred(data, data_zero and shaping.scalar(b, data_zero))
-    weight = _centred(weight, weight_zero and along(b, weight_zero, 0, weight.rank))
-    return convolved(b, data, weight, window, group)
+    return convolved(b, *_less_zeros(b, data, weight, data_zero, weight_zero), window, group)
 
 
 @imports("QLinearConv")
@@ -151,13 +158,7 @@ def _qlinear_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    sliding = {
-        "dilations": dilations,
-        "kernel_shape": kernel_shape,
-        "pads": pads,
-        "strides": strides,
-    }
-    operands = data, weight, data_zero, weight_zero
-    sums = _conv_integer(b, *operands, auto_pad=auto_pad, group=group, **sliding)
+    window = window_of(data, kernel_of(weight, kernel_shape), strides, dilations, pads, auto_pad)
+    sums = convolved(b, *_less_zeros(b, data, weight, data_zero, weight_zero), window, group)
     sums = b.op("nn.bias_add", sums, bias) if bias else sums
     return _requantized(b, sums, [data_scale, along(b, weight_scale, 1, sums.rank), scale], zero)

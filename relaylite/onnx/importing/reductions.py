@@ -128,10 +128,9 @@ def _softmax(b: Builder, data: Value, *, node: Node, axis: int | None = None) ->
     """Before opset 13 they work on all the axes from `axis` on, as if those were one."""
     is_old, rows = node.version < 13, data
     axis = normalize_axis((1 if is_old else -1) if axis is None else axis, data.rank)
-    if node.kind == "Softmax" and data.dtype is DType.FLOAT16 and not is_old:
-        # The standard's own steps, each rounded to float16, wherever their sum cannot overflow.
-        if sizes.at_least(_FLOAT16_MAX, data.sizes[axis]):
-            raise Expand
+    sum_fits = data.dtype is DType.FLOAT16 and sizes.at_least(_FLOAT16_MAX, data.sizes[axis])
+    if node.kind == "Softmax" and sum_fits and not is_old:
+        raise Expand  # the standard rounds each of its steps to float16, and Relay only the last
     if is_old:
         rows = reshaped(b, data, [*data.sizes[:axis], sizes.product(data.sizes[axis:])])
     if node.kind == "Hardmax":

@@ -56,10 +56,8 @@ class Rule:
     def _parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.write, eval_str=True).parameters.values())[1:]
 
-    def options(
-        self, node: Node, attributes: Mapping[str, Any]
-    ) -> tuple[dict[str, Any], list[str]]:
-        """The keyword arguments for a node, and what is wrong with its attributes."""
+    def read(self, node: Node, attributes: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        """The keyword arguments for a node, and what is wrong with it whatever its inputs are."""
         declared = {p.name: p for p in self._parameters if p.kind is p.KEYWORD_ONLY}
         options: dict[str, Any] = {"node": node} if declared.pop("node", None) else {}
         problems = [
@@ -74,6 +72,8 @@ class Rule:
                 options[name] = _converted(value, declared[name].annotation)
             except Refusal as problem:
                 problems.append(f"{name}: {problem}")
+        if self.write.__annotations__["return"] is Value and node.uses(1):
+            problems.append(f"its output {node.used.index(True, 1)} is not supported")
         return options, problems
 
     def __call__(self, b: Builder, inputs: list[Any], options: dict[str, Any]) -> list[Any]:
@@ -92,18 +92,19 @@ class Rule:
         if len(inputs) > len(declared):
             raise Refusal(f"expected at most {len(declared)} inputs, found {len(inputs)}")
         for position, parameter in enumerate(declared):
-            value = inputs[position] if position < len(inputs) else None
-            may_lack = parameter.default is None or type(None) in typing.get_args(
-                parameter.annotation
-            )
-            may_lack |= position >= len(inputs) and parameter.kind is parameter.VAR_POSITIONAL
-            if value is None and not may_lack:
-                raise Refusal(f"the input {parameter.name} is missing")
-            is_list = isinstance(value, list)
-            if value is not None and parameter.annotation is not Any:
-                if is_list != (typing.get_origin(parameter.annotation) is list):
-                    expected = "a tensor, not a sequence" if is_list else "a sequence"
-                    raise Refusal(f"{parameter.name}: expected {expected}")
+            if position < len(inputs) or parameter.kind is not parameter.VAR_POSITIONAL:
+                _check_input(parameter, inputs[position] if position < len(inputs) else None)
+
+
+def _check_input(parameter: inspect.Parameter, value: Any) -> None:
+    if value is None:
+        if parameter.default is not None:
+            raise Refusal(f"the input {parameter.name} is missing")
+    elif parameter.annotation is not Any:
+        takes_list = typing.get_origin(parameter.annotation) is list
+        if isinstance(value, list) != takes_list:
+            expected = "a sequence" if takes_list else "a tensor, not a sequence"
+            raise Refusal(f"{parameter.name}: expected {expected}")
 
 
 def _converted(value: Any, annotation: Any) -> Any:

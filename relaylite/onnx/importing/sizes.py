@@ -62,11 +62,11 @@ def subtract(a: Size, b: Size) -> Size:
 
 
 def total(sizes: Iterable[Size]) -> Size:
-    return reduce(add, sizes, 0)
+    return reduce(add, [0, *sizes])
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return reduce(multiply, sizes, 1)
+    return reduce(multiply, [1, *sizes])
 
 
 def quotient(a: Size, b: Size) -> Size:

@@ -48,6 +48,15 @@ def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema:
     return schema
 
 
+def is_defined_by_function(schema: Any) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)
+
+
+def defaults_of(schema: defs.OpSchema) -> dict[str, AttributeProto]:
+    defaults = {name: declared.default_value for name, declared in schema.attributes.items()}
+    return {name: default for name, default in defaults.items() if default.type}
+
+
 def defining_function(
     schema: Any,
     node: NodeProto,
@@ -80,7 +89,8 @@ def defining_function(
             raise Refusal(f"ONNX does not define it for these inputs ({problem})") from None
     if not text:
         raise Refusal("ONNX does not define it for these inputs and attributes")
-    return FunctionProto.FromString(text)
+    function: FunctionProto = FunctionProto.FromString(text)
+    return function
 
 
 def _type_proto(value: Any) -> TypeProto:

@@ -21,7 +21,7 @@ from relaylite.onnx.importing.builder import Refusal
 def dtype_numbered(number: int) -> DType:
     if number not in DTYPES:
         known = number in TensorProto.DataType.values()
-        name = TensorProto.DataType.Name(number).lower() if known else f"number {number}"  # type: ignore[arg-type]
+        name = TensorProto.DataType.Name(number).lower() if known else f"number {number}"
         raise Refusal(f"the dtype {name} is not supported")
     return DTYPES[number]
 

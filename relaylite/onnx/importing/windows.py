@@ -217,7 +217,7 @@ def _lp_pool(
     *,
     kernel_shape: Ints,
     auto_pad: AutoPad = "NOTSET",
-    ceil_mode: bool = False,
+    ceil_mode: Literal[0] = 0,
     dilations: Ints = (),
     p: int = 2,
     pads: Ints = (),
@@ -225,8 +225,6 @@ def _lp_pool(
 ) -> Value:
     """A window's sum is its average with the padding counted, unless it overhangs that."""
     window = window_of(data, kernel_shape, strides, dilations, pads, auto_pad)
-    if ceil_mode:
-        raise Refusal("ceil_mode: this attribute is not supported")
     powers = b.op("power", b.op("abs", data), p)
     mean = _pooled(b, "avg", powers, window, False, count_include_pad=True)
     return b.op("power", mean * math.prod(kernel_shape), 1 / p)

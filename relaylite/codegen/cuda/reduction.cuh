@@ -4,6 +4,7 @@
  * Their totals go to `totals`, part by part, and a second launch folds those.
  */
 template <class Loop, class Fold, class Out> struct Reduce {
+    typedef typename Loop::Value Value;
     typedef typename Fold::Total Total;
     Loop loop;
     Divisor rows;
@@ -23,7 +24,7 @@ template <class Loop, class Fold, class Out> struct Reduce {
             const u32 start = (u32)(row * length + part * share);
             const u32 end = start + (u32)(left < share ? left : share);
             for (u32 first = start + team.lane; first < end; first += BATCH * team.size)
-                visit<BATCH>(loop, first, team.size, end, [&](int, u32, typename Loop::Value value) {
+                visit<BATCH>(loop, first, team.size, end, [&](int, u32, Value value) {
                     total = Fold::combine(total, (Total)value);
                 });
         }

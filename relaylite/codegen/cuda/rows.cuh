@@ -30,7 +30,8 @@ template <class Loop> struct Row {
         for (int k = 0; k < KEPT; k++, position += team.size)
             if (position < end) use(position, kept[k]);
 #pragma unroll 1
-        for (; position < end; position += team.size) use(position, loop.apply(loop.load(position)));
+        for (; position < end; position += team.size)
+            use(position, loop.apply(loop.load(position)));
     }
 
     /* Of term(value) over the whole row. */

@@ -20,7 +20,8 @@ struct Team {
         __syncthreads();
         const u32 first = (threadIdx.x - lane) / WARP;
         value = of_warp[first];
-        for (u32 warp = 1; warp < size / WARP; warp++) value = combine(value, of_warp[first + warp]);
+        for (u32 warp = 1; warp < size / WARP; warp++)
+            value = combine(value, of_warp[first + warp]);
         __syncthreads(); /* before the next call writes there */
         return value;
     }

@@ -29,7 +29,8 @@ enum Kind { DEPTHWISE, MAXIMUM, AVERAGE };
 
 /* One thread folds one window, rounds the result to `Folded` and hands it to the epilogue `Loop`.
  * For AVERAGE, `weights` holds each window's divisor. */
-template <Kind KIND, class Stored, class Weight, class Folded, class Loop, class Out> struct Window {
+template <Kind KIND, class Stored, class Weight, class Folded, class Loop, class Out>
+struct Window {
     Loop loop;
     const Stored *data;
     const Weight *weights;

@@ -58,6 +58,12 @@ EXPRESSIONS = [
     "(nn.batch_norm(%x, %v, %v, %v, abs(%v)).0, nn.group_norm(%x, %v, %v, num_groups=2))",
     "(nn.layer_norm(%m, %v, %v), nn.log_softmax(nn.dense(%m, %m), axis=0), nn.lrn(%m, size=3))",
     "nn.attention(%x, %x, %x, %v, causal=True)",
+    "sort(strided_slice(%m, begin=[0, 0], end=[9, 0]))",
+    "(cumprod(%m, axis=1, exclusive=True), searchsorted(sort(%f), %f), cumsum(%i))",
+    "sliding_window(%x, axis=2, window_shape=[2, 3], strides=[2, 1])",
+    "strided_set(%x, 5f, abs(%k) - 1i64, %k + 3i64, abs(%k) + 1i64)",
+    "(sparse_to_dense(%k + 1i64, 2f, 0f, output_shape=[9]), unravel_index(%k + 1i64, %k + 3i64))",
+    "image.affine_grid(reshape(%m, newshape=[2, 2, 3]), target_shape=[3, 4])",
     'layout_transform(%x, src_layout="NCHW", dst_layout="NCHW3c")',
     '(cast(%q, dtype="int8") * %q, cast(erf(cast(%m, dtype="float16")), dtype="bool"))',
     f"qnn.requantize(qnn.conv2d(%q, {QUANTIZED}, 3, -2, 0.1f, 0.03f, groups=2, padding=[1, 1]),"
@@ -115,7 +121,7 @@ def test_branches_closures_and_loops():
 @pytest.mark.parametrize(
     ("body", "lines", "message"),
     [
-        ("%0 = cumprod(%x);\n%1 = unique(%0);\n%1.0", [2, 3], "cumprod: it cannot be exported"),
+        ('%0 = unique(%x).0;\nreinterpret(%0, dtype="int32")', [2, 3], "unique: it cannot be"),
         ("let %r = ref(%x);\nref_read(%r)", [2], "references"),
         ("match (Some(%x)) { Some(%y) => %y, None => %x }", [2], "data types"),
         (

@@ -120,7 +120,7 @@ def _logarithm(g: Graph, op: Op, data: Tensor) -> Tensor:
 
 
 def truncated(g: Graph, data: Tensor) -> Tensor:
-    return g.op("Where", g.op("Less", data, 0), g.op("Ceil", data), g.op("Floor", data))
+    return g.op("Mul", g.op("Floor", g.op("Abs", data)), g.op("Sign", data))
 
 
 def rounded(g: Graph, data: Tensor) -> Tensor:

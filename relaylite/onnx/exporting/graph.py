@@ -127,6 +127,8 @@ class Graph:
     def apply(self, op: Op, *operands: Any) -> Any:
         """Write a Relay operator over tensors, and tuples of them, whose shapes are known."""
         result = op.result_type(*map(type_of_value, operands))
+        if isinstance(result, TensorType) and result.nbytes == 0:  # few kernels expect that
+            return self.constant(np.empty(result.sizes), result.dtype)
         if isinstance(op, DynamicOp):
             values = [operands[position].value for position in op.host_operands]
             if all(value is not None for value in values):

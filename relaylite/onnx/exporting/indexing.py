@@ -7,9 +7,9 @@ import numpy as np
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Op
-from relaylite.onnx.exporting.graph import Graph, Refusal, Size, Tensor, exports
+from relaylite.onnx.exporting.graph import Graph, Refusal, Size, Tensor, exports, static
 from relaylite.onnx.exporting.movement import as_scalar, flattened
-from relaylite.ops import constructors, dynamic, indexing, masking, scattering, sorting
+from relaylite.ops import constructors, dynamic, indexing, masking, scattering, slicing, sorting
 
 
 def _wide(g: Graph, indices: Tensor) -> Tensor:
@@ -157,6 +157,8 @@ def _first(g: Graph, keys: Tensor, count: Size, axis: int, ascending: bool) -> T
 
 
 def _sorted_places(g: Graph, data: Tensor, count: Size, axis: int, ascending: bool) -> Tensor:
+    if count == 0:  # which TopK does not take
+        return g.op("Slice", _wide(g, data), [0], [0], [axis])
     if not data.dtype.is_float:
         keys = g.cast(data, DType.INT64)
         if data.dtype is DType.UINT64:
@@ -189,3 +191,64 @@ def _topk(g: Graph, op: Any, data: Tensor, k: Tensor | None = None) -> Any:
     places = _sorted_places(g, data, count, op.axis, op.is_ascend)
     values = g.op("GatherElements", data, places, axis=op.axis)
     return {"both": (values, places), "values": values, "indices": places}[op.ret_type]
+
+
+def _numbered(g: Graph, data: Tensor) -> Tensor:
+    """Each element's row-major position."""
+    sizes = g.sizes(data)
+    return g.reshaped(g.counting(g.product(sizes)), sizes).of_shape(data.shape)
+
+
+@exports(slicing.StridedSet)
+def _strided_set(g: Graph, op: Op, data: Tensor, value: Tensor, *bounds: Tensor) -> Tensor:
+    places = g.apply(dynamic.DynStridedSlice(), _numbered(g, data), *bounds)
+    updates = g.op("Reshape", g.op("Expand", value, g.sizes(places)), [-1])
+    result = g.op("ScatterElements", flattened(g, data), flattened(g, places), updates)
+    return g.reshaped(result, g.sizes(data))
+
+
+@exports(slicing.SlidingWindow)
+def _sliding_window(g: Graph, op: slicing.SlidingWindow, data: Tensor) -> Tensor:
+    first = op.axis % data.rank
+    covered = static(data.shape[first:], "the sizes under the windows")
+    places = op.replace(axis=0).compute(np, np.arange(math.prod(covered)).reshape(covered))
+    rows = g.reshaped(data, [*g.sizes(data)[:first], math.prod(covered)])
+    return g.op("Gather", rows, g.constant(places, DType.INT64), axis=first)
+
+
+@exports(scattering.SparseToDense, dynamic.DynSparseToDense)
+def _sparse_to_dense(
+    g: Graph, op: Any, indices: Tensor, values: Tensor, default: Tensor, shape: Tensor | None = None
+) -> Tensor:
+    dense = g.op(
+        "Expand", as_scalar(g, default, None), _wide(g, shape) if shape else op.output_shape
+    )
+    count, depth = [*g.sizes(indices), 1, 1][:2]
+    places = g.reshaped(_wide(g, indices), [count, depth])
+    return g.op("ScatterND", dense, places, g.op("Expand", values, [count]))
+
+
+@exports(indexing.UnravelIndex)
+def _unravel_index(g: Graph, op: Op, indices: Tensor, shape: Tensor) -> Tensor:
+    rest, rows = _wide(g, indices), list[Tensor]()
+    for axis in reversed(range(static(shape.shape, "the length of the shape")[0])):
+        size = g.op("Gather", _wide(g, shape), g.scalar(axis))
+        rows.insert(0, g.op("Unsqueeze", g.op("Mod", rest, size), [0]))
+        rest = g.op("Div", rest, size)
+    if not rows:
+        raise Refusal("with no coordinates")
+    return g.op("Concat", *rows, axis=0)
+
+
+@exports(sorting.Searchsorted)
+def _searchsorted(g: Graph, op: sorting.Searchsorted, sequence: Tensor, values: Tensor) -> Tensor:
+    """By counting the elements that go first."""
+    items, wanted = sequence, g.op("Unsqueeze", values, [-1])
+    if sequence.rank > 1:
+        items = g.op("Unsqueeze", sequence, [-2])
+    goes_first = g.op("LessOrEqual" if op.right else "Less", items, wanted)
+    if sequence.dtype.is_float:
+        is_last = g.op("IsNaN", wanted)
+        is_last = is_last if op.right else g.op("And", is_last, g.op("Not", g.op("IsNaN", items)))
+        goes_first = g.op("Or", goes_first, is_last)
+    return g.reduced("Sum", _wide(g, goes_first), [-1], keep=False)

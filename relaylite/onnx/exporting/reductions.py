@@ -126,6 +126,22 @@ def _cumsum(g: Graph, op: accumulation.Cumsum, data: Tensor) -> Tensor:
     return g.op("CumSum", wide, g.scalar(op.axis or 0), exclusive=int(bool(op.exclusive)))
 
 
+@exports(accumulation.Cumprod)
+def _cumprod(g: Graph, op: accumulation.Cumprod, data: Tensor) -> Tensor:
+    """Each round doubles the run of factors that an element holds."""
+    source, dtype = flattened(g, data) if op.axis is None else data, op.dtype or data.dtype
+    axis = (op.axis or 0) % source.rank
+    (size,) = static([source.shape[axis]], "the sizes")
+
+    def delayed(terms: Tensor, steps: int) -> Tensor:
+        return g.op("Slice", g.padded(terms, source.rank, axis, [steps, 0], 1), [0], [size], [axis])
+
+    running = g.cast(convert(g, source, dtype), DType.FLOAT64 if dtype.is_float else DType.INT64)
+    for doubling in range((size - 1).bit_length()):
+        running = g.op("Mul", running, delayed(running, 1 << doubling))
+    return delayed(running, 1) if op.exclusive else running
+
+
 @exports(accumulation.Collapsing)
 def _collapse(g: Graph, op: Op, data: Tensor, like: Tensor) -> Tensor:
     target = op.shape if isinstance(op, accumulation.CollapseSumTo) else like.shape

@@ -8,7 +8,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.onnx.exporting.graph import Graph, Refusal, Size, Tensor, exports, static
 from relaylite.onnx.exporting.movement import from_canonical, to_canonical
 from relaylite.onnx.exporting.products import window_attributes
-from relaylite.ops import images, pooling, resize, sampling, upsampling
+from relaylite.ops import images, pooling, regions, resize, sampling, upsampling
 
 
 @exports(pooling.Pool, keeps_half=True)
@@ -124,12 +124,13 @@ def _resize(g: Graph, op: resize.Resize, data: Tensor) -> Tensor:
 def _dyn_resize(
     g: Graph, op: resize.DynResize2d, data: Tensor, size: Tensor, roi: Tensor
 ) -> Tensor:
-    layout, wide = op.read_layout("layout", op.layout), g.cast(size, DType.INT64)
+    wide = g.cast(size, DType.INT64)
     sizes: list[Size] = [g.op("Gather", wide, [axis]) for axis in range(2)]
     if op.coordinate_transformation_mode == "tf_crop_and_resize":
         raise Refusal("with a crop, unless the size and the roi are constants")
     plain = op.specialise(np.zeros(2, "int64"), np.zeros(4))
     assert isinstance(plain, resize.Resize)
+    layout = plain.read_layout("layout", plain.layout)
     return from_canonical(g, layout, _resized(g, plain, to_canonical(g, layout, data), sizes))
 
 
@@ -224,3 +225,32 @@ def _grid_sample(g: Graph, op: images.GridSample, data: Tensor, grid: Tensor) ->
     )
     shape = (*layout.canonical_shape("data", data.type)[:2], *grid.shape[2:])
     return from_canonical(g, layout, result.of_shape(shape))
+
+
+@exports(images.AffineGrid)
+def _affine_grid(g: Graph, op: images.AffineGrid, theta: Tensor) -> Tensor:
+    """The grid is linear in theta, so that of three unit rows has all the coordinates."""
+    units = np.eye(3)[:, None, :].repeat(2, axis=1)
+    basis = op.compute(np, units)[:, 0]
+    points = g.op("MatMul", theta, g.constant(basis.reshape(3, -1), theta.dtype))
+    return g.reshaped(points, [g.size(theta, 0), 2, *basis.shape[1:]])
+
+
+@exports(regions.RoiAlign)
+def _roi_align(g: Graph, op: regions.RoiAlign, data: Tensor, rois: Tensor) -> Tensor:
+    if op.mode != "avg":
+        raise Refusal('with the mode "max", which ONNX defines otherwise')
+    layout, (rows, columns) = op.read_layout("layout", op.layout), op.bins()
+    data = to_canonical(g, layout, data)
+    result = g.op(
+        "RoiAlign",
+        data,
+        g.cast(g.op("Slice", rois, [1], [5], [1]), data.dtype),
+        g.cast(g.op("Gather", rois, g.scalar(0), axis=1), DType.INT64),
+        coordinate_transformation_mode="output_half_pixel",
+        output_height=rows,
+        output_width=columns,
+        sampling_ratio=max(op.sample_ratio, 0),
+        spatial_scale=float(op.spatial_scale),
+    )
+    return from_canonical(g, layout, result.of_shape((rois.shape[0], data.shape[1], rows, columns)))

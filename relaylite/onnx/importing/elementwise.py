@@ -1,4 +1,4 @@
-"""Elementwise operators. Those that ONNX defines by a function, such as Gelu, need no rule."""
+"""Elementwise operators. Those that ONNX defines by a function, such as Elu, need no rule."""
 
 import math
 from functools import reduce
@@ -168,6 +168,14 @@ def _prelu(b: Builder, x: Value, slope: Value) -> Value:
 @imports("HardSigmoid", wide=True)
 def hard_sigmoid(b: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return b.op("clip", x * alpha + beta, a_min=0, a_max=1)
+
+
+@imports("Gelu", wide=True)
+def _gelu(b: Builder, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
+    if approximate == "none":
+        return x * 0.5 * (b.op("erf", x / math.sqrt(2)) + 1)
+    # (1 + tanh(u)) / 2 is sigmoid(2u), in which nothing cancels.
+    return x * b.op("sigmoid", (x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
 
 
 @imports("Log1p", wide=True)

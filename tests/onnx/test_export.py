@@ -64,6 +64,7 @@ EXPRESSIONS = [
     "strided_set(%x, 5f, abs(%k) - 1i64, %k + 3i64, abs(%k) + 1i64)",
     "(sparse_to_dense(%k + 1i64, 2f, 0f, output_shape=[9]), unravel_index(%k + 1i64, %k + 3i64))",
     "image.affine_grid(reshape(%m, newshape=[2, 2, 3]), target_shape=[3, 4])",
+    "nn.batch_norm(transpose(%x, axes=[0, 2, 3, 1]), %v, %v, %v, abs(%v), axis=3).0",
     'layout_transform(%x, src_layout="NCHW", dst_layout="NCHW3c")',
     '(cast(%q, dtype="int8") * %q, cast(erf(cast(%m, dtype="float16")), dtype="bool"))',
     f"qnn.requantize(qnn.conv2d(%q, {QUANTIZED}, 3, -2, 0.1f, 0.03f, groups=2, padding=[1, 1]),"

@@ -171,8 +171,12 @@ def _batch_norm(
     g: Graph, op: normalization.BatchNorm, data: Tensor, *vectors: Tensor
 ) -> tuple[Tensor, ...]:
     vectors = (*_gain_and_offset(g, op, *vectors[:2]), *vectors[2:])
-    if op.axis % data.rank == 1 and data.dtype is DType.FLOAT32:
-        result = g.op("BatchNormalization", data, *vectors, epsilon=float(op.epsilon))
+    if (axis := op.axis % data.rank) and data.dtype is DType.FLOAT32:
+        # Runtimes cancel these transposes against a convolution's, and fold the norm into it.
+        order = [0, axis, *[other for other in range(1, data.rank) if other != axis]]
+        moved = g.transposed(data, order)
+        result = g.op("BatchNormalization", moved, *vectors, epsilon=float(op.epsilon))
+        result = g.transposed(result, [order.index(other) for other in range(data.rank)])
     else:
         gamma, beta, mean, variance = (g.along(vector, op.axis, data.rank) for vector in vectors)
         factor = g.op("Div", gamma, g.op("Sqrt", g.op("Add", variance, op.epsilon)))

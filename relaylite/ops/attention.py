@@ -9,6 +9,7 @@ from relaylite.ops import rules
 from relaylite.ops.activations import softmax
 from relaylite.ops.arrays import convert
 from relaylite.ops.matmul import Product
+from relaylite.ops.matmul import multiply_matrices
 from relaylite.ops.registry import operator
 
 # How many scores exist at a time.
@@ -73,14 +74,14 @@ class Attention(Product):
             # The queries of all heads that share a key are the rows of one matrix.
             stacked = (batch, shared, heads // shared * (stop - start))
             rows = query[:, start:stop].transpose(0, 2, 1, 3).reshape(*stacked, size)
-            scores = xp.matmul(rows, key).reshape(batch, heads, stop - start, keys)
+            scores = multiply_matrices(xp, rows, key).reshape(batch, heads, stop - start, keys)
             scores *= self.factor(size)
             if bias is not None:
                 scores += bias[:, :, start:stop]
             if self.causal:
                 seen = xp.arange(keys) <= xp.arange(start, stop)[:, None]
                 scores = xp.where(seen, scores, -math.inf)
-            mixed = xp.matmul(softmax(xp, scores, -1).reshape(*stacked, keys), value)
+            mixed = multiply_matrices(xp, softmax(xp, scores, -1).reshape(*stacked, keys), value)
             result[:, start:stop] = mixed.reshape(batch, heads, -1, width).transpose(0, 2, 1, 3)
         return result
 

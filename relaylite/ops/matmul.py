@@ -12,6 +12,7 @@ from relaylite.ir.operator import Array, ArrayModule, Fusion, Op, OperandError, 
 from relaylite.ir.types import Dim, Shape, TensorType, TupleType, Type
 from relaylite.ops import rules
 from relaylite.ops.arrays import convert
+from relaylite.ops.blas import no_fork
 from relaylite.ops.registry import operator
 from relaylite.ops.sizes import require_at_least
 
@@ -21,9 +22,10 @@ def multiply_matrices(xp: ArrayModule, a: Array, b: Array) -> Array:
     # NumPy has only a slow loop for integers. float64 is exact while every partial sum is.
     on_host = xp is np and DType.of(a).is_integer and a.size and b.size
     if on_host and _magnitude(a) * _magnitude(b) * a.shape[-1] <= 2**53:
-        exact = np.matmul(a.astype("float64"), b.astype("float64"))
+        exact = multiply_matrices(np, a.astype("float64"), b.astype("float64"))
         return exact.astype("int64").astype(a.dtype, copy=False)
-    return xp.matmul(a, b)
+    with no_fork():
+        return xp.matmul(a, b)
 
 
 def _magnitude(integers: Array) -> int:
@@ -196,7 +198,8 @@ class Einsum(Op):
         inputs, output = self.terms()
         # Without `optimize` NumPy uses no BLAS; with it, it mishandles some empty operands.
         optimize = all(tensor.size for tensor in tensors)
-        return xp.einsum(f"{','.join(inputs)}->{output}", *tensors, optimize=optimize)
+        with no_fork():
+            return xp.einsum(f"{','.join(inputs)}->{output}", *tensors, optimize=optimize)
 
 
 def _label(term: str, operand: TensorType) -> tuple[dict[str, Dim], Shape]:

@@ -63,7 +63,7 @@ def test_a_child_forked_in_the_middle_of_a_call_can_call_too(model):
 
     with ThreadPoolExecutor(1) as pool:
         busy, fork = pool.submit(keep_calling), multiprocessing.get_context("fork")
-        children = [fork.Process(target=assert_right, args=(model, seed)) for seed in (2, 3)]
+        children = [fork.Process(target=assert_right, args=(model, seed)) for seed in range(2, 8)]
         for child in children:
             child.start()
         done.set()
@@ -71,7 +71,7 @@ def test_a_child_forked_in_the_middle_of_a_call_can_call_too(model):
         child.join(60)
         child.kill()
     busy.result()
-    assert [child.exitcode for child in children] == [0, 0]
+    assert [child.exitcode for child in children] == [0] * len(children)
     assert_right(model, 3)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from relaylite.ops.blas import no_fork
 from relaylite.runtime.cpu.library import Library
 from relaylite.runtime.memory import ALIGNMENT
 from relaylite.runtime.views import View
@@ -98,7 +99,7 @@ class Weights:
             )
             taps = panels.transpose(0, 2, 1, 3).reshape(len(panels), 9, -1)
             out = _aligned((len(taps), (size + 2) ** 2, taps.shape[2]))
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), no_fork():
                 return np.matmul(_winograd_matrix(size), taps, out=out)
 
         return self._once(view, size, transform)

@@ -13,9 +13,8 @@ from scipy.special import erf
 
 Floats = NDArray[np.float64]
 HEADER = Path(__file__).parents[1] / "relaylite" / "codegen" / "c" / "coefficients.h"
-# From here on the function is taken as 1, which is under 6 units in the last place away. Up to
-# here, rounding errors never carry the quotient past 1, so it needs no clamping.
-ERF_LIMIT, TANH_LIMIT = 3.6, 7.8
+# From here on, the function rounds to 1 in float32.
+ERF_RANGE, TANH_RANGE = 3.92, 9.02
 
 
 def nodes(low: float, high: float, count: int = 4000) -> Floats:
@@ -54,14 +53,33 @@ def series(name: str, what: str, x: Floats, y: Floats, degree: int) -> str:
     return f"\n/* {what}; relative error {error:.0e} */\n{array(name + '_SERIES', p)}"
 
 
+def horner(coefficients: Floats, x: NDArray[np.float32], fused: bool) -> NDArray[np.float32]:
+    """As the C computes it."""
+    *rest, value = np.float32(coefficients)
+    for coefficient in reversed(rest):
+        value = np.float32(value * x.astype("float64" if fused else "float32") + coefficient)
+    return value
+
+
+def limit(p: Floats, q: Floats, end: float, fused: bool) -> np.float32:
+    """The first float at which the quotient is exactly 1. It must not have been more before."""
+    x = np.arange(*np.float32([end / 2, end]).view("int32"), dtype="int32").view("float32")
+    values = x * horner(p, x * x, fused) / horner(q, x * x, fused)
+    first = np.argmax(values >= 1)
+    assert values[first] == 1
+    return x[first]
+
+
 def rational(
-    name: str, function: Callable[[Floats], Floats], limit: float, above: int, below: int
+    name: str, function: Callable[[Floats], Floats], end: float, above: int, below: int
 ) -> str:
-    x = nodes(0, limit)
+    x = nodes(0, end)
     p, q, error = fit(x * x, function(x) / x, above, below)
+    p, q = p / q[-1], q / q[-1]  # a leading 1 saves a multiplication
+    fused, plain = (limit(p, q, end, fused) for fused in (True, False))
     return (
-        f"\n/* {name.lower()}(x) / x in x^2, up to the limit; relative error {error:.0e} */\n"
-        f"#define {name}_LIMIT {limit}f\n"
+        f"\n/* {name.lower()}(x) / x in x^2; relative error {error:.0e} */\n"
+        f"#define {name}_LIMIT(fused) ((fused) ? {fused:.8e}f : {plain:.8e}f)\n"
         f"{array(name + '_NUMERATOR', p)}{array(name + '_DENOMINATOR', q)}"
     )
 
@@ -73,8 +91,8 @@ def main() -> None:
         "/* Written by scripts/fit_polynomials.py. The lowest power comes first. */\n#pragma once\n"
         + series("EXP", "(e^r - 1) / r", r, np.expm1(r) / r, 5)
         + series("LOG", "ln((1 + s) / (1 - s)) / s in s^2", s * s, 2 * np.arctanh(s) / s, 3)
-        + rational("ERF", erf, ERF_LIMIT, 5, 5)
-        + rational("TANH", np.tanh, TANH_LIMIT, 4, 4)
+        + rational("ERF", erf, ERF_RANGE, 5, 5)
+        + rational("TANH", np.tanh, TANH_RANGE, 4, 4)
     )
 
 

@@ -3,13 +3,17 @@
 Sizes are mostly no multiple of a vector or a tile. Parameters named w, w2, ... are constants.
 """
 
+import platform
 import re
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 import relaylite
 from tests.support import assert_same, function_of, normal
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
 
 
 class Case(NamedTuple):

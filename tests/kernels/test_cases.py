@@ -1,7 +1,6 @@
 """Every kernel against NumPy, in this machine's build and in those of other machines."""
 
 import os
-import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -9,11 +8,10 @@ from pathlib import Path
 import pytest
 
 from relaylite.codegen.c_source import LIBRARIES, amalgamate
-from tests.kernels.cases import CASES, together
+from tests.kernels.cases import CASES, on_x86, together
 from tests.support import assert_same
 
 pytestmark = pytest.mark.usefixtures("only_generated_kernels")
-on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
 
 
 def cpu_has(feature):

@@ -13,6 +13,7 @@ from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.types import TensorType
 from relaylite.ops.registry import operators
 from relaylite.ops.unary import Elementwise
+from tests.kernels.cases import on_x86
 from tests.support import function_of, run
 
 ATTRIBUTES = {
@@ -90,8 +91,15 @@ def test_functions_are_within_a_few_units_in_the_last_place():
             error = np.abs(found - expected) / np.spacing(np.maximum(np.abs(rounded), 2**-103))
         np.testing.assert_array_equal(found[~finite], rounded[~finite], name)
         assert error[finite].max() <= units, name
-        if name in ("erf", "tanh", "sigmoid"):
-            assert np.abs(found[finite]).max() == 1, name
+
+
+@pytest.mark.parametrize("flags", ["", pytest.param("-march=x86-64", marks=on_x86)])
+def test_erf_and_tanh_rise_to_exactly_one_and_stay(flags, use_compiler):
+    use_compiler(f"cc {flags}")
+    x = np.arange(*np.float32([3, 10]).view("int32"), dtype="int32").view("float32")
+    for found in run(function_of("(erf(%x), tanh(%x), -erf(-%x))", x=x), x, level=2):
+        assert found.max() == 1
+        assert (found[found.argmax() :] == 1).all()
 
 
 @pytest.mark.usefixtures("only_generated_kernels")

@@ -19,38 +19,38 @@ static const float LOG_SERIES[] = {
     2.99255967e-01f,
 };
 
-/* erf(x) / x in x^2, up to the limit; relative error 5e-09 */
-#define ERF_LIMIT 3.6f
+/* erf(x) / x in x^2; relative error 2e-08 */
+#define ERF_LIMIT(fused) ((fused) ? 3.62386179e+00f : 3.62448907e+00f)
 static const float ERF_NUMERATOR[] = {
-    1.12837911e+00f,
-    1.80862024e-01f,
-    5.18172868e-02f,
-    3.43258632e-03f,
-    2.91585078e-04f,
-    2.32603907e-06f,
+    2.96227773e+04f,
+    4.99858545e+03f,
+    1.38477734e+03f,
+    9.88541183e+01f,
+    7.47879982e+00f,
+    5.38200699e-02f,
 };
 static const float ERF_DENOMINATOR[] = {
+    2.62525039e+04f,
+    1.31807002e+04f,
+    2.99562402e+03f,
+    3.92973846e+02f,
+    3.05187588e+01f,
     1.00000000e+00f,
-    4.93617982e-01f,
-    1.10462040e-01f,
-    1.43087031e-02f,
-    1.10685988e-03f,
-    4.12542649e-05f,
 };
 
-/* tanh(x) / x in x^2, up to the limit; relative error 5e-09 */
-#define TANH_LIMIT 7.8f
+/* tanh(x) / x in x^2; relative error 2e-08 */
+#define TANH_LIMIT(fused) ((fused) ? 7.79503059e+00f : 7.77407598e+00f)
 static const float TANH_NUMERATOR[] = {
-    1.00000000e+00f,
-    1.34567127e-01f,
-    3.58636049e-03f,
-    2.21520077e-05f,
-    1.56276609e-08f,
+    1.28835438e+06f,
+    1.72377969e+05f,
+    4.50152979e+03f,
+    2.65184059e+01f,
+    1.71591267e-02f,
 };
 static const float TANH_DENOMINATOR[] = {
+    1.28835438e+06f,
+    6.01829188e+05f,
+    3.33310156e+04f,
+    4.22974579e+02f,
     1.00000000e+00f,
-    4.67900425e-01f,
-    2.62199081e-02f,
-    3.43598978e-04f,
-    8.67553467e-07f,
 };

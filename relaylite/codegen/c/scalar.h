@@ -19,14 +19,17 @@ RL_INLINE float float_of(uint32_t bits) {
 
 /* Programs are compiled without contraction; polynomials ask for it where it is fast. */
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+#define FUSED 1
 #define MULTIPLY_ADD(a, b, c) __builtin_fmaf(a, b, c)
 #else
+#define FUSED 0
 #define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
 #endif
 
 RL_INLINE float horner(const float *coefficients, int count, float x) {
-    float value = coefficients[count - 1];
-    UNROLLED(i, count - 1) value = MULTIPLY_ADD(value, x, coefficients[count - 2 - i]);
+    float last = coefficients[count - 1], next = coefficients[count - 2];
+    float value = last == 1.0f ? x + next : MULTIPLY_ADD(last, x, next);
+    UNROLLED(i, count - 2) value = MULTIPLY_ADD(value, x, coefficients[count - 3 - i]);
     return value;
 }
 #define POLYNOMIAL(coefficients, x) horner(coefficients, sizeof coefficients / sizeof(float), x)
@@ -83,23 +86,24 @@ RL_INLINE float rl_log2f(float x) {
     return MULTIPLY_ADD(rest, 1.44269504f, n);
 }
 
-/* An odd rational function, which is exactly 1 from `limit` on. Past it the quotient may be
- * anything, so `x` needs no clamping. */
-RL_INLINE float saturating(float x, float limit, float numerator, float denominator) {
-    float value = x * numerator / denominator;
-    return x * x >= limit * limit ? copysignf(1.0f, x) : value;
+/* erf and tanh are odd rational functions, which first reach exactly 1 at their limits. The limits
+ * are variables: with constants, GCC turns a clamp of two instructions into masks and blends. */
+__attribute__((used)) static float erf_limits[] = {-ERF_LIMIT(FUSED), ERF_LIMIT(FUSED)};
+__attribute__((used)) static float tanh_limits[] = {-TANH_LIMIT(FUSED), TANH_LIMIT(FUSED)};
+
+RL_INLINE float clamped(float x, float low, float high) {
+    x = high < x ? high : x;
+    return x < low ? low : x;
 }
 
 RL_INLINE float rl_erff(float x) {
-    float square = x * x;
-    return saturating(x, ERF_LIMIT, POLYNOMIAL(ERF_NUMERATOR, square),
-                      POLYNOMIAL(ERF_DENOMINATOR, square));
+    x = clamped(x, erf_limits[0], erf_limits[1]);
+    return x * POLYNOMIAL(ERF_NUMERATOR, x * x) / POLYNOMIAL(ERF_DENOMINATOR, x * x);
 }
 
 RL_INLINE float rl_tanhf(float x) {
-    float square = x * x;
-    return saturating(x, TANH_LIMIT, POLYNOMIAL(TANH_NUMERATOR, square),
-                      POLYNOMIAL(TANH_DENOMINATOR, square));
+    x = clamped(x, tanh_limits[0], tanh_limits[1]);
+    return x * POLYNOMIAL(TANH_NUMERATOR, x * x) / POLYNOMIAL(TANH_DENOMINATOR, x * x);
 }
 
 /* The nearest float16, as a float. Adding a power of two 13 bits up pushes the rest out. */

@@ -3,6 +3,7 @@
 #include "row.h"
 
 enum { SOFTMAX, LOG_SOFTMAX, LAYER_NORM };
+enum { LINE_FLOATS = 16 }; /* in a cache line */
 
 typedef struct {
     const Loop *in; /* whatever was fused in front */
@@ -35,8 +36,17 @@ static void layer_norm(Call *call, const Rows *r, const float *x, float *out) {
     float origin = fabsf(x[0]) < 0x1p100f ? x[0] : 0; /* keeps a constant row's mean exact */
     float mean = (float)(origin + row_sum(x, length, origin, 0) / length);
     float factor = 1 / sqrtf((float)(row_sum(x, length, mean, 1) / length) + (float)r->epsilon);
-#pragma omp simd
-    for (i64 i = 0; i < length; i++) out[i] = (x[i] - mean) * factor * gamma[i] + beta[i];
+    i64 i = 0;
+    for (; i + LINE_FLOATS <= length; i += LINE_FLOATS) {
+        /* Memory would stand idle while the sums are taken, so the next row is fetched early. */
+        __builtin_prefetch(x + length + i);
+        __builtin_prefetch(out + length + i, 1);
+        UNROLLED(v, LINE_FLOATS / LANES) {
+            i64 at = i + v * LANES;
+            store(out + at, (load(x + at) - mean) * factor * load(gamma + at) + load(beta + at));
+        }
+    }
+    for (; i < length; i++) out[i] = (x[i] - mean) * factor * gamma[i] + beta[i];
 }
 
 static void rows_task(Call *call, const void *job, i64 index) {

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from networks import KERNELS, NETWORKS, encoder
-from timing import best_times, keep_to_cores
+from timing import best_times
 
 import relaylite
 
@@ -80,6 +80,7 @@ def half() -> None:
 
 
 def levels() -> None:
+    """On all cores, which NumPy's BLAS takes in any case."""
     for name, make in (NETWORKS | KERNELS).items():
         workload = make()
         executables = {n: relaylite.compile(workload.module(), opt_level=n) for n in (0, 1, 2)}
@@ -100,7 +101,6 @@ def main() -> None:
     for name, measure in parts.items():
         if name in wanted:
             measure()
-        keep_to_cores(1)  # from the second part on
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ def keep_to_cores(count: int) -> None:
 
 
 def best_times(
-    rivals: Mapping[Key, Callable[[], object]], rounds: int = 7, calls: int = 5
+    rivals: Mapping[Key, Callable[[], object]], rounds: int = 15, calls: int = 4
 ) -> dict[Key, float]:
     """The shortest call of each, in seconds."""
     best = dict.fromkeys(rivals, math.inf)

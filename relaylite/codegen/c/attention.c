@@ -34,7 +34,8 @@ static void weigh(const Attention *a, float *scores, const float *bias, i64 quer
 #pragma omp simd
         for (i64 i = 0; i < seen; i++) scores[i] *= scale;
     }
-    row_softmax(scores, scores, seen);
+    row_exponentials(scores, scores, seen, row_maximum(scores, seen));
+    row_normalise(scores, seen);
     for (i64 i = seen; i < a->keys; i++) scores[i] = 0;
 }
 

@@ -43,20 +43,19 @@ RL_INLINE float row_maximum(const float *x, i64 length) {
     return most;
 }
 
-/* Write exp(x - most) to `out`, which may be `x`, and return the sum. The exponent is never
- * positive, which saves half of `rl_expf`; what would be subnormal beside a 1 becomes 0. */
-RL_INLINE double row_exponentials(const float *x, float *out, i64 length, float most) {
+/* Write exp(x - most) to `out`, which may be `x`. The exponent is never positive,
+ * which saves half of `rl_expf`; what would be subnormal beside a 1 becomes 0. */
+RL_INLINE void row_exponentials(const float *x, float *out, i64 length, float most) {
 #pragma omp simd
     for (i64 i = 0; i < length; i++) {
         int32_t n;
         float shifted = x[i] - most, value = exp_reduced(shifted, &n);
         out[i] = shifted < -87.3f ? 0.0f : value * power_of_two(n);
     }
-    return row_sum(out, length, 0, 0);
 }
 
-RL_INLINE void row_softmax(const float *x, float *out, i64 length) {
-    float factor = (float)(1 / row_exponentials(x, out, length, row_maximum(x, length)));
+RL_INLINE void row_normalise(float *x, i64 length) {
+    float factor = (float)(1 / row_sum(x, length, 0, 0));
 #pragma omp simd
-    for (i64 i = 0; i < length; i++) out[i] *= factor;
+    for (i64 i = 0; i < length; i++) x[i] *= factor;
 }

@@ -4,6 +4,7 @@
 
 enum { SOFTMAX, LOG_SOFTMAX, LAYER_NORM };
 enum { LINE_FLOATS = 16 }; /* in a cache line */
+enum { SOFTMAX_PIECE = 8 * LINE_FLOATS };
 
 typedef struct {
     const Loop *in; /* whatever was fused in front */
@@ -14,11 +15,25 @@ typedef struct {
     Ref gamma, beta;
 } Rows;
 
+/* Memory would stand idle during the exponentials, so the `next` row is fetched between them. */
+static void softmax(const float *x, float *out, i64 length, const float *next) {
+    float most = row_maximum(x, length);
+    for (i64 i = 0; i < length; i += SOFTMAX_PIECE) {
+        UNROLLED(line, SOFTMAX_PIECE / LINE_FLOATS) {
+            __builtin_prefetch(next + i + line * LINE_FLOATS);
+            __builtin_prefetch(out + length + i + line * LINE_FLOATS, 1);
+        }
+        row_exponentials(x + i, out + i, min64(SOFTMAX_PIECE, length - i), most);
+    }
+    row_normalise(out, length);
+}
+
 static void log_softmax(Call *call, const float *x, float *out, i64 length) {
     float *powers = call->scratch(call, KERNEL_SCRATCH, length * sizeof(float));
     if (!powers) return;
     float most = row_maximum(x, length);
-    double sum = row_exponentials(x, powers, length, most);
+    row_exponentials(x, powers, length, most);
+    double sum = row_sum(powers, length, 0, 0);
     float total = (float)log(sum);
     if (sum < 1.5) { /* the one peak's 1 has swallowed small terms, so sum the others alone */
 #pragma omp simd
@@ -53,12 +68,15 @@ static void rows_task(Call *call, const void *job, i64 index) {
     const Rows *r = job;
     i64 length = r->length, first = index * rows_per_task(length);
     i64 last = min64(r->rows, first + rows_per_task(length)), together = max64(1, CHUNK / length);
+    /* A guess at what the loop in front reads. A wrong one only wastes a prefetch. */
+    const float *source = resolve(call, r->in->operand_count ? r->in->operands[0].data : r->out);
     for (i64 row = first; row < last; row += together) {
         i64 count = min64(together, last - row) * length;
         float *out = (float *)resolve(call, r->out) + row * length;
         const float *x = call->fetch(call, r->in, row * length, count, out);
         for (i64 at = 0; at < count; at += length) {
-            if (r->kind == SOFTMAX) row_softmax(x + at, out + at, length);
+            if (r->kind == SOFTMAX)
+                softmax(x + at, out + at, length, source + row * length + at + length);
             else if (r->kind == LOG_SOFTMAX) log_softmax(call, x + at, out + at, length);
             else layer_norm(call, r, x + at, out + at);
         }

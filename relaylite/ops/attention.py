@@ -8,8 +8,7 @@ from relaylite.ir.types import Dim, Shape, TensorType, format_shape
 from relaylite.ops import rules
 from relaylite.ops.activations import softmax
 from relaylite.ops.arrays import convert
-from relaylite.ops.matmul import Product
-from relaylite.ops.matmul import multiply_matrices
+from relaylite.ops.matmul import Product, multiply_matrices
 from relaylite.ops.registry import operator
 
 # How many scores exist at a time.

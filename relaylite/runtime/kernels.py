@@ -8,7 +8,6 @@ from relaylite.codegen.loops import values_read
 from relaylite.codegen.stages import Stage
 from relaylite.errors import Span
 from relaylite.ir.nodes import Apply, Binding, Call, Function, Var, Vars
-from relaylite.ir.operator import Fusion
 from relaylite.ir.types import UNKNOWN, Type
 from relaylite.runtime.backend import Launch
 

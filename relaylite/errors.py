@@ -1,5 +1,6 @@
 """Source positions, and the errors and notices that point at them."""
 
+import sys
 import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
@@ -128,9 +129,18 @@ def warn(
     """Tell the user something that does not stop the work."""
     diagnostic = Diagnostic(message, span, severity)
     if (listener := _listener.get()) is None:
-        warnings.warn(f"{span}: {message}" if span else message, Notice, stacklevel=2)
+        text = f"{span}: {message}" if span else message
+        warnings.warn(text, Notice, stacklevel=_levels_to_user())
     else:
         listener(diagnostic)
+
+
+def _levels_to_user() -> int:
+    """The `stacklevel` that makes our caller's warning name the user's line."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "relaylite":
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 @contextmanager

@@ -179,7 +179,7 @@ def test_no_compiler_means_level_1_and_one_warning(machine, monkeypatch, compile
     text = "def @main(%x: Tensor[(?), float32]) { sum(%x * %x) }"
     with pytest.warns(UserWarning, match=f"{reason}.*running at level 1") as caught:
         exe = relaylite.compile(relaylite.parse(text))
-    assert len(caught) == 1
+    assert [warning.filename for warning in caught] == [__file__]
     assert exe(np.arange(4, dtype="float32")) == 14
 
 

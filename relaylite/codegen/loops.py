@@ -99,7 +99,7 @@ class Loop:
         """C statements over the locals x0, x1, ... (one for each leaf), and the root's local."""
         inputs = {leaf: f"x{index}" for index, leaf in enumerate(self.leaves)}
         names: dict[Var, str] = {}
-        lines = []
+        lines: list[str] = []
 
         def local(operand: Var, reader: Binding) -> str:
             if operand in self.scalars:

@@ -66,8 +66,8 @@ def padded(
     return whole
 
 
-def unpadded(slides: Sequence[Slide]) -> tuple[Slide, ...]:
-    return tuple(slide._replace(begin=0, end=0) for slide in slides)
+def unpadded(slides: Sequence[Slide]) -> list[Slide]:
+    return [slide._replace(begin=0, end=0) for slide in slides]
 
 
 def two_axes(

@@ -140,8 +140,8 @@ def _suggestions(analysis: Analysis, context: _Context) -> Iterator[Suggestion]:
         yield from _variables(analysis, context)
         yield from _globals(analysis)
     elif "Tensor" in expected:
-        types = {**dict.fromkeys(DType), **definitions.types, **prelude().types}
-        yield from (Suggestion(str(name), "type") for name in types)
+        types = dict.fromkeys([*map(str, DType), *definitions.types, *prelude().types])
+        yield from (Suggestion(name, "type") for name in types)
     elif expected == {"WORD"} and words[-2:] == [")", ","]:
         yield from (Suggestion(str(dtype), "type") for dtype in DType)
     if "NUMBER" in expected or {"_", "VARIABLE"} <= expected:

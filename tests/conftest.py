@@ -7,6 +7,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.configuration import set_hypothesis_home_dir
 
+from relaylite.runtime.backend import Unavailable
+from relaylite.runtime.cpu.toolchain import Toolchain
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[*HealthCheck]
 )
@@ -31,3 +34,12 @@ def pytest_configure(config):
     config.add_cleanup(patch.undo)
     cache = config.getoption("--kernel-cache", None) or Path(scratch.name, "cache")
     patch.setenv("XDG_CACHE_HOME", str(Path(cache).resolve()))
+
+
+@pytest.fixture
+def c_compiler():
+    """Skips a test of generated kernels where they cannot be built."""
+    try:
+        Toolchain()
+    except Unavailable as reason:
+        pytest.skip(str(reason))

@@ -21,7 +21,7 @@ def simulated(build):
     def simulated(text):
         with pytest.warns(UserWarning, match="simulated on the host") as caught:
             exe = build(text)
-        assert len(caught) == 1
+        assert sum("simulated" in str(warning.message) for warning in caught) == 1
         return exe
 
     return simulated

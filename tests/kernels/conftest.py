@@ -2,17 +2,12 @@ import shutil
 
 import pytest
 
-from relaylite.runtime.backend import Unavailable
-from relaylite.runtime.cpu.toolchain import Toolchain
 from relaylite.runtime.steps import LibraryStep
 
 
 @pytest.fixture(autouse=True)
-def _needs_a_compiler():
-    try:
-        Toolchain()
-    except Unavailable as reason:
-        pytest.skip(str(reason))
+def _needs_a_compiler(c_compiler):
+    pass
 
 
 @pytest.fixture

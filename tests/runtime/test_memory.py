@@ -98,6 +98,7 @@ def traced(work):
         tracemalloc.stop()
 
 
+@pytest.mark.usefixtures("c_compiler")
 def test_a_static_model_allocates_only_its_results():
     image, kernel = normal(1, 16, 64, 64), normal(16, 16, 3, 3)
     body = """

@@ -21,7 +21,8 @@ def simulated(build):
     def simulated(text):
         with pytest.warns(UserWarning, match="simulated on the host") as caught:
             exe = build(text)
-        assert sum("simulated" in str(warning.message) for warning in caught) == 1
+        # Without a C compiler, -O2 also says that it falls back.
+        assert len([w for w in caught if "running at level 1" not in str(w.message)]) == 1
         return exe
 
     return simulated

@@ -90,7 +90,10 @@ class Calls:
         def attempt() -> Sequence[Hole]:
             if isinstance(known := follow(value), Hole):
                 return (known,)
-            solver.flow(self._field(known, expr.index), result, f"field {expr.index}")
+            field = self._field(known, expr.index)
+            if isinstance(still_open := follow(field), Hole) and not still_open.derived:
+                solver.let_uses_decide(result)
+            solver.flow(field, result, f"field {expr.index}")
             return ()
 
         self.delayed[binding] = solver.schedule(attempt)

@@ -249,8 +249,16 @@ class Solver:
         self._bind(hole, target)
         return target
 
+    def let_uses_decide(self, hole: Hole) -> None:
+        """For a derived hole that has turned out only to hand on another. Its users guess anew."""
+        hole.derived = False
+        self._wake(hole)
+
     def _bind(self, hole: Hole, target: Type) -> None:
         hole.target = target
+        self._wake(hole)
+
+    def _wake(self, hole: Hole) -> None:
         self._ready.extend(hole.waiting)
         hole.waiting.clear()
 

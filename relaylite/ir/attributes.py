@@ -2,7 +2,7 @@
 
 import types
 import typing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeAlias
 
 from relaylite.ir.devices import Device
@@ -14,6 +14,16 @@ class Verbatim:
     """A value that means nothing to us (`?`, a map, an expression), kept as Relay text."""
 
     text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Citation(Verbatim):
+    """`meta[key][index]`, which is the node at `position` in an excerpt of the metadata."""
+
+    key: str
+    index: int
+    position: int = field(repr=False, compare=False)
+    excerpt: dict[int, Any] = field(repr=False, compare=False)
 
 
 Value: TypeAlias = "bool | int | float | str | Device | Verbatim | tuple[Value, ...] | None"
@@ -89,7 +99,12 @@ def show(value: Any) -> str:
     return f'"{value}"' if isinstance(value, str | Device) else str(value)
 
 
-_PLURALS: dict[Any, str] = {int: "integers", float: "numbers", str: "strings"}
+_PLURALS: dict[Any, str] = {
+    int: "integers",
+    int | None: "integers",
+    float: "numbers",
+    str: "strings",
+}
 _WORDS: dict[Any, str] = {
     bool: "True or False",
     int: "an integer",

@@ -22,6 +22,10 @@ class DType(StrEnum):
     FLOAT32 = "float32"
     FLOAT64 = "float64"
 
+    @classmethod
+    def _missing_(cls, value: object) -> "DType | None":
+        return SPELLINGS.get(value) if isinstance(value, str) else None
+
     @staticmethod
     def of(array: Any) -> "DType":
         """The dtype of a NumPy or CuPy array; ValueError if Relay has no such dtype."""
@@ -72,6 +76,22 @@ class DType(StrEnum):
             return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
         return (-np.inf, np.inf) if self.is_float else (0, 1)
 
+
+def plain_bools(array: Any) -> Any:
+    """A NumPy or CuPy array of bools in which every byte is 0 or 1, as kernels rely on."""
+    stored = array.view(np.uint8)
+    if isinstance(array, np.ndarray):
+        return array if stored.max(initial=0) <= 1 else np.asarray(stored != 0)
+    return stored != 0  # looking first would wait for the GPU
+
+
+# Every name that TVM reads as a dtype. One with no width has 32 bits.
+SPELLINGS = {dtype.value: dtype for dtype in DType} | {
+    "int": DType.INT32,
+    "uint": DType.UINT32,
+    "float": DType.FLOAT32,
+    "uint1": DType.BOOL,
+}
 
 # Reading a NumPy dtype's name takes microseconds, and every operator call asks.
 _BY_NUMPY: dict[np.dtype[Any], DType] = {}

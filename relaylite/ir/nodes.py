@@ -20,6 +20,9 @@ from relaylite.ir.devices import Device
 from relaylite.ir.operator import Op
 from relaylite.ir.types import UNKNOWN, FunctionType, TensorType, Type
 
+# The attributes of a function that is meant for another compiler: a pattern of its, or a region.
+OFFLOAD_MARKS = ("Composite", "Compiler")
+
 
 @dataclass(eq=False, slots=True)
 class Var:
@@ -286,6 +289,11 @@ class Function(Expr):
     def is_primitive(self) -> bool:
         """Whether it is a fused group, to be run as one kernel."""
         return bool(dict(self.attributes).get("Primitive"))
+
+    @property
+    def is_sealed(self) -> bool:
+        """Whether some back end takes it as a whole, so that passes keep it and its inside."""
+        return self.is_primitive or any(key in OFFLOAD_MARKS for key, _ in self.attributes)
 
     def rebuilt(self, operands: Vars, blocks: Blocks = ()) -> Self:
         return replace(self, body=blocks[0])

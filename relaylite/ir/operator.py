@@ -174,6 +174,10 @@ class Op(_Record):
         """A more precise result type, given the values of those operands that are constants."""
         return result
 
+    def literal_operands(self) -> tuple[int, ...]:
+        """The positions of operands that TVM takes only as constants, in a fused function too."""
+        return ()
+
     def identity_by_shape(self, *args: Any, **kwargs: Any) -> int | None:
         """For static operand types: which tensor the result merely repeats, up to a reshape.
 

@@ -25,12 +25,12 @@ def _as_slice(kept: range) -> slice:
 class StridedSlice(Moving):
     """Python's `begin:end:stride`, clamped, on each of `axes` or else on the leading axes.
 
-    A missing stride is 1. With `slice_mode="size"`, `end` holds lengths, where -1 means all that
-    remains, and the strides are ignored.
+    A bound of None is left open, and a missing stride is 1. With `slice_mode="size"`, `end` holds
+    lengths, where -1 means all that remains, and the strides are ignored.
     """
 
-    begin: tuple[int, ...]
-    end: tuple[int, ...]
+    begin: tuple[int | None, ...]
+    end: tuple[int | None, ...]
     strides: tuple[int, ...] | None = printed(None)
     slice_mode: Literal["end", "size"] = "end"
     axes: tuple[int, ...] | None = printed(None)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from relaylite.errors import Error, did_you_mean
 from relaylite.ir.attributes import show
-from relaylite.ir.dtypes import DType
+from relaylite.ir.dtypes import SPELLINGS, DType
 from relaylite.ir.types import (
     UNKNOWN,
     DataType,
@@ -25,7 +25,6 @@ from relaylite.syntax.parser import parse_type
 from relaylite.syntax.tree import Node, Tree
 from relaylite.syntax.values import Values
 
-_DTYPES = {dtype.value: dtype for dtype in DType} | {"uint1": DType.BOOL}
 _SIZE_VARIABLES = ("tir.Var", "tir.SizeVar", "Variable")
 _INCOMPLETE = ("IncompleteType", "relay.IncompleteType")
 # Old versions put the comment at the end of the line, after the semicolon if there is one.
@@ -100,7 +99,9 @@ class Annotations:
         while argument.kind in ("tuple", "group", "ref") and argument.children:
             argument = argument.children[0]
         if argument.kind == "WORD":
-            return argument.text in _DTYPES or argument.text in self.parameters
+            word = argument.text
+            is_dtype = word in SPELLINGS and word not in self.definitions.constructors
+            return is_dtype or word in self.parameters
         if argument.kind == "META":
             return "IncompleteType" in argument.text
         return argument.kind in ("tensor_type", "data_type")
@@ -121,18 +122,18 @@ class Annotations:
         return tuple([self.type(node, depth + 1) for node in nodes])
 
     def _dtype(self, word: Node) -> DType:
-        if word.text not in _DTYPES:
+        if word.text not in SPELLINGS:
             hint = did_you_mean(word.text, list(DType)) or f" ({', '.join(DType)})"
             raise self.values.error(f"expected a dtype, found {word.text}{hint}", word)
-        return _DTYPES[word.text]
+        return SPELLINGS[word.text]
 
     def _named(self, word: Node, args: tuple[Type, ...]) -> Type:
         name, wanted = word.text, 0
         type: Type
         if name in self.parameters:
             type = TypeParam(name)
-        elif name in _DTYPES:
-            type = TensorType((), _DTYPES[name])
+        elif name in SPELLINGS and name not in self.definitions.types:
+            type = TensorType((), SPELLINGS[name])
         elif (count := self.definitions.type_arity(name)) is not None:
             # `List` alone leaves its arguments to inference.
             args = args or (UNKNOWN,) * count

@@ -6,16 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relaylite.errors import did_you_mean, warn
-from relaylite.ir.attributes import Value, Verbatim
+from relaylite.ir.attributes import Value
+from relaylite.ir.devices import Device
 from relaylite.ir.nodes import Constant, Expr, Omitted
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.types import UNKNOWN, TensorType, Type
 from relaylite.ops.annotations import Opaque
 from relaylite.ops.registry import operators
 from relaylite.syntax.annotations import Annotations
+from relaylite.syntax.excerpts import CONSTANT
 from relaylite.syntax.literals import frozen, read_literal
-from relaylite.syntax.metadata import CONSTANT, DamagedMetadata
-from relaylite.syntax.tree import Node
+from relaylite.syntax.metadata import DamagedMetadata
+from relaylite.syntax.tree import Dialect, Node
 
 # Operators that only changed their names.
 _FORMER_NAMES = {
@@ -25,6 +27,20 @@ _FORMER_NAMES = {
     "_contrib_reverse_reshape": "contrib_reverse_reshape",
     "image.resize": "image.resize2d",
     "dyn.image.resize": "dyn.image.resize2d",
+}
+# Attributes that only changed their names. At first a device was just the number of its kind.
+_FORMER_ATTRIBUTES = {
+    "on_device": {
+        "device_type": "virtual_device",
+        "se_scope": "virtual_device",
+        "is_fixed": "constrain_result",
+    },
+    "device_copy": {
+        "src_dev_type": "src_virtual_device",
+        "src_se_scope": "src_virtual_device",
+        "dst_dev_type": "dst_virtual_device",
+        "dst_se_scope": "dst_virtual_device",
+    },
 }
 
 
@@ -92,7 +108,9 @@ class Calls:
         try:
             op = cls.from_attributes(self._modernised(cls.name, attributes))
         except OperandError as error:
-            at = next((node for node in named if node.children[0].text == error.subject), word)
+            former = _FORMER_ATTRIBUTES.get(cls.name, {})
+            keys = {former.get(key := node.children[0].text, key): node for node in named}
+            at = keys.get(error.subject, word)
             raise self.values.error(f"{word.text}: {error}", at) from None
         self.made[word.text, written] = op
         return op
@@ -112,8 +130,19 @@ class Calls:
         if name == "nn.upsampling" and "scale" in attributes:
             scale = attributes.pop("scale")
             return {"scale_h": scale, "scale_w": scale} | attributes
-        if name == "nn.batch_matmul" and self.tree.old:  # it had no choice then
+        if name == "nn.batch_matmul" and self.tree.dialect is Dialect.OLD:  # it had no choice then
             return {"transpose_b": True, **attributes}
+        if name == "nn.batch_matmul" and self.tree.dialect and "transpose_b" not in attributes:
+            problem = "this text may be from before version 0.0.5, when it was always True"
+            raise OperandError("transpose_b", f"{problem}; write it, or a version line")
+        for former, current in _FORMER_ATTRIBUTES.get(name, {}).items():
+            if former in attributes:
+                if current in attributes:
+                    raise OperandError(current, f"it is also given as {former}")
+                value = attributes.pop(former)
+                if former.endswith("_type") and isinstance(value, int):
+                    value = Device(value if value > 0 else None)
+                attributes[current] = value
         return attributes
 
     def _record(self, node: Node, cls: type[Op]) -> dict[str, Value] | None:
@@ -137,7 +166,7 @@ class Calls:
             self.warned.add(name)
             problem = f"{name} has the type in its `ty=` comment, but cannot be run: {reason}"
             warn(problem + hint, self.tree.span(word))
-        unread = [("", Verbatim("meta[{}][{}]".format(*self.values.reference(r)))) for r in records]
+        unread = [("", self.values.unread(record)) for record in records]
         written = (*unread, *attributes.items())
         return Opaque(called=name, written=written, result=result, reason=reason)
 

@@ -1,19 +1,21 @@
 """Finding the module in a file that holds other text too: a mail, a log, a Markdown page.
 
-A file is first read as plain Relay. Only if that fails do we look for lines on which a module
+A file is first read as plain Relay. Only if that fails do we look for places where a module
 starts, blank out what each line is prefixed with, and let the parser say where the module ends.
 Nothing is dropped from inside a definition, and neither is a line next to one that looks like
 code, so a program with a mistake in it still gets its error.
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from relaylite.errors import Source, Span, warn
-from relaylite.syntax.lexer import METADATA_MARKER, Token
-from relaylite.syntax.parser import Parser
+from relaylite.syntax import notebooks
+from relaylite.syntax.lexer import Token, unmarked_dialect
+from relaylite.syntax.mistakes import other_language
+from relaylite.syntax.parser import MAX_ERRORS, Parser
 from relaylite.syntax.pastes import (
     prefix_pattern,
     rejoined,
@@ -21,22 +23,19 @@ from relaylite.syntax.pastes import (
     unhyphenated,
     without_prefixes,
 )
+from relaylite.syntax.starts import (
+    CONTEXT,
+    ESCAPED_LINE_END,
+    FENCES,
+    FIRST_OF_LINE,
+    Start,
+    find_starts,
+    holds_function,
+    wants_operand,
+)
 from relaylite.syntax.tables import END
-from relaylite.syntax.tree import Node, Tree
+from relaylite.syntax.tree import Dialect, Node, Tree
 
-# Compiled on first use, by `re`'s own cache: most files are plain and never need them.
-_GENERIC = r"\s* (?: \[[\w\s,]*\] \s* )?"
-_START = rf"""(?mx) ^ (?P<prefix> [^\n]{{0,400}}? ) (?:
-    (?P<version> \#\[\s*version\s*=[^\]\n]*\] (?= [^\S\n]* (?:$|/[/*]|def\b|type\b|fn\b|free_|%) )
-        | \bv0\.0\.[0-9]+ (?= [^\S\n]*$ ) )
-  | (?P<metadata> {METADATA_MARKER.replace(" ", "[ ]")} (?= [^\S\n]* (?:$|\{{) ) )
-  | (?P<definition> \bdef\s+@[^\s(\[]+ {_GENERIC} \( (?= [^\S\n]* (?:[%)]|\w+=|$) )
-        | \b(?:extern\s+)? type\s+\w+ {_GENERIC} \{{ | \bextern\s+type\s+\w+ )
-  | (?P<bare> \bfn {_GENERIC} \( (?= [^\S\n]* (?:[%)]|$) ) | \bfree_var\s+% )
-  | (?P<misspelt> (?<![^\s>]) (?: \w+[ ]+ )?
-        (?: @\w+[ ]*\([ ]*[%)] | (?!fn\b)\w+[ ]*\([ ]*% ) [^\n]* \{{ )
-  | (?P<statement> \blet\s+% | %[0-9]+\s*= )
-)"""
 _CODE = r"""(?x)
     [)\]};] | [-+*/<>=!,(]* [^\S\n]* (?:
         %[^\s;]+ [^\S\n]* (?: [-+*/=;,()] | \n | \Z ) | [0-9.]+f\b
@@ -44,18 +43,11 @@ _CODE = r"""(?x)
   | (?: def | let | free_var | extern ) \b [^\n]* [%@] | def \s* (?: \w+ \s* \( [^\n]* \{ | \Z )
   | type \s+ \w+ [^\n]* \{ | else \s* (?: \{ | if \s* \( ) | (?: \w+ [ ]+ )? @\w+ [ ]* [(\[]
 """
-_LABEL = r"""[0-9]:[0-9]\S*(?:\s+\S+){0,3}$|(?:\b[A-Z]{4,}|[:\]>|)]|[:=] ?["']|["'`]{3})$"""
 # One word or a few symbols on a line are neither a sentence nor a rule between parts of a log.
 _STRAY = r"(?:[a-z0-9_]\S*|[^\w\s=*#.~>`-][^\w\n]*)[^\S\n]*(?:\n|\Z)"
 _PREAMBLE = r"(?:\s++|//[^\n]*\n)*+(?:/\*(?s:.*)\*/(?:\s++|//[^\n]*\n)*+)?"  # only comments
 _ENDS_IN_CODE = r"(?:%[^\n]*;|%[^}]*\})\s*\Z"
 _CLOSERS = ("`", '"', "'", "</")  # of inline code, a string or an HTML element
-
-
-class _Start(NamedTuple):
-    kind: str
-    offset: int
-    prefix: str
 
 
 @dataclass
@@ -65,31 +57,68 @@ class _Reading:
     tree: Tree
     modules: int = 1
     unmarked_ends: list[int] = field(default_factory=list)
+    is_rejoined: bool = False
+
+    @property
+    def reach(self) -> int:
+        """How far it got before its first error."""
+        span = self.tree.errors[0].span if self.tree.errors else None
+        return span.start if span else len(self.tree.text) + 1
 
 
 def find_module(source: Source) -> Tree:
     """The last module in a source, with its syntax errors if it has any."""
     text = source.text
+    reading = _in_notebook(source) if notebooks.is_notebook(text) else _in_any_dialect(source, text)
+    tree = reading.tree
+    is_lost = tree.errors or not tree.items
+    if is_lost and (refusal := other_language(source)) and not holds_function(tree.text):
+        tree.errors = [refusal]
+    return _announced(reading)
+
+
+def _in_notebook(source: Source) -> _Reading:
+    dumps = [part for part in notebooks.sections(source) if holds_function(unescaped(part.text))]
+    if not dumps:
+        return _Reading(Tree(source, source.text))
+    # A fence says that this is a paste, so that the cell may go on with other text.
+    reading = _in_any_dialect(source, "```\n".rjust(dumps[-1].offset) + dumps[-1].text)
+    reading.modules += len(dumps) - 1
+    return reading
+
+
+def _in_any_dialect(source: Source, text: str) -> _Reading:
+    """A text that is not today's Relay may be an early print that has lost its version line."""
     plain = Parser(Tree(source, text)).read_module(recover=False)
     if plain.items and not plain.errors and not text[plain.end :].strip():
-        return _announced(_Reading(plain))
-    first = _read(source, text)
-    if first is None or first.tree.errors:
-        for repair in (unescaped, unhyphenated, rejoined):
-            again = _read(source, repaired) if (repaired := repair(text)) != text else None
-            if again and not again.tree.errors:
-                if repair is rejoined:
-                    warn(
-                        f"{source.name} has lines cut at a fixed width; joining them", None, "note"
-                    )
-                return _announced(again)
-    return _announced(first) if first else Parser(Tree(source, text)).read_module()
+        return _Reading(plain)
+    current = _repaired(source, text, Dialect.CURRENT)
+    current = current or _Reading(Parser(Tree(source, text)).read_module())
+    if not current.tree.errors or any(item.kind == "VERSION" for item in current.tree.items):
+        return current
+    early = _repaired(source, text, unmarked_dialect(text))
+    return early if early and early.reach > current.reach else current
+
+
+def _repaired(source: Source, text: str, dialect: Dialect) -> _Reading | None:
+    first = _read(source, text, dialect)
+    if first and not first.tree.errors:  # a later module may yet hide in an escaped string
+        escaped = re.search(ESCAPED_LINE_END, text) and _read(source, unescaped(text), dialect)
+        return escaped if escaped and escaped.modules > first.modules else first
+    for repair in (unescaped, unhyphenated, rejoined):
+        again = _read(source, fixed, dialect) if (fixed := repair(text)) != text else None
+        if again and not again.tree.errors:
+            again.is_rejoined = repair is rejoined
+            return again
+    return first
 
 
 def _announced(reading: _Reading) -> Tree:
     tree = reading.tree
     if tree.errors or all(item.kind == "VERSION" for item in tree.items):
         return tree
+    if reading.is_rejoined:
+        warn(f"{tree.source.name} has lines cut at a fixed width; joining them", None, "note")
     reading.modules += _drop_earlier_prints(tree)
     if reading.modules > 1:
         first = tree.items[0]
@@ -123,124 +152,115 @@ def _name(item: Node) -> str | None:
     return None if position is None else item.children[position].text
 
 
-def _starts(text: str) -> list[_Start]:
-    """The lines on which a module, or more of one, may start."""
-    found = [
-        _Start(kind, match.start(kind), match["prefix"])
-        for match in re.finditer(_START, text)
-        if (kind := match.lastgroup) and _is_start(match, kind)
-    ]
-    # What is commented out, or is a mere statement, counts only where there is nothing better.
-    live = [start for start in found if not start.prefix.lstrip().startswith(("//", "#"))]
-    for candidates in (live, found):
-        firm = [start for start in candidates if start.kind != "statement"]
-        if any(start.kind not in ("metadata", "version") for start in firm):
-            return firm
-    return [start for start in found if start.kind != "statement"] or (live or found)[:1]
-
-
-def _is_start(match: re.Match[str], kind: str) -> bool:
-    """Whether it is program text, and not a mention in a sentence or a part of other code."""
-    prefix = match["prefix"].strip()
-    if re.search(r"(?<![\w.])[%@]\w|/\*", prefix):
-        return False
-    if match[kind].startswith("#[") or not re.search(r"[a-z]", prefix):
-        return True
-    opens_body = re.compile(r"[^\n]*\{[^\S\n]*\n").match(match.string, match.end() - 1)
-    if opens_body and kind in ("definition", "bare"):
-        return True
-    return bool(re.search(_LABEL, prefix))
-
-
-def _read(source: Source, text: str) -> _Reading | None:
+def _read(source: Source, text: str, dialect: Dialect) -> _Reading | None:
     """None if no module starts anywhere, or if the first start is in the middle of code."""
-    starts = _starts(text)
+    starts, empty = find_starts(text), Tree(source, text, dialect=dialect)
     versions = [at for at, start in enumerate(starts) if start.kind == "version"]
     # A version line begins a module, so what is before the last one need not even be whole. One
     # with nothing after it is only being talked about.
     ends_with_version = len(starts) > 1 and starts[-1].kind == "version"
-    if ends_with_version and len(_read_from(source, text, starts[-1:]).tree.items) == 1:
+    if ends_with_version and len(_read_from(empty, starts[-1:]).tree.items) == 1:
         starts, versions = starts[:-1], versions[:-1]
-    if not starts or (not versions and re.search(_ENDS_IN_CODE, text[: starts[0].offset][-400:])):
+    if not starts or (not versions and _is_after_code(text, starts[0])):
         return None
-    reading = _read_from(source, text, starts[versions[-1] if versions else 0 :])
+    reading = _read_from(empty, starts[versions[-1] if versions else 0 :])
     if versions:
-        unversioned = any(start.kind == "definition" for start in starts[: versions[0]])
+        unversioned = any(start.kind in ("definition", "bare") for start in starts[: versions[0]])
         reading.modules += len(versions) - 1 + unversioned
     return reading
 
 
-def _read_from(source: Source, text: str, starts: list[_Start]) -> _Reading:
+def _is_after_code(text: str, start: Start) -> bool:
+    return bool(re.search(_ENDS_IN_CODE, _before(text, start)))
+
+
+def _before(text: str, start: Start) -> str:
+    return text[max(0, start.offset - CONTEXT) : start.offset]
+
+
+def _read_from(empty: Tree, starts: list[Start]) -> _Reading:
     """Read piece after piece. One that defines a name again begins another module."""
-    reading = _Reading(Tree(source, text), modules=0)
+    reading, text = _Reading(empty, modules=0), empty.text
     masked, pattern, defined = text, "", set[str]()
-    for start in starts:
+    for index, start in enumerate(starts):
         module = reading.tree
-        if start.offset < module.end:
+        if start.offset < _claimed(module, start):
             continue
-        next_line = text[start.offset : start.offset + 100_000].partition("\n")[2][:400]
+        next_line = text[start.offset : start.offset + 100_000].partition("\n")[2][:CONTEXT]
         if (wanted := prefix_pattern(start.prefix, next_line)) != pattern:
             first_line, newline, rest = text[start.offset :].partition("\n")
             masked = masked[: start.offset] + first_line + newline + without_prefixes(rest, wanted)
             pattern = wanted
         opens_file = not module.items and bool(re.fullmatch(_PREAMBLE, text[: start.offset]))
-        parser = _PieceParser(Tree(source, masked, old=module.old, pasted=True), opens_file)
-        piece = parser.read_module(start.offset)
-        if module.items and defined.isdisjoint(_defined(piece)):
+        piece = Tree(empty.source, masked, dialect=module.dialect, pasted=True)
+        parser = _PieceParser(piece, starts, index, opens_file)
+        names = _defined(parser.read_module(start.offset), start)
+        if module.items and defined.isdisjoint(names):
             _append(module, piece)
         else:
             reading, defined = _Reading(piece, reading.modules + 1), set()
-        defined |= _defined(piece)
+        defined |= names
         if parser.stopped_at is not None and parser.opens_file:
             reading.unmarked_ends.append(parser.stopped_at)
     return reading
 
 
-def _defined(tree: Tree) -> set[str]:
-    """A bare expression defines @main."""
-    return {_name(item) or "@main" for item in tree.items if item.kind != "VERSION"}
+def _claimed(module: Tree, start: Start) -> int:
+    """Where a module ends. On a joined line, a `//` after it would hide the fence of the next."""
+    is_code_last = module.items and module.metadata_start is None
+    return module.items[-1].end if start.follows_fence and is_code_last else module.end
+
+
+def _defined(piece: Tree, start: Start) -> set[str]:
+    """A bare expression defines @main, with a slip in it too."""
+    names = {_name(item) or "@main" for item in piece.items if item.kind != "VERSION"}
+    return names | {"@main"} if start.kind == "bare" else names
 
 
 def _append(module: Tree, piece: Tree) -> None:
     module.items += piece.items
     module.comments += piece.comments
-    module.errors += piece.errors
+    module.errors = [*module.errors, *piece.errors][:MAX_ERRORS]
     module.text, module.end = piece.text, piece.end
     if piece.metadata_start is not None:
         module.metadata, module.metadata_start = piece.metadata, piece.metadata_start
 
 
 class _PieceParser(Parser):
-    """Stops where the module could end, and what follows is not more of it."""
+    """Reads from one of `starts`, to where the module could end and no more of it follows."""
 
-    def __init__(self, tree: Tree, opens_file: bool) -> None:
+    def __init__(self, tree: Tree, starts: list[Start], index: int, opens_file: bool) -> None:
         super().__init__(tree)
+        self.all_starts, self.own_start = starts, starts[index]
         self.opens_file = opens_file  # so that nothing yet says that this is a paste
         self.stopped_at: int | None = None  # if at text that is not the end of a fence
 
     def tokens(self, position: int) -> Iterator[Token]:
-        previous, begun = position, False
+        previous: Token = ("", position, position)
+        begun = False
         tokens = super().tokens(position)
         for token in tokens:
             # A semicolon that the lexer supplies is wanted only if the module goes on.
             group = [token, next(tokens)] if token[0] == ";" and token[1] == token[2] else [token]
-            kind, start, end = group[-1]
+            kind, start, _ = group[-1]
             could_end = start > position and kind != END and self.lexer.depth == 0
             if could_end and self.accepts(END) and self._ends_at(kind, previous, start, begun):
                 yield END, start, start
             yield from group
-            previous, begun = end, begun or kind != "VERSION"
+            previous, begun = group[-1], begun or kind != "VERSION"
 
-    def _ends_at(self, kind: str, previous: int, start: int, begun: bool) -> bool:
+    def _ends_at(self, kind: str, previous: Token, start: int, begun: bool) -> bool:
         text = self.tree.text
-        if kind == "VERSION" or text.startswith(("```", "~~~"), start):
+        if kind == "VERSION" or text.startswith(FENCES, start):
             return True
         if text.startswith(_CLOSERS, start) and not self.opens_file:
             return True
-        if text.find("\n", previous, start) < 0:
+        if previous[0] == ";" and self.accepts(kind):
+            return False
+        if text.find("\n", previous[2], start) < 0 and not self._may_end_in_line(kind, previous):
             return False
         line = text[start : start + 1000]
-        if (found := re.match(_START, line)) and not found["prefix"]:
+        if (found := re.match(FIRST_OF_LINE, line)) and not found["prefix"]:
             if found.lastgroup in ("bare", "definition"):
                 return begun if found.lastgroup == "bare" else not self.accepts(kind)
             return False
@@ -250,3 +270,26 @@ class _PieceParser(Parser):
             return False
         self.stopped_at = start
         return True
+
+    def _may_end_in_line(self, kind: str, previous: Token) -> bool:
+        """Whether a sentence may go on from a function's last brace, as on a joined line."""
+        is_apart = kind in ("WORD", "fn") or not self.accepts(kind)
+        is_apart &= not re.compile(ESCAPED_LINE_END).match(self.tree.text, previous[1])
+        return previous[0] == "}" and is_apart and not self.opens_file
+
+    def reach_of_error(self, offset: int) -> int:
+        """Up to the next start that cannot be more of this piece."""
+        starts = self.all_starts
+        offset = max(offset, self.own_start.offset + 1)
+        for index in range(bisect_left(starts, offset, key=lambda s: s.offset), len(starts)):
+            if self._stands_apart(starts[index]):
+                return starts[index].offset
+        return len(self.tree.text)
+
+    def _stands_apart(self, start: Start) -> bool:
+        before = _before(self.tree.text, start)
+        if start.kind == "definition":
+            return not before.rstrip().endswith("}")
+        indent = before.rpartition("\n")[2]
+        is_nested = not indent.strip() and len(indent) > len(self.own_start.prefix)
+        return start.kind == "bare" and not is_nested and not wants_operand(before)

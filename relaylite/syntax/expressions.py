@@ -76,7 +76,7 @@ class Expressions:
             return (yield from self._call(node))
         if kind == "sequence":
             return (yield from self._sequence(node))
-        if kind in ("group", "block"):
+        if kind in ("group", "block", "statement"):
             return (yield from self._all(parts))[0]
         if kind == "closure":
             return (yield from self.function(parts[0], node))

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from relaylite.errors import Error, Span
 from relaylite.limits import MAX_BRACKET_DEPTH
 from relaylite.syntax.tables import END, tables
-from relaylite.syntax.tree import Tree
+from relaylite.syntax.tree import Dialect, Tree
 
 Token: TypeAlias = tuple[str, int, int]  # its kind, start and end
 
@@ -49,6 +49,14 @@ def keywords() -> frozenset[str]:
     return frozenset(text for text in tables().literals if text.isidentifier())
 
 
+def unmarked_dialect(text: str) -> Dialect:
+    """What a text is if it is not today's Relay. One forgotten `;` among others stays an error."""
+    if re.search(r"# *ty=", text):
+        return Dialect.OLD
+    has_semicolons = re.search(r"(?m)^[^%\n]*%[^=\n]*=[^#\n]*;[^\S\n]*(?:$|#|//)", text)
+    return Dialect.UNMARKED if has_semicolons else Dialect.UNPUNCTUATED
+
+
 class Lexer:
     """The tokens of a tree's text. Comments and the place of the metadata go into the tree.
 
@@ -87,12 +95,13 @@ class Lexer:
                 comments.append((start, position))
                 continue
             elif kind == "VERSION" and self.accepts(kind):
-                self.tree.old = bool(re.search(r"0\.0\.[0-4]\b", text[start:position]))
+                is_old = re.search(r"0\.0\.[0-4]\b", text[start:position])
+                self.tree.dialect = Dialect.OLD if is_old else Dialect.CURRENT
             elif kind == "metadata" or kind == "end":
                 self.tree.metadata_start = start if kind == "metadata" else None
                 yield END, start, position
                 return
-            if self.tree.old and self._lacks_semicolon(kind, previous, start):
+            if self.tree.dialect and self._lacks_semicolon(kind, previous, start):
                 yield ";", previous, previous
             yield kind, start, position
             previous = position
@@ -132,7 +141,10 @@ class Lexer:
         return self.text[previous - 1] in "(," and bool(_ASSIGNED.match(self.text, end))
 
     def _is_old_comment(self, kind: str, start: int) -> bool:
-        return kind == "stray" and self.tree.old and self.text[start] == "#"
+        if kind != "stray" or not self.tree.dialect or self.text[start] != "#":
+            return False
+        # Without a version line, this may be one with a slip in it.
+        return self.tree.dialect is Dialect.OLD or not self.text.startswith("#[", start)
 
     def _comment_end(self, start: int) -> int:
         if self.text[start] == "#":
@@ -150,4 +162,7 @@ class Lexer:
         """Whether a statement ends with its line, as it may in old versions."""
         if kind not in _BEGINS_STATEMENT or self.text.find("\n", previous, start) < 0:
             return False
+        if self.tree.dialect is Dialect.UNMARKED:
+            line_start = self.text.rfind("\n", 0, previous) + 1
+            return self.text.find("free_var", line_start, previous) >= 0 and self.accepts(";")
         return self.accepts(";")

@@ -2,19 +2,19 @@
 
 import binascii
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, get_args, get_origin
 
 from numpy.typing import NDArray
 
 from relaylite.formats.records import decode_tensor, encode_tensor
-from relaylite.ir.attributes import Value, Verbatim
+from relaylite.ir.attributes import Citation, Value, Verbatim
 from relaylite.ir.devices import Device
 from relaylite.ir.operator import REQUIRED, Field
+from relaylite.syntax.excerpts import CONSTANT, Excerpt, extend
 from relaylite.syntax.spelling import spell_target
 
-CONSTANT = "relay.Constant"
 _MAX_NESTING = 8  # of arrays and of a target's hosts; it also ends a cycle
 _MAX_VALUES = 100_000  # in one attribute; arrays that share arrays could stand for any number
 # In a record of attributes, a number is either the value or the position of a node that holds it.
@@ -49,10 +49,12 @@ class Metadata:
         self.graph = graph
         self.arrays: dict[int, NDArray[Any]] = {}
         self.budget = 0
+        self.excerpt: Excerpt = {}
         with _checked():
             root = self._node(graph["root"])
             arrays = zip(root.get("keys", ()), root.get("data", ()), strict=True)
             self.table = {key: list(self._node(at).get("data", ())) for key, at in arrays}
+            self.root, self.lists = int(graph["root"]), set(root.get("data", ()))
 
     def has(self, key: str) -> bool:
         return key in self.table
@@ -78,30 +80,54 @@ class Metadata:
 
     def device(self, key: str, index: int) -> Device:
         with _checked():
-            fields = self._fields(key, index)
-            kind = int(fields.get("device_type_int", fields.get("device_type")))
-            number, scope = int(fields["virtual_device_id"]), self._value(fields["memory_scope"])
-            return Device(
-                kind if kind > 0 else None,
-                number if number >= 0 else None,
-                self._target(fields["target"], 0),
-                _text(scope) or None,
-            )
+            return self._device(self._fields(key, index))
+
+    def citation(self, key: str, index: int) -> Citation | None:
+        """An entry that we cannot interpret, with what it takes to write it again."""
+        with _checked():
+            if index >= len(self.table[key]) or not (position := int(self.table[key][index])):
+                return None
+            extend(self.excerpt, [position], self._citable)
+        if position not in self.excerpt:
+            return None
+        return Citation(f"meta[{key}][{index}]", key, index, position, self.excerpt)
 
     def record(self, key: str, index: int, declared: Mapping[str, Field]) -> dict[str, Value]:
         """The attributes in a record, for an operator that declares these."""
         attributes: dict[str, Value] = {}
         with _checked():
             for name, text in self._fields(key, index).items():
-                if name not in declared:
-                    if text not in ("", "0"):  # records are shared, and have fields to spare
-                        attributes[name] = _plain(text)
-                    continue
-                boxed = name in _BOXED.get(key, ()) or not _is_numeric(declared[name].annotation)
-                value = self._value(text) if boxed and text.isdigit() else _plain(text)
-                if value is not None or declared[name].default is REQUIRED:
-                    attributes[name] = value
+                if name.endswith(("se_scope", "virtual_device")):
+                    attributes[name] = self._device(self._node(text)["attrs"])
+                elif name in declared:
+                    is_number = _is_numeric(declared[name].annotation)
+                    boxed = name in _BOXED.get(key, ()) or not is_number
+                    value = self._value(text) if boxed and text.isdigit() else _plain(text)
+                    if value is not None or declared[name].default is REQUIRED:
+                        attributes[name] = value
+                elif text not in ("", "0"):  # records are shared, and have fields to spare
+                    attributes[name] = _plain(text)
         return attributes
+
+    def _device(self, fields: Any) -> Device:
+        kind = int(fields.get("device_type_int", fields.get("device_type")))
+        number, scope = int(fields["virtual_device_id"]), self._value(fields["memory_scope"])
+        return Device(
+            kind if kind > 0 else None,
+            number if number >= 0 else None,
+            self._target(fields["target"], 0),
+            _text(scope) or None,
+        )
+
+    def _citable(self, position: int) -> Any:
+        """No record refers to the root or its lists, nor to what `spell_metadata` puts after it."""
+        end = self.root if self.root > 1 else len(self.graph["nodes"])
+        if not 1 < position < end or position in self.lists:
+            return None
+        if (node := self._node(position))["type_key"] != CONSTANT:
+            return node if node["type_key"] else None
+        tensor = _item(self.graph["b64ndarrays"], int(node["attrs"]["data"]))
+        return node | {"attrs": node["attrs"] | {"data": _text(tensor)}}
 
     def _node(self, position: Any) -> Any:
         return _item(self.graph["nodes"], int(position))
@@ -188,26 +214,56 @@ def _is_numeric(annotation: Any) -> bool:
     return annotation in (bool, int, float) or any(map(_is_numeric, get_args(annotation)))
 
 
-def spell_metadata(constants: Sequence[NDArray[Any] | None]) -> str:
-    """The section for these constants, in TVM's layout. None leaves an entry null."""
-    kept = [array for array in constants if array is not None]
-    positions = iter(range(5, 5 + len(kept)))
-    anywhere = {"device_type_int": "-1", "memory_scope": "4", "target": "0"}
-    common = {"_checked_type_": "0", "span": "0", "virtual_device_": "3"}
-    nodes = [
-        {"type_key": ""},
-        {"type_key": "Map", "keys": [CONSTANT], "data": [2]},
-        {"type_key": "Array", "data": [0 if c is None else next(positions) for c in constants]},
+def cited_nodes(citations: Iterable[Citation]) -> Excerpt:
+    nodes: Excerpt = {}
+    for citation in citations:
+        extend(nodes, [citation.position], citation.excerpt.get)
+    return nodes
+
+
+def spell_metadata(
+    constants: Mapping[int, NDArray[Any] | None], citations: Collection[Citation]
+) -> str:
+    """The section for these entries, by their indices, in TVM's layout. None leaves one null."""
+    cited, tensors = cited_nodes(citations), list[str]()
+
+    def numbered(node: Any) -> Any:
+        if node["type_key"] != CONSTANT:
+            return node
+        tensors.append(node["attrs"]["data"])
+        return node | {"attrs": node["attrs"] | {"data": str(len(tensors) - 1)}}
+
+    root = max(cited, default=0) + 1
+    table: dict[str, dict[int, int]] = {CONSTANT: dict.fromkeys(constants, 0)} if constants else {}
+    for citation in citations:
+        table.setdefault(citation.key, {})[citation.index] = citation.position
+    device = root + len(table) + 1
+    anywhere = {"device_type_int": "-1", "memory_scope": str(device + 1), "target": "0"}
+    common = {"_checked_type_": "0", "span": "0", "virtual_device_": str(device)}
+    own: list[Any] = [
         {"type_key": "VirtualDevice", "attrs": {**anywhere, "virtual_device_id": "-1"}},
         {"type_key": "runtime.String"},
-        *({"type_key": CONSTANT, "attrs": {**common, "data": str(i)}} for i in range(len(kept))),
     ]
-    records = [binascii.b2a_base64(encode_tensor(array), newline=False).decode() for array in kept]
+    for index, array in sorted(constants.items()):
+        if array is not None:
+            table[CONSTANT][index] = device + len(own)
+            tensor = binascii.b2a_base64(encode_tensor(array), newline=False).decode()
+            own.append({"type_key": CONSTANT, "attrs": {**common, "data": tensor}})
+    nodes = [
+        *(cited.get(position, {"type_key": ""}) for position in range(root)),
+        {"type_key": "Map", "keys": sorted(table), "data": list(range(root + 1, device))},
+        *({"type_key": "Array", "data": _as_list(table[key])} for key in sorted(table)),
+        *own,
+    ]
     lines = [
-        '#[metadata]\n{\n  "root": 1,\n  "nodes": [',
-        ",\n".join(f"    {json.dumps(node)}" for node in nodes),
+        f'#[metadata]\n{{\n  "root": {root},\n  "nodes": [',
+        ",\n".join(f"    {json.dumps(numbered(node))}" for node in nodes),
         '  ],\n  "b64ndarrays": [',
-        ",\n".join(f'    "{record}"' for record in records),
+        ",\n".join(f"    {json.dumps(tensor)}" for tensor in tensors),
         '  ],\n  "attrs": {"tvm_version": "0.19.0"}\n}',
     ]
     return "\n".join(lines)
+
+
+def _as_list(positions: Mapping[int, int]) -> list[int]:
+    return [positions.get(index, 0) for index in range(max(positions) + 1)]

@@ -1,8 +1,9 @@
 """Syntax errors in words: what was expected, what was found, and the likely slip."""
 
+import re
 from typing import NamedTuple
 
-from relaylite.errors import Diagnostic, Error, Span, did_you_mean
+from relaylite.errors import Diagnostic, Error, Source, Span, did_you_mean
 from relaylite.syntax.lexer import Token
 from relaylite.syntax.tables import END
 from relaylite.syntax.tree import INFIX, Node, Tree
@@ -19,6 +20,12 @@ _PHRASES = {"ref_read": "an expression", "STRING": "a value", "Tensor": "a type"
 _CONTINUATIONS = frozenset([*INFIX.values(), "FIELD", "(", "["])
 _BRACKETS = {"(": ")", "[": "]", "{": "}"}
 _OPENING_WORDS = ("def", "let", "type", "match", "free_var")
+# TVMScript, by the decorators of its functions. A module with both kinds is a Relax one.
+_OTHER_LANGUAGES = {
+    r"@(?:R|relax|tvm\.script\.relax)\.function\b": "Relax",
+    r"@(?:T|tir|tvm\.script\.tir)\.prim_func\b|@tvm\.script\.tir\b": "TensorIR",
+    r"@(?:I|tvm\.script)\.ir_module\b": "TVMScript",
+}
 
 
 class Stop(NamedTuple):
@@ -52,12 +59,22 @@ def explain(stop: Stop, tree: Tree) -> Error:
     return Error([Diagnostic(f"this `{text[at]}` is never closed", bracket, related=(note,))])
 
 
+def other_language(source: Source) -> Diagnostic | None:
+    """The refusal of a text in one of TVM's other languages."""
+    for pattern, language in _OTHER_LANGUAGES.items():
+        if found := re.search(pattern, source.text):
+            way_out = "print the module that a `relay.frontend` gives, or import the model as ONNX"
+            problem = f"this is {language}, not Relay: relaylite does not read TVMScript; {way_out}"
+            return Diagnostic(problem, Span(source, *found.span()))
+    return None
+
+
 def _hint(stop: Stop, text: str) -> str:
     kind, start, _ = stop.token
     word = stop.previous.text if stop.previous and stop.previous.kind == "WORD" else None
     within = text[max(0, (stop.bracket or 0) - len("Tensor")) : stop.bracket or 0]
     if kind == "}" and text[stop.previous_end - 1] == ";":
-        return "; a block ends with its result, which has no `;` after it"
+        return "; a block ends with its result, and not with a binding"
     if stop.expected == {"else"}:
         return "; an `if` has a value, so it needs both branches"
     if within == "Tensor" or text.endswith("Tensor", 0, stop.previous_end):

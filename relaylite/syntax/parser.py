@@ -15,9 +15,8 @@ from relaylite.syntax.mistakes import Stop, explain
 from relaylite.syntax.tables import END, tables
 from relaylite.syntax.tree import Node, Tree
 
-_DEFINITION = re.compile(
-    r"^[^\S\n]*(?:def\s+(?P<GLOBAL>@[\w/.]+)|type\s+(?P<WORD>\w+)|#\[metadata\])", re.MULTILINE
-)
+_HEAD = re.compile(r"def\s+(?P<GLOBAL>@[\w/.]+)|type\s+(?P<WORD>\w+)|#\[metadata\]")
+_DEFINITION = re.compile(rf"^[^\S\n]*(?:{_HEAD.pattern})", re.MULTILINE)
 MAX_ERRORS = 50  # more would tell the user nothing
 _WHOLE_ITEMS = ("VERSION", "definition", "type_definition")
 _BLANK = re.compile(r"\s*")
@@ -48,7 +47,7 @@ class Parser:
                 if not recover or resume is None:
                     return tree
                 if len(tree.errors) >= MAX_ERRORS:
-                    tree.end = len(tree.text)
+                    tree.end = self.reach_of_error(resume)
                     return tree
                 position = resume
 
@@ -107,6 +106,10 @@ class Parser:
     def tokens(self, position: int) -> Iterator[Token]:
         return self.lexer.tokens(position)
 
+    def reach_of_error(self, offset: int) -> int:
+        """Where the module ends at the latest, if it has an error at this offset."""
+        return len(self.tree.text)
+
     def _read_metadata(self) -> None:
         tree = self.tree
         if tree.metadata_start is None:
@@ -134,20 +137,21 @@ class Parser:
             position = node.end
         span = error.diagnostics[0].span
         assert span
+        limit, start = self.reach_of_error(span.start), _skip(tree.text, position)
         if tree.metadata_start is not None and span.start >= tree.metadata_start:
-            tree.end = len(tree.text)
+            tree.end = limit
             return None
         name: list[Node] = []
-        broken = _DEFINITION.search(tree.text, position)
+        broken = _HEAD.match(tree.text, start) or _DEFINITION.search(tree.text, position, limit)
         if broken and broken.lastgroup and broken.start(broken.lastgroup) <= span.start:
             kind = broken.lastgroup
             name = [Node(kind, *broken.span(kind), (), broken[kind])]
         line_start = tree.text.rfind("\n", 0, span.start) + 1
         following = _DEFINITION.search(
-            tree.text, max(line_start, name[0].end if name else position + 1)
+            tree.text, max(line_start, name[0].end if name else position + 1), limit
         )
-        tree.end = following.start() if following else len(tree.text)
-        tree.items.append(Node("broken", _skip(tree.text, position), tree.end, name))
+        tree.end = following.start() if following else limit
+        tree.items.append(Node("broken", start, tree.end, name))
         return tree.end if following else None
 
     def _unexpected(self, token: Token, previous_end: int) -> Error:

@@ -13,16 +13,18 @@ from typing import Any
 from numpy.typing import NDArray
 
 from relaylite.ir import nodes as ir
+from relaylite.ir.attributes import Citation, Value
 from relaylite.ir.nodes import Binding, Block, Function, Pattern, Program, Var
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.traversal import all_bindings
-from relaylite.ir.types import UNKNOWN, Type, type_of
+from relaylite.ir.types import UNKNOWN, Type, leaves, type_of
 from relaylite.limits import collector_paused, reserve_stack
 from relaylite.ops.annotations import Opaque
+from relaylite.syntax.excerpts import CONSTANT
 from relaylite.syntax.graph import Task, finish
 from relaylite.syntax.lexer import keywords
 from relaylite.syntax.literals import spell_literal
-from relaylite.syntax.metadata import CONSTANT, spell_metadata
+from relaylite.syntax.metadata import cited_nodes, spell_metadata
 from relaylite.syntax.spelling import spell_attributes, spell_device, spell_variable
 from relaylite.syntax.steps import Steps, is_atom
 
@@ -30,6 +32,7 @@ _VERSION = '#[version = "0.0.5"]'
 _INDENT = "  "
 _MAX_INDENT = 120  # columns; beyond them a deep nest would be mostly spaces
 _LARGE = 16  # a constant of more elements is left out when there is to be no metadata
+_LARGE_RECORD = 512  # characters of base64, which such a constant may take
 _KEYWORDS = {ir.RefNew: "ref", ir.RefRead: "ref_read", ir.RefWrite: "ref_write"}
 
 
@@ -41,9 +44,8 @@ def print_program(program: Program, *, types: bool = False, metadata: bool = Tru
     parts = [module.type_definition(name, found) for name, found in program.types.items()]
     for name, function in program.functions.items():
         parts.append(_FunctionPrinter(module, function).definition(name))
-    if any(array is not None for array in module.table.values()):
-        last = max(*module.table, *module.omitted, 0)
-        parts.append(spell_metadata([module.table.get(index) for index in range(last + 1)]))
+    if module.citations or any(array is not None for array in module.table.values()):
+        parts.append(spell_metadata(dict.fromkeys(module.omitted) | module.table, module.citations))
     return _VERSION + "\n" + "\n\n".join(parts) + "\n"
 
 
@@ -57,7 +59,10 @@ class _Module:
         self.ordered = any(isinstance(expr, ir.RefWrite) for expr in exprs)
         # An omitted constant keeps its number, which is what its stand-in is drawn from.
         self.omitted = {expr.index for expr in exprs if isinstance(expr, ir.Omitted)}
-        self.free_indices = (index for index in count() if index not in self.omitted)
+        cited = _citations([*program.functions.values(), *exprs])
+        taken = self.omitted | {citation.index for citation in cited if citation.key == CONSTANT}
+        self.citations = cited if metadata or not _cites_weights(cited) else set()
+        self.free_indices = (index for index in count() if index not in taken)
         self.table: dict[int, NDArray[Any] | None] = {}
         self.numbers = count()
         self.spelt_constants: dict[int, str] = {}  # these two by identity
@@ -248,6 +253,24 @@ class _FunctionPrinter:
         self.in_scope[name] = None
         device = f" {{virtual_device={spell_device(var.device)}}}" if var.device else ""
         return name + device + ("" if var.type == UNKNOWN else f": {var.type}")
+
+
+def _citations(exprs: Iterable[ir.Expr]) -> set[Citation]:
+    """The references to the metadata that attributes hold. Operators that we know have none."""
+    values: list[Value] = []
+    for expr in exprs:
+        if isinstance(expr, Function | ir.Call):
+            values.append(expr.attributes)
+        elif isinstance(expr, ir.Apply) and isinstance(expr.op, Opaque):
+            values.append(expr.op.written)
+    return {value for value in leaves(tuple(values)) if isinstance(value, Citation)}
+
+
+def _cites_weights(citations: Iterable[Citation]) -> bool:
+    tensors = [
+        n["attrs"]["data"] for n in cited_nodes(citations).values() if n["type_key"] == CONSTANT
+    ]
+    return max(map(len, tensors), default=0) > _LARGE_RECORD
 
 
 def _portable(name: str | None) -> str:

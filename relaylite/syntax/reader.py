@@ -1,6 +1,6 @@
 """Reading a program from a file, from bytes or from text."""
 
-import codecs
+import json
 import os
 import re
 
@@ -12,14 +12,7 @@ from relaylite.syntax.dumps import find_module
 from relaylite.syntax.lowering import lower
 from relaylite.syntax.tree import Tree
 
-# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_SAMPLE = 4096  # how much is looked at to guess an encoding, or kept of a line of metadata
+_SAMPLE = 4096  # how much is looked at to tell text from data, or kept of a line of metadata
 _PIECE = 1 << 24  # bytes read at a time from a pipe
 
 
@@ -41,7 +34,7 @@ def read_bytes(path: FilePath) -> bytes:
 
 def parse_bytes(data: bytes, name: str) -> Program:
     _require_size(len(data), name)
-    return parse_text(decode(data, name), name)
+    return parse_text(decode(data), name)
 
 
 def parse_text(text: str, name: str = "<string>") -> Program:
@@ -60,6 +53,8 @@ def parse_text(text: str, name: str = "<string>") -> Program:
 def read_tree(text: str, name: str = "<string>") -> Tree:
     """The syntax tree of the module in a text, with its syntax errors if it has any."""
     _require_size(len(text), name)
+    if text.count("\0", 0, _SAMPLE) > max(1, min(len(text), _SAMPLE) / 100):  # one gets a position
+        raise Error(f"{name} is not text; expected a Relay program")
     reserve_stack()
     text = text.removeprefix("\ufeff")
     if "\r" in text:  # a carriage return alone ends a line too
@@ -72,21 +67,16 @@ def read_tree(text: str, name: str = "<string>") -> Tree:
     return tree
 
 
-def decode(data: bytes, name: str) -> str:
-    """Text in UTF-8, UTF-16 or UTF-32, or else in the encoding that Windows uses in the West."""
-    encoding = next((found for mark, found in _MARKS.items() if data.startswith(mark)), None)
-    sample = data[:_SAMPLE]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if encoding is None and max(even, odd) > len(sample) / 4 > min(even, odd) * 8:
-        encoding = "utf-16-be" if even > odd else "utf-16-le"
-    if encoding is None and even + odd > len(sample) / 100:  # a stray NUL gets its position
-        raise Error(f"{name} is not text; expected a Relay program")
-    try:
-        return data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        if encoding:
-            raise Error(f"{name} is not valid {encoding.upper()} at byte {error.start}") from None
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+def decode(data: bytes) -> str:
+    """Text in Unicode, or in the encoding that Windows uses in the West."""
+    from charset_normalizer import from_bytes
+
+    # Either end of a file may show that it is UTF-16 or UTF-32, whose names sort first.
+    encodings = [min(map(json.detect_encoding, (data, data[-4:]))), "cp1252", "latin_1"]
+    # With no sample to weigh, the first valid one is taken. The library's scores are made for
+    # prose, and by them some programs in UTF-8 are Windows-1252, or Chinese in UTF-16.
+    readings = from_bytes(data, 1, chunk_size=0, cp_isolation=encodings, preemptive_behaviour=False)
+    return str(readings.best())
 
 
 def _require_size(size: int, name: str) -> None:

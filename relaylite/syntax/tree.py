@@ -5,6 +5,7 @@ grammar/relay.lark says which kinds of node there are and what children each has
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any
 
 from relaylite.errors import Diagnostic, Source, Span
@@ -22,6 +23,15 @@ INFIX = {
     "multiply": "*",
     "divide": "/",
 }
+
+
+class Dialect(IntEnum):
+    """What a text may leave out or spell otherwise. Each allows all that the one before does."""
+
+    CURRENT = 0
+    UNMARKED = 1  # it has no version line; `#` starts a comment, and `free_var` needs no `;`
+    UNPUNCTUATED = 2  # no statement needs a `;`
+    OLD = 3  # surely from before version 0.0.5, so operators have the defaults of that time
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -62,7 +72,7 @@ class Tree:
     metadata: Any = None
     metadata_start: int | None = None
     end: int = 0
-    old: bool = False  # whether its version line is from before 0.0.5
+    dialect: Dialect = Dialect.CURRENT
     pasted: bool = False  # whether the source holds more than this module
 
     def span(self, node: Node) -> Span:

@@ -8,7 +8,7 @@ from typing import Any
 from relaylite.errors import Error, Span, warn
 from relaylite.ir.attributes import Value, Verbatim, show
 from relaylite.ir.devices import Device
-from relaylite.ir.dtypes import DType
+from relaylite.ir.dtypes import SPELLINGS
 from relaylite.syntax.literals import read_number
 from relaylite.syntax.metadata import DamagedMetadata, Metadata
 from relaylite.syntax.spelling import spell_target, spell_value
@@ -88,8 +88,8 @@ class Values:
                 if not isinstance(number := self.value(node.children[0]), int | float):
                     raise self.error(f"expected a number after `-`, found {show(number)}", node)
                 return -number
-            case "group":
-                return self.value(node.children[0], depth + 1)
+            case "group" | "cast":  # the second is `(bool)0`, as a target's options are printed
+                return self.value(node.children[-1], depth + 1)
             case "META":
                 return self._looked_up(node)
             case "record":
@@ -117,10 +117,19 @@ class Values:
     def _word(self, word: str) -> Value:
         if word in _WORDS:
             return _WORDS[word]
-        return word if word in list(DType) else Verbatim(word)
+        return word if word in SPELLINGS else Verbatim(word)
 
     def _spelt(self, nodes: Sequence[Node], joint: str, depth: int) -> str:
         return joint.join([spell_value(self.value(node, depth)) for node in nodes])
+
+    def unread(self, node: Node) -> Verbatim:
+        """A reference to something that means nothing to us."""
+        key, index = self.reference(node)
+        table = self.table_with(key)
+        try:
+            return (table and table.citation(key, index)) or Verbatim(f"meta[{key}][{index}]")
+        except DamagedMetadata as damage:
+            raise self.damaged(damage, node) from None
 
     def _looked_up(self, node: Node) -> Value:
         key, index = self.reference(node)
@@ -132,7 +141,7 @@ class Values:
                 return table.value(key, index)
         except DamagedMetadata as damage:
             raise self.damaged(damage, node) from None
-        return Verbatim(f"meta[{key}][{index}]")
+        return self.unread(node)
 
     def _lost_device(self, node: Node) -> Device:
         if not self.lost_devices:
@@ -149,8 +158,8 @@ class Values:
             return self._target(node, named, depth)
         if head.text in _DEVICE_KEYS and all(field.kind == "any" for field in unnamed):
             return self._spelt_device(named, depth)
-        if head.text in list(DType) and len(unnamed) == len(fields) == 1:
-            return self.value(fields[0], depth)  # `int64(2)`, in old versions
+        if head.text.removeprefix("T.") in SPELLINGS and len(unnamed) == len(fields) == 1:
+            return self.value(fields[0], depth)  # `int64(2)` or `T.bool(False)`
         if head.kind == "TARGET" or head.text in _DEVICE_KEYS:
             raise self.error("expected key=value", unnamed[0])
         parts = [
@@ -164,7 +173,7 @@ class Values:
         for field, (key, part) in zip(fields, parts.items()):
             if key not in _DEVICE_PARTS:
                 raise self.error(f"expected one of {', '.join(_DEVICE_PARTS)}, found {key}", field)
-            if type(part) is not _DEVICE_PARTS[key]:
+            if isinstance(part, bool) or not isinstance(part, _DEVICE_PARTS[key]):
                 raise self.error(f"{show(part)} cannot be the {key} of a device", field)
         kind, index = parts.get("device_type", -1), parts.get("virtual_device_id", -1)
         return Device(

@@ -8,13 +8,13 @@ from typing import Any
 from pygments import highlight, token
 from pygments.lexer import Lexer
 
-from relaylite.ir.dtypes import DType
+from relaylite.ir.dtypes import SPELLINGS
 from relaylite.ops.registry import operators
 from relaylite.syntax.lexer import METADATA_MARKER, keywords
 from relaylite.syntax.tables import tables
 
 CONSTANTS = ("True", "False", "None", "nullptr")
-TYPES = ("Tensor", *map(str, DType))
+TYPES = ("Tensor", *SPELLINGS)
 
 _STYLES = {
     "marker": token.Comment.Preproc,

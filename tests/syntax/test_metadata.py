@@ -6,8 +6,10 @@ import struct
 
 import pytest
 
+import relaylite
 from relaylite.errors import Error, collect_notices
 from relaylite.ir.devices import Device
+from relaylite.syntax.printer import print_program
 from relaylite.syntax.reader import parse_text
 
 RECORD = struct.pack("<QQiiiBBHqq2h", 0xDD5E40F096B4A13F, 0, 1, 0, 1, 0, 16, 1, 2, 4, 5, -6)
@@ -118,3 +120,58 @@ def test_damage_is_refused(text):
     with pytest.raises(Error, match="the metadata is damaged") as caught:
         parse_text(text)
     assert caught.value.line is not None
+
+
+def test_an_old_record_of_a_device():
+    key = "relay.attrs.OnDeviceAttrs"
+    scope = node("SEScope", device_type=2, virtual_device_id=1, target=0, memory_scope=5)
+    table = section(key, node(key, se_scope=4, is_fixed=1), scope, string(""))
+    op = last_expr(f"fn (%x) {{ on_device(%x, meta[{key}][0]) }}{table}").op
+    assert (op.virtual_device, op.constrain_result) == (Device(2, 1), True)
+
+
+def entry(text, key, index):
+    """An entry of a printed table, and all of that table."""
+    graph = json.loads(text.partition("#[metadata]")[2])
+    root = graph["nodes"][graph["root"]]
+    positions = graph["nodes"][root["data"][root["keys"].index(key)]]["data"]
+    return graph["nodes"][positions[index]], graph
+
+
+@pytest.mark.parametrize("metadata", [True, False])
+@pytest.mark.parametrize("use", ["npu.op(%x, {})", "npu.op(%x, table=[{}])"])
+def test_what_an_opaque_call_cites_is_written_with_it(use, metadata):
+    key = "relay.attrs.NpuAttrs"
+    nodes = [
+        node(key, mode=1, sizes=5, name=7, lut=8, depth=11),
+        string("unused"),
+        {"type_key": "Array", "data": [6, 6]},
+        node("IntImm", dtype="int32", value=4),
+        string("fast"),
+        node("relay.Constant", data=1),
+    ]
+    table = section(key, *nodes, entries=(0, 3), records=(b"", RECORD))
+    call = use.format(f"meta[{key}][1]")
+    source = f"def @main(%x: float32) {{ {call} /* ty=float32 */ + nanf * 1f }}{table}"
+    with collect_notices():
+        text = relaylite.to_text(
+            relaylite.transform(relaylite.parse(source), "fuse-ops"), metadata=metadata
+        )
+        assert relaylite.to_text(relaylite.check(relaylite.parse(text)), metadata=metadata) == text
+    record, graph = entry(text, key, 1)
+    assert f"meta[{key}][1]" in text
+    assert record == nodes[0]
+    assert graph["nodes"][5:8] == nodes[2:5]
+    lut = graph["b64ndarrays"][int(graph["nodes"][8]["attrs"]["data"])]
+    assert base64.b64decode(lut) == RECORD
+    assert "unused" not in text
+
+
+def test_a_constant_that_an_attribute_cites_keeps_its_number():
+    source = constant().replace(
+        "() { meta[relay.Constant][0] }", "(lut=meta[relay.Constant][0]) { nanf }"
+    )
+    text = print_program(parse_text(source))
+    cited, graph = entry(text, "relay.Constant", 0)
+    assert base64.b64decode(graph["b64ndarrays"][int(cited["attrs"]["data"])]) == RECORD
+    assert str(last_expr(text).value) == "nan"

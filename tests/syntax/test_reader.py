@@ -68,6 +68,17 @@ def test_literals(text, expected):
         ("if (%c) {1} else if (%x) {2} else {3}", "if (%c) {1} else { if (%x) {2} else {3} }"),
         ("let %a = let %b = %x; -%b; %a", "let %b = %x; let %a = -%b; %a"),
         ("let %a = { let %b = %x; -%b }; %a", "let %b = %x; let %a = -%b; %a"),
+        ("exp(%x);", "exp(%x)"),
+        ("%0 = abs(%x); %c(%y); -%0;", "%0 = abs(%x); %c(%y); -%0"),
+        ("if (%c) { %x; } else { { %y; } };", "if (%c) { %x } else { %y }"),
+        (
+            "let %a: (int, uint, Tensor[(2), float]) = %x; %a",
+            "let %a: (int32, uint32, Tensor[(2), float32]) = %x; %a",
+        ),
+        (
+            'cast(cast(%x, dtype="float"), dtype=uint)',
+            'cast(cast(%x, dtype="float32"), dtype="uint32")',
+        ),
         ("%c(exp)", "%c(fn (%x0) { exp(%x0) })"),
         ("%c(Some, Nil())", "%c(fn (%x0) { Some(%x0) }, Nil)"),
         ("/* a /* b */ c */ %x/* d */ // e", "%x"),
@@ -199,7 +210,6 @@ def test_the_prelude_adds_only_what_is_used_and_not_defined():
         ("%0 = add(%x, exp(%y);\n %0", "(%x", "this `(` is never closed"),
         ("fn (z: int8) { 1 }", ": int8", "did you mean %z?"),
         ("fn (%z: Tensor[2, 3]) { 1 }", "2, 3", "is written Tensor[(2, 3), float32]"),
-        ("%x # why", "#", "a comment starts with `//`"),
         ("true", "true", "did you mean True?"),
         ("let %z: = 1; %z", "= 1", "expected a type, found `=`"),
         ("let z = 1; 2", "z = 1", "expected a variable such as %x, found `z`"),
@@ -290,6 +300,19 @@ def test_nesting_past_the_limits_is_refused(body):
 def test_nesting_within_the_limits_is_read_and_printed(body):
     text = print_program(parse_text(main(body)))
     assert print_program(parse_text(text)) == text
+
+
+def test_a_programs_own_int_is_not_the_dtype():
+    text = "type int { float } def @f(%a: int) { 7 } def @main() { @f(float) }"
+    assert_same(run(text), np.int32(7))
+
+
+@pytest.mark.parametrize("level", [0, 1])
+def test_a_slices_bound_may_be_none(level):
+    x = np.arange(12, dtype="int32").reshape(3, 4)
+    body = "strided_slice(%x, begin=[None, 2], end=[2, None], strides=[1, -1])"
+    text = print_program(parse_text(main(body, "%x: Tensor[(?, 4), int32]")))
+    assert_same(run(text, x, level=level), x[:2, 2::-1])
 
 
 def test_files_that_are_not_programs(tmp_path):

@@ -119,6 +119,12 @@ def test_no_comma_comes_or_goes_before_a_type_comment(call):
     assert "".join(body(call).split()) == "".join(call.split())
 
 
+def test_early_prints_and_a_semicolon_after_the_result_are_formatted():
+    early = "fn (%a) {\n%0 = abs(%a)   # why\n%0\n}\n"
+    assert format_text(early) == "fn (%a) {\n  %0 = abs(%a); # why\n  %0\n}\n"
+    assert format_text("def @main(%a) { abs(%a) ; }") == "def @main(%a) {\n  abs(%a);\n}\n"
+
+
 def test_old_versions_get_their_semicolons():
     text = "v0.0.1\nfn (%x: float32) {\n%0 = exp(%x) # ty=float32\n%0\n}"
     expected = "v0.0.1\nfn (%x: float32) {\n  %0 = exp(%x); # ty=float32\n  %0\n}\n"

@@ -11,7 +11,7 @@ syntax iskeyword @,48-57,_,192-255,.
 syntax keyword relayKeyword _ def else extern fn free_var if let match ref ref_read ref_write type
 syntax keyword relayConstant True False None nullptr
 syntax keyword relayType Tensor bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16
-syntax keyword relayType bfloat16 float32 float64
+syntax keyword relayType bfloat16 float32 float64 int uint float uint1
 syntax keyword relayOperator abs acos acosh add adv_index all annotation.compiler_begin
 syntax keyword relayOperator annotation.compiler_end annotation.stop_fusion any arange argmax
 syntax keyword relayOperator argmin argsort argwhere asin asinh atan atanh bitwise_and bitwise_not

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from relaylite.errors import Error, Source, Span, collect_notices
 from relaylite.limits import collector_paused
 from relaylite.syntax.annotations import commented_text
-from relaylite.syntax.lexer import NESTING, Token
+from relaylite.syntax.lexer import NESTING, Token, unmarked_dialect
 from relaylite.syntax.parser import Parser
 from relaylite.syntax.reader import decode, read_tree
 from relaylite.syntax.tables import END
-from relaylite.syntax.tree import Node, Tree
+from relaylite.syntax.tree import Dialect, Node, Tree
 from relaylite.tools.formatting import style
 from relaylite.tools.formatting.layout import Layout
 from relaylite.tools.formatting.style import CLOSERS, NEW_LINE, Bracket, Gap, Word
@@ -25,7 +25,7 @@ _BEFORE_ITEM = ("(", "[", "{", ",", ";")
 
 def format_bytes(data: bytes, name: str) -> bytes:
     """`format_text` for UTF-8. Other encodings are only guessed at, so they are not rewritten."""
-    text = decode(data, name)
+    text = decode(data)
     if text.encode() != data:
         raise Error(f"{name} is not in UTF-8, and only that is formatted")
     return format_text(text, name).encode()
@@ -36,19 +36,28 @@ def format_text(text: str, name: str = "<string>") -> str:
     newline = "\r\n" if re.match(r"[^\r\n]*\r\n", text) else "\n"
     plain = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
     with collector_paused():
-        reader = _Reader(plain, name)
-        tree = reader.read_module(recover=False)
+        reader = _read(plain, name)
+        tree = reader.tree
         if tree.errors or plain[tree.end :].strip():
             raise _refusal(tree)
         if not tree.items:  # comments alone, which may be a pasted module
             return text
         code = _Formatter(tree).format(reader.taken)
-        again = _Reader(code, name).read_module(recover=False)
+        again = _read(code, name).tree
         if again.errors or _outline(again) != _outline(tree):
             raise Error(f"formatting would change how {name} is read, so it is left as it is")
     if tree.metadata_start is not None:
         code += f"\n{plain[tree.metadata_start : tree.end]}\n"
     return code.replace("\n", newline)
+
+
+def _read(text: str, name: str) -> "_Reader":
+    current = _Reader(text, name, Dialect.CURRENT)
+    if not current.read_module(recover=False).errors:
+        return current
+    early = _Reader(text, name, unmarked_dialect(text))
+    tree = early.read_module(recover=False)
+    return early if tree.items and not tree.errors else current
 
 
 def _refusal(plain: Tree) -> Error:
@@ -78,8 +87,8 @@ def _outline(tree: Tree) -> list[object]:
 class _Reader(Parser):
     """Keeps the tokens, since the tree has no punctuation."""
 
-    def __init__(self, text: str, name: str) -> None:
-        super().__init__(Tree(Source(name, text), text))
+    def __init__(self, text: str, name: str, dialect: Dialect) -> None:
+        super().__init__(Tree(Source(name, text), text, dialect=dialect))
         self.taken: list[Token] = []
 
     def tokens(self, position: int) -> Iterator[Token]:

@@ -72,7 +72,7 @@ class Analysis:
     def value(self, node: Node) -> Var | None:
         """The checked variable that stands for a binder's name or for an expression."""
         while True:
-            while node.kind in ("group", "block", "sequence"):
+            while node.kind in ("group", "block", "sequence", "statement"):
                 node = node.children[-1]
             found = self._values.get((node.start, node.end))
             mention = self.names.at(node.start) if node.kind == "VARIABLE" else None

@@ -97,8 +97,15 @@ class Quantized(Op):
 
     def infer_operands(self, operands: Sequence[Type | None]) -> Sequence[Type | None]:
         usual = {"scale": TensorType((), DType.FLOAT32), "zero": TensorType((), DType.INT32)}
-        roles = [operand.name.rpartition("_")[2] for operand in self.operands()]
-        return [known or usual.get(role) for known, role in zip(operands, roles)]
+        return [known or usual.get(role) for known, role in zip(operands, self._roles())]
+
+    def literal_operands(self) -> tuple[int, ...]:
+        return tuple(
+            i for i, role in enumerate(self._roles()) if role.startswith(("scale", "zero"))
+        )
+
+    def _roles(self) -> list[str]:
+        return [operand.name.rpartition("_")[2] for operand in self.operands()]
 
 
 @operator("qnn.quantize")

@@ -55,7 +55,7 @@ class _Fuser:
         self._used: set[Var] = set()
 
     def function(self, function: Function) -> Function:
-        if function.is_primitive:
+        if function.is_sealed:
             self._used.update(free_vars(function.body))
             return function
         return replace(function, body=self._block(function.body))

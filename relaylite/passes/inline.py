@@ -64,9 +64,9 @@ def _depth(block: Block) -> int:
 
 
 def _is_plain(function: Function) -> bool:
-    """Whether it is neither a kernel, nor generic, nor tied to devices."""
+    """Whether it is neither sealed, nor generic, nor tied to devices."""
     devices = [function.result_device, *[param.device for param in function.params]]
-    return not (function.is_primitive or function.type_params or any(devices))
+    return not (function.is_sealed or function.type_params or any(devices))
 
 
 def _checks_sizes(params: Vars, args: Vars) -> bool:

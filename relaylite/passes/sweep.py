@@ -4,7 +4,7 @@ A pass says what may stand for a binding. The sweep sees to the rest:
 
 - Aliases and projections of tuples are forwarded, so that rules see the operator behind them.
 - An annotation that is a run-time check survives its binding, and rules do not see through it.
-- A value that is tied to a device, and the inside of a Primitive function, are left alone.
+- A value that is tied to a device, and the inside of a sealed function, are left alone.
 - A replacement may know sizes that were open. They flow on through operators and tuples. Other
   users, and an operator that the sizes would make ill-typed, get the value under its old type:
   what was an error at run time, perhaps in a branch that is never taken, stays one.
@@ -68,7 +68,7 @@ class Sweep(Rewriter):
         super().__init__()
         self.pinned: set[Var] = set()
         self.depth = 0  # of the block under construction
-        self._in_primitive = False
+        self._in_sealed = False
 
     def run(self, program: Program) -> Program:
         self.pinned = pinned_values(program)
@@ -80,9 +80,9 @@ class Sweep(Rewriter):
         return self._function(function)
 
     def _function(self, function: Function) -> Function:
-        outer, self._in_primitive = self._in_primitive, self._in_primitive or function.is_primitive
+        outer, self._in_sealed = self._in_sealed, self._in_sealed or function.is_sealed
         body = self.typed_block(function.body, function.result_type)
-        self._in_primitive = outer
+        self._in_sealed = outer
         return replace(function, body=body)
 
     def typed_block(self, block: Block, declared: Type) -> Block:
@@ -109,7 +109,7 @@ class Sweep(Rewriter):
         """Emit what stands for a binding, and return its variable."""
         binding, found = self._rebuild(original)
         var = binding.var
-        if not (self._in_primitive or original.var in self.pinned):
+        if not (self._in_sealed or original.var in self.pinned):
             value = self._forward(binding) or self.rewrite(binding)
             if value is not None:
                 return self._checked(value, var)

@@ -5,7 +5,18 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
-from relaylite.ir.nodes import Apply, Binding, Block, Constant, Program, Project, Tuple, Var
+from relaylite.ir.nodes import (
+    Apply,
+    Binding,
+    Block,
+    Constant,
+    Expr,
+    Omitted,
+    Program,
+    Project,
+    Tuple,
+    Var,
+)
 from relaylite.ir.operator import Fusion, Movement, Op
 from relaylite.ir.types import TensorType, TupleType, Type, tensors_in
 from relaylite.ops.annotations import Annotation, Opaque
@@ -135,6 +146,7 @@ class Facts:
     def __init__(self, program: Program) -> None:
         self.writes = effectful(program)
         self.scalars: dict[Var, Binding] = {}  # the constants that kernels have inside them
+        self.literals: dict[Var, Binding] = {}  # all constants, and tuples of nothing else
         self.captured: set[Var] = set()  # used in a block within the one that binds them
         for function in program.functions.values():
             self._visit(function.body)
@@ -145,11 +157,18 @@ class Facts:
             var, expr = binding.var, binding.expr
             bound.add(var)
             used.update(expr.operands)
-            if isinstance(expr, Constant) and not expr.value.ndim and var.device is None:
-                self.scalars[var] = binding
+            if var.device is None and self._is_literal(expr):
+                self.literals[var] = binding
+                if isinstance(expr, Constant) and not expr.value.ndim:
+                    self.scalars[var] = binding
             for inner in expr.blocks:
                 self._visit(inner)
         self.captured |= used - bound
+
+    def _is_literal(self, expr: Expr) -> bool:
+        if isinstance(expr, Tuple):
+            return all(field in self.literals for field in expr.args)
+        return isinstance(expr, Constant | Omitted)
 
 
 class Graph:
@@ -159,7 +178,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.source: dict[Var, Node] = {}  # of an operator's result, and of its projections
         self.wiring: dict[Var, Binding] = {}  # the tuples and projections that edges run through
-        self.scalars, self._limits = facts.scalars, limits
+        self.scalars, self.literals, self._limits = facts.scalars, facts.literals, limits
         writes_before = 0
         for binding in block.bindings:
             if _is_operator(binding):
@@ -179,6 +198,11 @@ class Graph:
         elif var not in self.scalars:
             yield var
 
+    def literal_operands(self, expr: Expr) -> list[int]:
+        """The positions of the operands that are copied into the group, whatever their size."""
+        wanted = expr.op.literal_operands() if isinstance(expr, Apply) else ()
+        return [position for position in wanted if expr.operands[position] in self.literals]
+
     def _add(self, binding: Binding, writes_before: int) -> None:
         expr = binding.expr
         assert isinstance(expr, Apply)
@@ -196,8 +220,9 @@ class Graph:
             node.end(Boundary.REDUCED)
         elif node.holds == OUT and not isinstance(binding.var.type, TensorType):
             node.end(Boundary.ALONE)
+        inside = self.literal_operands(expr)
         for position, operand in enumerate(expr.args):
-            for var in self.inputs(operand):
+            for var in () if position in inside else self.inputs(operand):
                 self._connect(var, node, position)
 
     def _connect(self, var: Var, user: Node, position: int) -> None:

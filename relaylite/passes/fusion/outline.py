@@ -48,11 +48,24 @@ class Outliner:
         return Binding(callee, function, span), Binding(last.binding.var, call, span)
 
     def _copy(self, binding: Binding) -> Var:
-        expr = binding.expr.rebuilt(tuple([self._operand(var) for var in binding.expr.operands]))
+        inside = self._graph.literal_operands(binding.expr)
+        operands = [
+            self._literal(var) if position in inside else self._operand(var)
+            for position, var in enumerate(binding.expr.operands)
+        ]
+        expr = binding.expr.rebuilt(tuple(operands))
         name = binding.var.name if _hides_a_size(binding) else None
         var = self._inner[binding.var] = Var(name, _nameless(binding.var.type))
         self._bindings.append(Binding(var, expr, binding.span))
         return var
+
+    def _literal(self, var: Var) -> Var:
+        """A copy for one use. For any other, a constant that is no scalar stays a parameter."""
+        binding = self._graph.literals[var]
+        fields = tuple([self._literal(field) for field in binding.expr.operands])
+        copy = Var(None, _nameless(var.type))
+        self._bindings.append(Binding(copy, binding.expr.rebuilt(fields), binding.span))
+        return copy
 
     def _operand(self, var: Var) -> Var:
         if var in self._inner:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from relaylite.checker.check import check_program
@@ -138,16 +139,19 @@ def compile(
     device: str = "cpu",
     threads: int | None = None,
     entry: str = "main",
+    exact: bool = False,
 ) -> Executable:
     """Make one function callable, with `params` as constants.
 
     Level 0 interprets, level 1 optimises and plans memory, and level 2 also generates kernels.
     `threads` is for those kernels; by default they use every core that the process may.
+    `exact` gives up the shortcuts that round otherwise: Winograd, and scales folded into weights.
     """
     from relaylite.runtime.runner import Options, Runner
 
     _require(device, str, "device", 'a string such as "cpu" or "cuda:0"')
     _require(entry, str, "entry", "a function's name")
+    _require(exact, bool | np.bool_, "exact", "True or False")
     if opt_level not in (0, 1, 2):
         raise Error(f"opt_level: expected 0, 1 or 2, found {opt_level!r}")
     if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
@@ -156,7 +160,8 @@ def compile(
         place = Device.parse(device).memory
     except ValueError as error:
         raise Error(f"device: {error}") from None
-    options = Options(int(opt_level), place, threads and min(int(threads), 1 << 16), entry)
+    threads = threads and min(int(threads), 1 << 16)
+    options = Options(int(opt_level), place, threads, entry, bool(exact))
     return Executable(Runner(checked_program(module, params, entry), options))
 
 

@@ -40,6 +40,6 @@ def pytest_configure(config):
 def c_compiler():
     """Skips a test of generated kernels where they cannot be built."""
     try:
-        Toolchain()
+        Toolchain().compiler()
     except Unavailable as reason:
         pytest.skip(str(reason))

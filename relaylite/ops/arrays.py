@@ -7,6 +7,15 @@ import numpy as np
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule
 
+# A float32 sum drifts as it grows, by up to 0.025% over this many terms. As in product.h.
+LONGEST_NARROW_SUM = 1 << 13
+
+
+def for_sum_of(terms: int, array: Array) -> Array:
+    """The array in a dtype in which so many terms can be added one after another."""
+    drifts = terms > LONGEST_NARROW_SUM and array.dtype == np.float32
+    return array.astype("float64") if drifts else array
+
 
 def special(xp: ArrayModule) -> Any:
     """SciPy's special functions, or CuPy's. They are slow to import, so this waits for a use."""

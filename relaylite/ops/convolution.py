@@ -8,6 +8,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, OperandError, require_allocatable
 from relaylite.ir.types import Dim, Shape, TensorType, Type
 from relaylite.ops import rules, sizes
+from relaylite.ops.arrays import for_sum_of
 from relaylite.ops.matmul import Product, multiply_matrices
 from relaylite.ops.registry import operator
 from relaylite.ops.windows import Layout, Slide, Windowed
@@ -162,7 +163,7 @@ def _depthwise(xp: ArrayModule, windows: Array, filters: Array, kernel: Sequence
         windows[(slice(None), slice(None), None, *tap)] * filters[:, :, number]
         for number, tap in enumerate(_taps(kernel))
     )
-    result = next(terms)
+    result = for_sum_of(filters.shape[2], next(terms))
     for term in terms:
         xp.add(result, term, out=result)
     return result
@@ -250,7 +251,7 @@ class ConvTranspose(Convolution):
         columns = data.reshape(batch, self.groups, -1, math.prod(extents))
         filters = weight.reshape(outputs, self.groups, columns.shape[2], -1).transpose(3, 1, 0, 2)
         axes = list(zip(self.slides(), extents, shape[2:]))
-        result = xp.zeros(shape, data.dtype)
+        result = for_sum_of(math.prod(kernel), xp.zeros(shape, data.dtype))
         for tap, matrices in zip(_taps(kernel), xp.ascontiguousarray(filters)):
             sources, targets = zip(*(slide.reach(t, n, m) for t, (slide, n, m) in zip(tap, axes)))
             products = multiply_matrices(xp, matrices, columns).reshape(*shape[:2], *extents)

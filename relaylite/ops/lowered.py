@@ -5,12 +5,14 @@ from typing import Literal
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion
 from relaylite.ir.scalar import CScalar
-from relaylite.ir.types import TensorType
-from relaylite.ops import rules
+from relaylite.ir.types import Shape, TensorType
+from relaylite.ops import rules, sizes
 from relaylite.ops.activations import LogSoftmax, Softmax
 from relaylite.ops.arrays import convert
+from relaylite.ops.attention import Attention
 from relaylite.ops.convolution import Conv2d
 from relaylite.ops.registry import operator
+from relaylite.ops.shapes import Reshaping
 from relaylite.ops.unary import Unary
 
 
@@ -51,3 +53,81 @@ class RoundTo(Unary):
 
     def scalar(self, c: CScalar, data: str) -> str:
         return f"rl_to_{self.dtype}({data})"
+
+
+@operator("lower.nonempty")
+class NonEmpty(Reshaping):
+    """The operand of a global pool, which unlike a reduction refuses an empty `axis`."""
+
+    axis: tuple[int, ...]
+
+    def infer(self, data: TensorType) -> TensorType:
+        extents = [data.shape[axis] for axis in rules.normalize_axes(self.axis, data.rank)]
+        rules.require(
+            0 not in extents, "data", "expected elements to pool, found an axis of size 0"
+        )
+        return data
+
+
+@operator("lower.split_heads")
+class SplitHeads(Reshaping):
+    """A stack of matrices as (batch, `heads`, rows, columns). A lone one is left to broadcast."""
+
+    heads: int
+
+    def infer(self, data: TensorType) -> TensorType:
+        rules.require_rank("data", data, 3)
+        sizes.require_at_least("heads", self.heads, 1)
+        count, *matrix = data.shape
+        if not isinstance(count, int):
+            return data.with_shape((None, 1 if self.heads == 1 else None, *matrix))
+        heads = 1 if count == 1 else self.heads
+        return data.with_shape((sizes.quotient("data", count, heads), heads, *matrix))
+
+
+@operator("lower.attention")
+class BroadcastAttention(Attention):
+    """`nn.attention` of `heads` heads, which stretches a size of 1 as its spelled-out form does.
+
+    So it takes whatever the batched products and the sum with the bias take, at any open size.
+    """
+
+    heads: int
+
+    def stretched(self, *operands: TensorType) -> tuple[Shape, Shape, Shape]:
+        """The shapes of query, key and value, once they are broadcast."""
+        for name, operand in zip(("query", "key", "value"), operands):
+            rules.require_rank(name, operand, 4)
+        query, key, value, *bias = (operand.shape for operand in operands)
+        products = _stacks(query, key)
+        rules.same_dim("key", products[1], self.heads, "heads =")
+        scores = (products[0], self.heads, query[1], key[1])
+        *_, batch, _, queries, keys = rules.broadcast_shapes(scores, *bias)
+        batch, _ = _stacks((batch, queries, self.heads, keys), value)
+        return (
+            (batch, queries, self.heads, query[3]),
+            (batch, keys, self.heads, key[3]),
+            (batch, value[1], self.heads, value[3]),
+        )
+
+    def infer(
+        self, query: TensorType, key: TensorType, value: TensorType, bias: TensorType | None = None
+    ) -> TensorType:
+        shapes = self.stretched(query, key, value, *([bias] if bias else []))
+        query, key, value = map(TensorType.with_shape, (query, key, value), shapes)
+        return super().infer(query, key, value, bias)
+
+    def compute(
+        self, xp: ArrayModule, query: Array, key: Array, value: Array, bias: Array | None = None
+    ) -> Array:
+        given = [array for array in (query, key, value, bias) if array is not None]
+        shapes = self.stretched(*[TensorType(array.shape, DType.of(array)) for array in given])
+        query, key, value = map(xp.broadcast_to, given, shapes)
+        return super().compute(xp, query, key, value, bias)
+
+
+def _stacks(lhs: Shape, rhs: Shape) -> Shape:
+    """The batch and the heads of a product. Only a stack of one matrix is stretched."""
+    counts = [rules.product(shape[:3:2]) for shape in (lhs, rhs)]
+    rules.broadcast_shapes(*[(count,) for count in counts])
+    return rules.broadcast_shapes(lhs[:3:2], rhs[:3:2])

@@ -11,7 +11,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Op, OperandError, Precision, printed
 from relaylite.ir.types import Dim, Shape, TensorType, TupleType, Type
 from relaylite.ops import rules
-from relaylite.ops.arrays import convert
+from relaylite.ops.arrays import LONGEST_NARROW_SUM, convert
 from relaylite.ops.blas import no_fork
 from relaylite.ops.registry import operator
 from relaylite.ops.sizes import require_at_least
@@ -24,8 +24,19 @@ def multiply_matrices(xp: ArrayModule, a: Array, b: Array) -> Array:
     if on_host and _magnitude(a) * _magnitude(b) * a.shape[-1] <= 2**53:
         exact = multiply_matrices(np, a.astype("float64"), b.astype("float64"))
         return exact.astype("int64").astype(a.dtype, copy=False)
+    if xp is np and a.dtype == np.float32 and a.shape[-1] > LONGEST_NARROW_SUM:
+        return _multiply_in_blocks(a, b)
     with no_fork():
         return xp.matmul(a, b)
+
+
+def _multiply_in_blocks(a: Array, b: Array) -> Array:
+    """BLAS adds up a vector's products one after another."""
+    total = np.zeros((), "float64")
+    for start in range(0, a.shape[-1], LONGEST_NARROW_SUM):
+        block = slice(start, start + LONGEST_NARROW_SUM)
+        total = total + multiply_matrices(np, a[..., block], b[..., block, :])
+    return total.astype(a.dtype)
 
 
 def _magnitude(integers: Array) -> int:

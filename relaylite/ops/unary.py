@@ -346,13 +346,13 @@ class IsFinite(Classification):
 
 @operator("nn.relu")
 class Relu(Numeric):
-    """max(x, 0); NaN for NaN."""
+    """max(x, 0); 0 for -0, and NaN for NaN."""
 
     def compute(self, xp: ArrayModule, data: Array) -> Array:
         return xp.maximum(data, 0)
 
     def scalar(self, c: CScalar, data: str) -> str:
-        return f"{data} < {c.literal(0)} ? {c.literal(0)} : {data}"
+        return f"{data} <= {c.literal(0)} ? {c.literal(0)} : {data}"
 
 
 @operator("nn.leaky_relu")
@@ -393,5 +393,5 @@ class Clip(Numeric):
 
     def scalar(self, c: CScalar, data: str) -> str:
         low, high = (c_literal(bound, c.dtype) for bound in self.bounds(c.dtype))
-        capped = f"({data} > {high} ? {high} : {data})"
-        return f"{capped} < {low} ? {low} : {capped}"
+        capped = f"({data} >= {high} ? {high} : {data})"
+        return f"{capped} <= {low} ? {low} : {capped}"

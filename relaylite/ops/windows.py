@@ -11,6 +11,7 @@ from relaylite.ir.attributes import show
 from relaylite.ir.operator import Array, ArrayModule, Op, OperandError
 from relaylite.ir.types import Dim, Shape, TensorType
 from relaylite.ops import rules
+from relaylite.ops.arrays import for_sum_of
 from relaylite.ops.sizes import quotient, require_at_least
 
 
@@ -194,6 +195,7 @@ def fold_windows(
     """
     before, extent = (slice(None),) * axis, data.shape[axis]
     shape = (*data.shape[:axis], windows, *data.shape[axis + 1 :])
+    data = for_sum_of(taps, data) if lowest is None else data
     result = xp.full(shape, lowest or 0, data.dtype)
     combine, fold = (xp.add, xp.sum) if lowest is None else (xp.maximum, xp.max)
     if taps <= windows:

@@ -22,15 +22,18 @@ SIMPLIFYING = (
     "eliminate-common-subexpr,eliminate-dead-code"
 )
 STANDARD = f"{SIMPLIFYING},fuse-ops"
+# Winograd is chosen by the weights as they were given, before a scale is folded into them.
 _LOWERING_FOR_CPU = (
     "lower.arithmetic,lower.widen,fold-constant,lower.recognise-rows,lower.attention,lower.softmax,"
-    "lower.fold-scales,lower.layout,fold-constant,simplify-expr,eliminate-common-subexpr,"
-    "lower.winograd"
+    "lower.winograd,lower.fold-scales,lower.layout,fold-constant,simplify-expr,"
+    "eliminate-common-subexpr"
 )
 _LOWERING_FOR_CUDA = (
     "lower.arithmetic,fold-constant,lower.recognise-rows,lower.softmax,lower.fold-scales,"
     "fold-constant,simplify-expr,eliminate-common-subexpr"
 )
+# These compute other products than the written ones, and not only in another order.
+_INEXACT = ("lower.winograd", "lower.fold-scales")
 
 _STEP = re.compile(r"\s*([\w.-]+)\s*(?:\{([^{}]*)\})?\s*(?:,|$)")
 
@@ -51,8 +54,8 @@ class Step:
             return self.definition.run(program, context, **self.options)
 
 
-def pipeline_for(level: int, device: Device, *, names_devices: bool) -> str:
-    """What `compile` runs.
+def pipeline_for(level: int, device: Device, *, names_devices: bool, exact: bool = False) -> str:
+    """The passes of a level.
 
     Named devices are planned first, while every value is still where its author pinned it. They
     are planned again before fusion, for the values that the other passes have made.
@@ -62,7 +65,8 @@ def pipeline_for(level: int, device: Device, *, names_devices: bool) -> str:
     if level:
         steps.append(SIMPLIFYING)
     if level == 2:
-        steps.append(_LOWERING_FOR_CPU if device == HOST else _LOWERING_FOR_CUDA)
+        lowering = (_LOWERING_FOR_CPU if device == HOST else _LOWERING_FOR_CUDA).split(",")
+        steps += [name for name in lowering if not (exact and name in _INEXACT)]
     if names_devices or device != HOST:
         steps.append(planning)
     return ",".join([*steps, "fuse-ops"] if level else steps)

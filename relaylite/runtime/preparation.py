@@ -58,9 +58,12 @@ def _missing_pieces(program: Program) -> list[Diagnostic]:
     return problems
 
 
-def optimised(program: Program, level: int, device: Device, entry: str) -> Program:
-    pipeline = pipeline_for(level, device, names_devices=names_devices(program))
-    return run_pipeline(program, parse_pipeline(pipeline), Context(entry))
+def optimised(
+    program: Program, level: int, device: Device, entry: str, exact: bool = False
+) -> Program:
+    pipeline = pipeline_for(level, device, names_devices=names_devices(program), exact=exact)
+    steps = parse_pipeline(f"lower.unseal,{pipeline}" if level else pipeline)
+    return run_pipeline(program, steps, Context(entry))
 
 
 def placed(program: Program, device: Device) -> dict[Var, Device]:

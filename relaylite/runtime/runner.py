@@ -26,6 +26,7 @@ class Options:
     device: Device = HOST
     threads: int | None = None
     entry: str = "main"
+    exact: bool = False
 
 
 class Runner:
@@ -49,7 +50,7 @@ class Runner:
 
     def _build(self, level: int) -> None:
         device, entry = self.options.device, self.options.entry
-        program = optimised(self.program, level, device, entry)
+        program = optimised(self.program, level, device, entry, self.options.exact)
         places = placed(program, device)
         if missing := set(places.values()) - self._spaces.keys():
             self._spaces = open_spaces(device, missing) | self._spaces

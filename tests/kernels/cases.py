@@ -111,6 +111,11 @@ PRODUCTS = {
     ),
     "wide rows": case("nn.matmul(%x, %y)", x=(9, 700), y=(700, 301)),
     "depth of one": case("nn.dense(%x, %w)", x=(13, 1), w=(33, 1)),
+    "deep, with a bias": case(
+        "nn.dense(%x, %w) + %w2", 1e-5, x=(9, 16_391), w=(35, 16_391), w2=(35,)
+    ),
+    "deep and thin, by rows": case("nn.matmul(%x, %y)", 1e-5, x=(2, 8203), y=(8203, 7)),
+    "deep and thin, by columns": case("nn.dense(%x, %y)", 1e-5, x=(2, 8203), y=(7, 8203)),
     "many blocks": case("nn.dense(%x, %w)", x=(403, 515), w=(131, 515)),
     "weights as input": case("nn.dense(%x, %y)", x=(2, 11, 37), y=(70, 37)),
     "transposed operands": case("nn.matmul(%x, %y, transpose_a=True)", x=(37, 11), y=(37, 70)),
@@ -163,6 +168,8 @@ CONVOLUTIONS = {
         x=(1, 11, 13, 35),
         y=(3, 2, 35, 5),
     ),
+    "deep, in runs": case("nn.conv2d(%x, %y)", 1e-5, x=(1, 1001, 4, 5), y=(5, 1001, 3, 3)),
+    "deep, tap by tap": case("nn.conv2d(%x, %w)", 1e-5, x=(1, 3, 61, 63), w=(5, 3, 60, 60)),
     "groups": case("nn.conv2d(%x, %w, groups=3, padding=[1])", x=(2, 12, 6, 5), w=(15, 4, 3, 3)),
     "one dimension": case("nn.conv1d(%x, %w, strides=[3])", x=(2, 7, 50), w=(19, 7, 5)),
     "three dimensions": case(
@@ -186,7 +193,7 @@ CONVOLUTIONS = {
         "nn.relu(nn.conv2d(%x, %w, padding=[1]) * %w2 + %y)",
         BRAIN,
         x=whole_numbers(1, 32, 14, 14, dtype="bfloat16"),
-        w=whole_numbers(45, 32, 3, 3, dtype="bfloat16"),
+        w=(whole_numbers(45, 32, 3, 3) / 2).astype("bfloat16"),
         w2=normal(45, 1, 1, dtype="bfloat16"),
         y=normal(1, 45, 14, 14, dtype="bfloat16"),
     ),

@@ -18,7 +18,9 @@ from tests.support import function_of, run
 
 ATTRIBUTES = {
     "lower.round_to": [{"dtype": "float16"}, {"dtype": "bfloat16"}],
-    "clip": [{"a_min": 1.5, "a_max": 100.0}],
+    "clip": [
+        {"a_min": low, "a_max": high} for low, high in [(1.5, 100.0), (0.0, 6.0), (-1.0, -0.0)]
+    ],
     "cast": [{"dtype": dtype.value} for dtype in DType],
 }
 
@@ -65,6 +67,8 @@ def test_scalar_expressions_agree_with_array_code(dtype):
         if "float" not in found.dtype.name:
             np.testing.assert_array_equal(found, expected, call)
             continue
+        zeros = (found == 0) & (expected == 0)
+        np.testing.assert_array_equal(np.signbit(found[zeros]), np.signbit(expected[zeros]), call)
         limits = ml_dtypes.finfo(found.dtype)
         units = 1 if found.itemsize == 2 else 6
         found, expected = found.astype("float64"), expected.astype("float64")

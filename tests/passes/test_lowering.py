@@ -78,7 +78,7 @@ def test_attention_is_recognised_with_its_scale_and_mask(axis, is_attention):
       nn.batch_matmul(%1, %v, transpose_b=False)"""
     arrays = {name: normal(6, 5, 4, seed=ord(name)) for name in "qkv"}
     program = lowered("lower.attention", body, **arrays, mask=normal(2, 1, 1, 5))
-    assert ("nn.attention" in operators(program)) == is_attention
+    assert ("lower.attention" in operators(program)) == is_attention
 
 
 @pytest.mark.parametrize(

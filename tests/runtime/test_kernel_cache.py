@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import relaylite
+from relaylite.runtime.backend import Unavailable
 from relaylite.runtime.cpu import toolchain
 from relaylite.runtime.cpu.cache import KernelCache
 from relaylite.runtime.cpu.toolchain import Toolchain, Unit
@@ -181,6 +182,19 @@ def test_no_compiler_means_level_1_and_one_warning(machine, monkeypatch, compile
         exe = relaylite.compile(relaylite.parse(text))
     assert [warning.filename for warning in caught] == [__file__]
     assert exe(np.arange(4, dtype="float32")) == 14
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_warm_cache_needs_no_compiler(machine, monkeypatch):
+    monkeypatch.delenv("CC")
+    machine.load(7)
+    monkeypatch.setenv("PATH", "")
+    machine.load(7)
+    with pytest.raises(Unavailable, match="no C compiler"):
+        machine.load(8)
+    monkeypatch.setattr(toolchain, "_processor", lambda: "another")
+    with pytest.raises(Unavailable, match="no C compiler"):
+        machine.load(7)
 
 
 @pytest.mark.filterwarnings("error")

@@ -9,6 +9,10 @@
 #include <stdint.h>
 #include <string.h>
 
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__
+#error "these kernels need NaN, infinity and exact rounding: compile them without -ffast-math"
+#endif
+
 #define RL_EXPORT __attribute__((visibility("default")))
 #define RL_INLINE static inline __attribute__((always_inline))
 

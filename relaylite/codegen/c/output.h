@@ -60,7 +60,7 @@ RL_INLINE void finish_tile(const Epilogue *e, const int rows, const int width, V
     }
     if (e->has_low) {
         Vector low = splat(e->low);
-        EACH_VECTOR tile[i] = at_least(tile[i], low);
+        EACH_VECTOR tile[i] = raised_to(tile[i], low);
     }
     i64 stride = e->row_stride;
     float *out = e->out + row * stride + column;
@@ -77,7 +77,7 @@ static __attribute__((noinline, unused)) void finish_edge(const Epilogue *e, con
         for (int n = 0; n < e->addend_count; n++)
             value += load_some(e->addends[n] + row * e->addend_strides[n] + at, left);
         if (e->has_high) value = at_most(value, splat(e->high));
-        if (e->has_low) value = at_least(value, splat(e->low));
+        if (e->has_low) value = raised_to(value, splat(e->low));
         store_some(e->out + row * e->row_stride + at, value, left);
     }
 }

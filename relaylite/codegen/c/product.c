@@ -2,8 +2,8 @@
 #include "product.h"
 
 /* A block of panels is reused by every tile of rows, and a block of rows by every block of
- * panels. With the panels being prefetched they share an L2 cache of 512 KiB. The depth is never
- * cut: L2 feeds the micro-kernel fast enough, and results are then finished in one go. */
+ * panels. With the panels being prefetched they share an L2 cache of 512 KiB. The depth is not cut
+ * for the cache: L2 feeds the micro-kernel fast enough, and results are finished in one go. */
 enum { PANEL_BLOCK_BYTES = 96 << 10, ROW_BLOCK_BYTES = 256 << 10 };
 /* Below this many multiplications, a task is not worth handing to another thread. */
 enum { TASK_WORK = 1 << 17 };
@@ -79,8 +79,40 @@ RL_INLINE void multiply_fixed(const int rows, const int single_steps, const floa
 EACH_HEIGHT(DEFINE_HEIGHT)
 static void (*const BY_HEIGHT[][2])(TILE_PARAMETERS) = {EACH_HEIGHT(LIST_HEIGHT)};
 
+/* One panel of a deep product. A block is some whole runs, or a piece of a long one. */
+static void sum_blocks(i64 rows, const float *const *left, const Depth *depth, const float *panel,
+                       Prefetch *prefetch, double *totals) {
+    float sums[TILE_ROWS * PANEL];
+    Epilogue to_sums = {.out = sums, .row_stride = PANEL};
+    i64 length = depth->run_length, together = max64(1, DEPTH_BLOCK / length);
+    for (i64 run = 0; run < depth->run_count; run += together)
+        for (i64 k = 0; k < length; k += DEPTH_BLOCK) {
+            Depth block = {min64(together, depth->run_count - run), min64(DEPTH_BLOCK, length - k),
+                           depth->run_offsets + run};
+            const float *from[TILE_ROWS];
+            for (i64 r = 0; r < rows; r++) from[r] = left[r] + k;
+            multiply_tile(rows, from, &block, panel + (run * length + k) * PANEL, PANEL, &to_sums,
+                          0, 0, prefetch);
+            for (i64 i = 0; i < rows * PANEL; i++) totals[i] += sums[i];
+        }
+}
+
+static __attribute__((noinline)) void multiply_deep(i64 rows, TILE_PARAMETERS) {
+    for (i64 n = 0; n < columns; n += PANEL) {
+        double totals[TILE_ROWS * PANEL] = {0};
+        sum_blocks(rows, left, depth, panels + n * depth->run_count * depth->run_length, prefetch,
+                   totals);
+        for (i64 r = 0; r < rows; r++) {
+            float values[PANEL];
+            for (int i = 0; i < PANEL; i++) values[i] = (float)totals[r * PANEL + i];
+            finish_edge(e, values, min64(PANEL, columns - n), row + r, column + n);
+        }
+    }
+}
+
 void multiply_tile(i64 rows, TILE_PARAMETERS) {
-    BY_HEIGHT[rows - 1][depth->run_length == 1](TILE_ARGUMENTS);
+    if (depth->run_count * depth->run_length > DEPTH_BLOCK) multiply_deep(rows, TILE_ARGUMENTS);
+    else BY_HEIGHT[rows - 1][depth->run_length == 1](TILE_ARGUMENTS);
 }
 
 /* Tiles differ by at most one row, since a last tile of one or two would wait on its own sums. */

@@ -21,6 +21,10 @@ typedef struct {
     const i64 *run_offsets;
 } Depth;
 
+/* A sum in a float drifts as it grows, by up to 0.025% over this many terms. A deeper product is
+ * summed in blocks of this depth, which are added up in doubles. */
+enum { DEPTH_BLOCK = 1 << 13 };
+
 static const i64 NO_OFFSET[] = {0};
 RL_INLINE Depth plain_depth(i64 length) { return (Depth){1, length, NO_OFFSET}; }
 

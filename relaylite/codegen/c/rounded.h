@@ -65,7 +65,7 @@ RL_INLINE void round_vectors(const i64 format, const int width, const Rounded *r
     }
     Vector low = splat((float)r->low), high = splat((float)r->high);
     UNROLLED(v, width)
-        store_some(row + column + v * LANES, at_least(at_most(values[v], high), low), lanes);
+        store_some(row + column + v * LANES, raised_to(at_most(values[v], high), low), lanes);
 }
 
 RL_INLINE void round_rows(const i64 format, const Call *call, const Rounded *r, const Matrices *out,

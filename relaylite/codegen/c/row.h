@@ -9,6 +9,15 @@ enum { SUM_BLOCK = 1024 };
 enum { ROW_TASK_ELEMENTS = 1 << 13 };
 RL_INLINE i64 rows_per_task(i64 length) { return ceil_div(ROW_TASK_ELEMENTS, length); }
 
+/* For a row whose sum overflows a float, although its terms may not. */
+static __attribute__((noinline, unused)) double wide_row_sum(const float *x, i64 length,
+                                                             float centre, int squares) {
+    double total = 0;
+    for (i64 i = 0; i < length; i++)
+        total += squares ? (x[i] - centre) * (x[i] - centre) : x[i] - centre;
+    return total;
+}
+
 /* The sum of (x - centre), or of its squares. Four vectors hide the latency of adding. */
 RL_INLINE double row_sum(const float *x, i64 length, float centre, const int squares) {
     double total = 0;
@@ -27,7 +36,8 @@ RL_INLINE double row_sum(const float *x, i64 length, float centre, const int squ
 #pragma omp simd reduction(+ : rest)
     for (i64 j = i; j < length; j++)
         rest += squares ? (x[j] - centre) * (x[j] - centre) : x[j] - centre;
-    return total + rest;
+    total += rest;
+    return __builtin_expect(isfinite(total), 1) ? total : wide_row_sum(x, length, centre, squares);
 }
 
 /* The greatest element that is not NaN. A NaN reaches the result through the sum anyway. */
@@ -44,13 +54,13 @@ RL_INLINE float row_maximum(const float *x, i64 length) {
 }
 
 /* Write exp(x - most) to `out`, which may be `x`. The exponent is never positive,
- * which saves half of `rl_expf`; what would be subnormal beside a 1 becomes 0. */
+ * which saves half of `rl_expf`. A second factor reaches the subnormal numbers. */
 RL_INLINE void row_exponentials(const float *x, float *out, i64 length, float most) {
 #pragma omp simd
     for (i64 i = 0; i < length; i++) {
         int32_t n;
         float shifted = x[i] - most, value = exp_reduced(shifted, &n);
-        out[i] = shifted < -87.3f ? 0.0f : value * power_of_two(n);
+        out[i] = (shifted < -104.0f ? 0.0f : value * power_of_two(n + 32)) * 0x1p-32f;
     }
 }
 

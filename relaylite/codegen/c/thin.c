@@ -3,6 +3,8 @@
 
 /* Columns, or steps of depth, at a time: each loaded piece of the other operand serves them all. */
 enum { TOGETHER = 4 };
+/* The columns of a deep product whose totals are kept at a time. */
+enum { DEEP_COLUMNS = 1024 };
 
 /* Each column is contiguous. The last ones are repeated to fill a group. */
 static void dot_columns(const float *x, i64 depth, const float *matrix, i64 stride, i64 columns,
@@ -48,8 +50,23 @@ static void add_rows(const float *x, i64 depth, const float *matrix, i64 stride,
         for (i64 n = 0; n < columns; n++) out[n] += x[k] * matrix[k * stride + n];
 }
 
+static void sum_blocks_of_vector(const float *x, i64 depth, const float *matrix, i64 depth_stride,
+                                 i64 column_stride, i64 columns, float *out) {
+    double totals[DEEP_COLUMNS] = {0};
+    for (i64 k = 0; k < depth; k += DEPTH_BLOCK) {
+        multiply_vector(x + k, min64(DEPTH_BLOCK, depth - k), matrix + k * depth_stride,
+                        depth_stride, column_stride, columns, out);
+        for (i64 n = 0; n < columns; n++) totals[n] += out[n];
+    }
+    for (i64 n = 0; n < columns; n++) out[n] = (float)totals[n];
+}
+
 void multiply_vector(const float *x, i64 depth, const float *matrix, i64 depth_stride,
                      i64 column_stride, i64 columns, float *out) {
-    if (depth_stride == 1) dot_columns(x, depth, matrix, column_stride, columns, out);
+    if (depth > DEPTH_BLOCK)
+        for (i64 n = 0; n < columns; n += DEEP_COLUMNS)
+            sum_blocks_of_vector(x, depth, matrix + n * column_stride, depth_stride, column_stride,
+                                 min64(DEEP_COLUMNS, columns - n), out + n);
+    else if (depth_stride == 1) dot_columns(x, depth, matrix, column_stride, columns, out);
     else add_rows(x, depth, matrix, depth_stride, columns, out);
 }

@@ -44,6 +44,12 @@ RL_INLINE Vector at_least(Vector value, Vector low) { return choose(value < low,
 RL_INLINE Vector at_most(Vector value, Vector high) { return choose(value > high, high, value); }
 #endif
 
+/* The lower half of a clamp, in which a bound of 0 turns -0 into 0. Adding a zero costs less than
+ * comparing and blending, and adding -0 changes nothing. */
+RL_INLINE Vector raised_to(Vector value, Vector low) {
+    return at_least(value, low) + choose(low == 0, splat(0.0f), splat(-0.0f));
+}
+
 /* The ends of rows. They are out of line so that the loops that call them stay small. */
 static __attribute__((noinline, unused)) void copy_floats(float *to, const float *from, i64 count) {
     memcpy(to, from, count * sizeof(float));

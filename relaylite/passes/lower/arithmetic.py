@@ -8,6 +8,7 @@ from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
 from relaylite.ops.activations import BiasAdd, Prelu
 from relaylite.ops.binary import Add, Greater, Multiply, Subtract, Where
+from relaylite.ops.lowered import NonEmpty
 from relaylite.ops.pooling import BinPool, WindowPool
 from relaylite.ops.reductions import Max, Mean, Variance
 from relaylite.passes.base import Context, register
@@ -78,6 +79,8 @@ class _Speller(Lowering):
             return None
         if any(data.tensor.shape[axis] == 0 for axis in axes):
             return None
+        if not all(isinstance(data.tensor.shape[axis], int) for axis in axes):
+            data = self.apply(NonEmpty(axis=axes), data)
         return self.apply((Mean if op.averages else Max)(axis=axes, keepdims=True), data)
 
 

@@ -6,6 +6,9 @@
 
 The operands are reshaped and transposed into the layout of `nn.attention`. That undoes what the
 frontend did to them, and costs nothing either way: its kernel follows strides.
+
+Two open sizes need not be equal, and either may be a 1 that is broadcast. So the result is
+`lower.attention`, which broadcasts as these operators do.
 """
 
 import math
@@ -13,15 +16,16 @@ from typing import NamedTuple
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Program, Var, Vars
-from relaylite.ir.operator import Op
-from relaylite.ir.types import Dim, TensorType
+from relaylite.ir.operator import Op, OperandError
+from relaylite.ir.types import TensorType
 from relaylite.ops.activations import Softmax
-from relaylite.ops.attention import Attention
 from relaylite.ops.binary import Add, Divide, Multiply
+from relaylite.ops.lowered import BroadcastAttention, SplitHeads
 from relaylite.ops.matmul import BatchMatmul
 from relaylite.ops.shapes import Reshape
 from relaylite.passes.base import Context, register
 from relaylite.passes.lower.patterns import Lowering, either_way
+from relaylite.passes.refinement import says_more
 
 # Entries of `newshape` that keep open sizes open.
 _COPY_REST, _MERGE, _SPLIT = -2, -3, -4
@@ -30,7 +34,7 @@ _SWAP_HEADS = (0, 2, 1, 3)
 
 @register("lower.attention")
 def lower_attention(program: Program, context: Context) -> Program:
-    """Find attention among batched products and softmax, and make it `nn.attention`."""
+    """Find attention among batched products and softmax, and make it one operator."""
     return _Recogniser().run(program)
 
 
@@ -54,15 +58,21 @@ class _Recogniser(Lowering):
         scores = self._scores(softmax[1][0])
         if scores is None or not isinstance(heads, int) or heads == 0:
             return None
-        if len({var.tensor.shape[0] for var in (scores.query, scores.key, args[1])}) > 1:
-            return None  # a batch of 1 is broadcast
+        try:
+            mixed = self._attention(scores, args[1], op.transpose_b, heads)
+        except OperandError:
+            return None  # a fixed size does not fit the heads, which the run time will say
+        # A reshape may have fixed a size that the operands leave open, and so has to check it.
+        return None if says_more(result, mixed.type) else mixed
+
+    def _attention(self, scores: _Scores, value: Var, is_transposed: bool, heads: int) -> Var:
         operands = [
             self._by_head(scores.query, heads, scores.product.transpose_a),
             self._by_head(scores.key, heads, not scores.product.transpose_b),
-            self._by_head(args[1], heads, op.transpose_b),
+            self._by_head(value, heads, is_transposed),
         ]
         bias = [scores.bias] if scores.bias else []
-        mixed = self.apply(Attention(scale=scores.scale), *operands, *bias)
+        mixed = self.apply(BroadcastAttention(scale=scores.scale, heads=heads), *operands, *bias)
         return self.apply(
             Reshape(newshape=(_MERGE, _COPY_REST)), self.transposed(mixed, _SWAP_HEADS)
         )
@@ -85,12 +95,9 @@ class _Recogniser(Lowering):
         if not added:
             return self._scaled(var, None)
         for scores, bias in either_way(added[1]):
-            fits = all(map(_covers, reversed(scores.tensor.shape), reversed(bias.tensor.shape)))
-            if (
-                fits
-                and scores.tensor.rank == var.tensor.rank
-                and (found := self._scaled(scores, bias))
-            ):
+            has_every_head = scores.tensor.shape[-3:-2] == var.tensor.shape[-3:-2]
+            fits = has_every_head and scores.tensor.rank == var.tensor.rank
+            if fits and (found := self._scaled(scores, bias)):
                 return found
         return None
 
@@ -117,19 +124,13 @@ class _Recogniser(Lowering):
         """(batch x heads, positions, features) as (batch, positions, heads, features)."""
         if is_transposed:
             var = self.transposed(var, (0, 2, 1))
-        split = self.apply(Reshape(newshape=(_SPLIT, -1, heads, _COPY_REST)), var)
-        return self.transposed(split, _SWAP_HEADS)
+        return self.transposed(self.apply(SplitHeads(heads=heads), var), _SWAP_HEADS)
 
 
 def _groups_only(codes: tuple[int, ...]) -> bool:
     """Whether reshape codes merge or split the first axis, and copy the others."""
     rest = codes[1:] if codes[0] == _MERGE else codes[3:] if codes[0] == _SPLIT else None
     return rest in ((0, 0), (_COPY_REST,))
-
-
-def _covers(scores: Dim, bias: Dim) -> bool:
-    """Whether the bias does not stretch the scores, as far as the types show."""
-    return scores != 1 or bias == 1
 
 
 def _all_float32(result: TensorType, *operands: Var) -> bool:

@@ -10,6 +10,7 @@ from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
 from relaylite.ops.convolution import Conv, Convolution
 from relaylite.ops.joining import Concatenate
+from relaylite.ops.lowered import NonEmpty
 from relaylite.ops.padding import Pad
 from relaylite.ops.pooling import WindowPool
 from relaylite.ops.reductions import Reduction
@@ -105,6 +106,9 @@ class _ChannelsLast(Lowering):
                 return self.apply(
                     op.replace(axis=axes, exclude=False), self.transposed(args[0], order)
                 )
+            case NonEmpty():
+                axes = tuple(map(order.index, op.axis))
+                return self.apply(NonEmpty(axis=axes), self.transposed(args[0], order))
             case Resize() | ByResize() if order == (0, *range(2, rank), 1):
                 layout = op.read_layout("layout", op.layout)
                 if layout.permutation == tuple(range(rank)) and not layout.is_split:

@@ -1,6 +1,10 @@
 """Choosing the convolutions that Winograd's algorithm makes faster, and its tile size."""
 
 import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Program, Var, Vars
@@ -32,9 +36,18 @@ def _cost(tile: int, images: int, height: int, width: int, inputs: int, outputs:
     return (tile + 2) ** 2 * (max(tiles, _STREAMING_ROWS) * inputs * outputs + transforms)
 
 
+def _expects_exact_zeros(filters: NDArray[Any]) -> bool:
+    """Whether they are weights that count or blur, whose results get compared with 0 or rooted.
+
+    The direct sums keep a 0, a sign and a whole number. Winograd's transforms leave noise.
+    """
+    is_whole = all((np.rint(taps) == taps).all() for taps in filters)
+    return is_whole or all(taps.min() >= 0 or taps.max() <= 0 for taps in filters)
+
+
 class _Chooser(Lowering):
     def lower(self, op: Op, args: Vars, result: TensorType) -> Var | None:
-        if type(op) is not Conv2d or op.groups != 1 or self.value(args[1]) is None:
+        if type(op) is not Conv2d or op.groups != 1 or (weights := self.value(args[1])) is None:
             return None
         if (
             any(var.tensor.dtype is not DType.FLOAT32 for var in args)
@@ -52,7 +65,7 @@ class _Chooser(Lowering):
         height, width = (size if isinstance(size, int) else _ASSUMED_EXTENT for size in extents)
         sizes = (images if isinstance(images, int) else 1, height, width, inputs, outputs)
         tile = min((1, 2, 4), key=lambda tile: _cost(tile, *sizes))
-        if tile == 1:
+        if tile == 1 or _expects_exact_zeros(kernel_layout.to_canonical(weights)):
             return None
         attributes = {name: getattr(op, name) for name in op.fields()}
         return self.apply(WinogradConv2d.from_attributes(attributes | {"tile": tile}), *args)

@@ -1,7 +1,6 @@
 """Level 2 on the host: which kernel runs each stage."""
 
 import itertools
-import os
 from collections.abc import Container, Sequence
 from typing import Any
 
@@ -21,6 +20,7 @@ from relaylite.ops.reductions import Reduction
 from relaylite.ops.sorting import TopK
 from relaylite.passes.lower.layout import prefers_planes
 from relaylite.runtime.backend import Backend, Launch, Unsupported
+from relaylite.runtime.cpu.cores import available_cores
 from relaylite.runtime.cpu.library import Library
 from relaylite.runtime.cpu.loops import CompiledLoop, ReductionLaunch, copy_step
 from relaylite.runtime.cpu.native import NativeRun, NativeStep
@@ -45,10 +45,6 @@ _FLOAT32_KERNELS: list[tuple[Any, Any]] = [
 ]
 # Far past any real window, and small enough that the kernels' index arithmetic cannot overflow.
 _MAX_WINDOW_ATTRIBUTE = 1 << 20
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _launcher(binding: Binding) -> Any:

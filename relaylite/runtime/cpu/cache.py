@@ -45,6 +45,11 @@ class KernelCache:
         library = entry[:-_DIGEST_BYTES]
         return library if entry[-_DIGEST_BYTES:] == _digest(key, library) else None
 
+    def find(self, prefix: str) -> str | None:
+        """The key of a whole entry, of those that start with the prefix."""
+        paths = sorted(self.directory.glob(f"{prefix}*.so")) if self._usable else []
+        return next((path.stem for path in paths if self.get(path.stem)), None)
+
     def put(self, key: str, library: bytes) -> None:
         if self._usable:
             with suppress(Error, OSError):

@@ -71,6 +71,11 @@ class Tail:
         return self.compiled.fields(plan, self.compiled.operands(plan), result), result
 
 
+def _fits_registers(op: Clip) -> bool:
+    """Of the bounds that are zeros, the kernels give the right sign only for a lower one of 0."""
+    return op.a_max != 0 and (op.a_min != 0 or math.copysign(1, op.a_min) > 0)
+
+
 class _Step(NamedTuple):
     """An addition or a multiplication by `operand`, which gives `result`."""
 
@@ -96,7 +101,7 @@ class _Phase:
         match op := call.op:
             case Relu():
                 self.clamp = 0.0, math.inf
-            case Clip():
+            case Clip() if _fits_registers(op):
                 self.clamp = float(op.a_min), float(op.a_max)
             case RoundTo() if op.dtype is self.dtype and self.steps:
                 self.steps[-1] = self.steps[-1]._replace(rounds=True)

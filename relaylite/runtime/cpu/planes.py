@@ -10,6 +10,7 @@ from relaylite.runtime.cpu.windows import (
     channels_first,
     padded,
     pool_kind,
+    require_short_sums,
     two_axes,
     unpadded,
 )
@@ -29,6 +30,7 @@ class PlanesLaunch(AnchorLaunch[Conv | WindowPool]):
         if isinstance(op, Conv):
             weights = others[0].transposed(layouts[1].permutation)
             outputs, inputs, *taps = weights.shape
+            require_short_sums(inputs, *taps)
             if outputs != out.shape[1]:
                 raise Unsupported  # a channel multiplier, where the types did not show one
             if not self.weights.can_skip_padding(weights, op.pads()):

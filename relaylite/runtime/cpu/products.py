@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from relaylite.codegen.loops import call_of
 from relaylite.codegen.stages import Stage
 from relaylite.ir.operator import Op
 from relaylite.ops.attention import Attention
+from relaylite.ops.lowered import BroadcastAttention
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
 from relaylite.runtime.backend import Plan
 from relaylite.runtime.cpu.library import Library
@@ -118,7 +119,12 @@ def _heads(view: View) -> Fields:
 
 class AttentionLaunch(AnchorLaunch[Attention]):
     def __call__(self, plan: Plan) -> View:
-        query, key, value, *biases = self.operands(plan)
+        query, key, value, *biases = operands = self.operands(plan)
+        if isinstance(self.op, BroadcastAttention):
+            shapes = self.op.stretched(*[view.type for view in operands])
+            query, key, value = map(
+                View.broadcast_to, operands, cast(list[tuple[int, ...]], shapes)
+            )
         (batches, queries, heads, size), (_, keys, shared, value_size) = query.shape, value.shape
         bias: Fields = (NO_REF, 0, 0, 0, 0)
         if biases:

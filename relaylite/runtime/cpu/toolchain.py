@@ -20,11 +20,15 @@ import platformdirs
 from relaylite.runtime.backend import Unavailable
 from relaylite.runtime.cpu.cache import KernelCache
 
-# No -ffast-math: it would lose NaN, and flush subnormal numbers in the whole process. Without
-# -fno-trapping-math, a loop with a comparison of floats is not vectorised.
 _FLAGS = (
     *("-std=gnu11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread"),
-    *("-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd", "-fno-strict-aliasing", "-fwrapv"),
+    *("-fopenmp-simd", "-fno-strict-aliasing", "-fwrapv"),
+)
+# Fast math would lose NaN, and flush subnormal numbers in the whole process, so these overrule CC.
+# Without -fno-trapping-math, a loop with a comparison of floats is not vectorised.
+_FLOAT_FLAGS = (
+    *("-fno-fast-math", "-fno-unsafe-math-optimizations"),
+    *("-fno-math-errno", "-fno-trapping-math"),
 )
 _QUIET_SECONDS = 1.0  # compiling shows its progress on a terminal after this long
 
@@ -55,36 +59,48 @@ def _machine_flags() -> list[str]:
     return ["-mcpu=native"] if platform.machine() in ("aarch64", "arm64") else []
 
 
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
 class Toolchain:
-    """The compiler that `CC` names, or else the first of cc, gcc and clang."""
+    """The compiler that `CC` names, or else the first of cc, gcc and clang.
+
+    If it is not there, what it built earlier is still loaded from the cache.
+    """
 
     def __init__(self) -> None:
         if os.name != "posix":
             raise Unavailable("generated kernels need Linux or macOS")
         try:
-            name, *options = shlex.split(os.environ.get("CC", "")) or [""]
+            self._name, *options = shlex.split(os.environ.get("CC", "")) or [""]
         except ValueError as error:
             raise Unavailable(f"CC cannot be read: {error}") from None
-        path = next(
-            filter(None, map(shutil.which, [name] if name else ["cc", "gcc", "clang"])), None
-        )
-        if path is None:
-            raise Unavailable(
-                f"the C compiler {name} was not found" if name else "no C compiler was found"
-            )
-        # The options of CC come last, so that they can ask for another instruction set.
-        self._command = [path, *_FLAGS, *_machine_flags(), *options]
-        status = os.stat(path)
-        compiler = (os.path.realpath(path), status.st_size, status.st_mtime_ns)
-        self._identity = repr((compiler, self._command, platform.machine(), _processor()))
+        names = [self._name] if self._name else ["cc", "gcc", "clang"]
+        self._path = next(filter(None, map(shutil.which, names)), None)
+        # The options of CC come after the machine's, so that they can name another instruction set.
+        options = ["-O3" if option == "-Ofast" else option for option in options]
+        self._flags = [*_FLAGS, *_machine_flags(), *options, *_FLOAT_FLAGS]
         self._cache = KernelCache(platformdirs.user_cache_path("relaylite") / "kernels")
+
+    def compiler(self) -> str:
+        """Its path; Unavailable if it is not there."""
+        if self._path is None:
+            missing = f"the C compiler {self._name} was not" if self._name else "no C compiler was"
+            raise Unavailable(f"{missing} found")
+        return self._path
+
+    def _key(self, unit: Unit) -> str:
+        """A digest of what is asked for, and then one of the compiler that answers."""
+        request = _digest(self._name, self._flags, platform.machine(), _processor(), unit)
+        if self._path is None and (cached := self._cache.find(request)):
+            return cached
+        status = os.stat(path := os.path.realpath(self.compiler()))
+        return f"{request}-{_digest(path, status.st_size, status.st_mtime_ns)[:16]}"
 
     def load(self, units: Sequence[Unit]) -> list[ctypes.PyDLL]:
         """The libraries, from memory, from the cache or from the compiler."""
-        keys = [
-            hashlib.sha256(f"{self._identity}{unit.contracts}{unit.source}".encode()).hexdigest()
-            for unit in units
-        ]
+        keys = [self._key(unit) for unit in units]
         if wanted := {key: unit for key, unit in zip(keys, units) if key not in _LOADED}:
             try:
                 self._load_new(wanted)
@@ -138,9 +154,9 @@ class Toolchain:
         source = library.with_suffix(".c")
         source.write_text(unit.source, encoding="utf-8")
         contract = f"-ffp-contract={'fast' if unit.contracts else 'off'}"
-        command = [*self._command, contract, str(source), "-o", str(library), "-lm"]
+        command = [self.compiler(), *self._flags, contract, str(source), "-o", str(library), "-lm"]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode or not library.exists():
             lines = done.stderr.splitlines()
             cause = next((line for line in lines if "error" in line), lines[0] if lines else "")
-            raise Unavailable(f"{self._command[0]} failed ({cause or 'it gave no reason'})")
+            raise Unavailable(f"{command[0]} failed ({cause or 'it gave no reason'})")

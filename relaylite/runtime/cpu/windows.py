@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from relaylite.ops.arrays import LONGEST_NARROW_SUM
 from relaylite.ops.convolution import Convolution
 from relaylite.ops.lowered import WinogradConv2d
 from relaylite.ops.pooling import AvgPool, WindowPool
@@ -79,12 +80,19 @@ def two_axes(
     return [(1, 1, 1, 1, 1, 0), *described][-2:]
 
 
+def require_short_sums(*counts: int) -> None:
+    """window.c and planes.c add a result's terms one after another, in float32."""
+    if math.prod(counts) > LONGEST_NARROW_SUM:
+        raise Unsupported
+
+
 def pool_kind(
     op: WindowPool, extents: Sequence[int], results: Sequence[int]
 ) -> tuple[int, View | None]:
     """With the divisor of each result, for an average."""
     if not isinstance(op, AvgPool):
         return _MAXIMUM, None
+    require_short_sums(*op.window())
     counts = [op.counts(*axis) for axis in zip(op.slides(), op.window(), results, extents)]
     return _AVERAGE, View.of_constant(np.maximum(math.prod(np.ix_(*counts)), 1).astype("float32"))
 
@@ -152,6 +160,7 @@ class DepthwiseLaunch(ConvolutionLaunch):
 
     def convolve(self, plan: Plan, data: View, weight: View, shape: tuple[int, ...]) -> View:
         slides = self.op.slides()
+        require_short_sums(*weight.shape[2:])
         if not self.weights.can_skip_padding(weight, self.op.pads()):
             data, slides = padded(plan, data, self.op.pads()), unpadded(slides)
         if (multiplier := shape[-1] // data.shape[-1]) > 1:

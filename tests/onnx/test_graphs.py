@@ -37,7 +37,7 @@ def test_shape_arithmetic_folds_into_reshape_codes():
     assert "%x: Tensor[(batch, length, 6), float32]" in str(module)
     assert not re.search(r"shape_of|dyn\.", str(module))
     lowered = relaylite.transform(module, "lower.attention")
-    assert "nn.attention" in str(lowered)
+    assert "lower.attention" in str(lowered)
 
 
 @pytest.mark.parametrize("level", [0, 1, pytest.param(2, marks=pytest.mark.slow)])

@@ -30,6 +30,7 @@ _ON_ANY_DTYPE = {
 _PREDICATES = {"Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual"}
 _GIVE_POSITIONS = {"ArgMax", "ArgMin", "NonZero", "Shape", "Size"}
 _FREELY_FOLDED_BYTES = 1 << 12
+_MOST_ELEMENTS = 1 << 56  # so that bytes and strides stay within the int64 that ONNX counts in
 _SHARED = 16  # equal constants of up to so many elements are written once
 
 
@@ -109,6 +110,12 @@ def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
     return change(value)
 
 
+def _require_countable(type: Type) -> None:
+    for tensor in tensors_in(type):
+        if math.prod(dim for dim in tensor.shape if isinstance(dim, int) and dim) > _MOST_ELEMENTS:
+            raise Refusal(f"with {tensor}, whose sizes are past what any runtime can address")
+
+
 def describe(name: str, type: TensorType) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, ELEMENT_TYPES[type.dtype], type.shape)
 
@@ -126,7 +133,9 @@ class Graph:
 
     def apply(self, op: Op, *operands: Any) -> Any:
         """Write a Relay operator over tensors, and tuples of them, whose shapes are known."""
-        result = op.result_type(*map(type_of_value, operands))
+        types = tuple(map(type_of_value, operands))
+        result = op.result_type(*types)
+        _require_countable(TupleType((*types, result)))
         if isinstance(result, TensorType) and result.nbytes == 0:  # few kernels expect that
             return self.constant(np.empty(result.sizes), result.dtype)
         if isinstance(op, DynamicOp):

@@ -198,6 +198,8 @@ class _Walk:
             return _annotated(self.graph.apply(call.op, *operands), binding.var.type)
         except OperandError as problem:
             refusal = Diagnostic(f"{call.op.name}: {problem}", binding.span)
+        except MemoryError:
+            refusal = Diagnostic(f"{call.op.name}: out of memory for its tables", binding.span)
         if not is_plain(binding.var.type):
             raise Error([refusal])
         # Go on with a stand-in, so that the user hears of every refusal at once.

@@ -9,7 +9,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Op
 from relaylite.ir.types import tensors_in
 from relaylite.onnx.exporting.elementwise import convert
-from relaylite.onnx.exporting.graph import Graph, Size, Tensor, exports, static
+from relaylite.onnx.exporting.graph import Graph, Refusal, Size, Tensor, exports, static
 from relaylite.ops import blocks, constructors, conversion, dynamic, joining, padding, shapes
 from relaylite.ops import slicing as slices
 from relaylite.ops.windows import Layout, parse_layout
@@ -57,7 +57,8 @@ def _reshape(g: Graph, op: shapes.Reshaping, data: Tensor, *others: Tensor) -> T
             own, new = g.sizes(data), g.sizes(others[0])
             own[op.lhs_begin : op.lhs_end] = new[op.rhs_begin : op.rhs_end]
             return g.reshaped(data, own)
-    assert isinstance(op, shapes.Reshape | shapes.ReverseReshape)
+    if not isinstance(op, shapes.Reshape | shapes.ReverseReshape):
+        raise Refusal("while its sizes are open")
     step = -1 if isinstance(op, shapes.ReverseReshape) or op.reverse else 1
     if step == 1 and min(op.newshape) >= -1:
         return g.op("Reshape", data, op.newshape, allowzero=int(op.allowzero))

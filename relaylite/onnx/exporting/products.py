@@ -7,7 +7,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.onnx.exporting.elementwise import convert
 from relaylite.onnx.exporting.graph import Graph, Refusal, Tensor, exports, static
 from relaylite.onnx.exporting.movement import from_canonical, to_canonical
-from relaylite.ops import attention, convolution, matmul
+from relaylite.ops import attention, convolution, lowered, matmul
 from relaylite.ops.joining import Repeat
 from relaylite.ops.windows import Windowed
 
@@ -38,7 +38,8 @@ def _einsum(g: Graph, op: matmul.Einsum, tensors: tuple[Tensor, ...]) -> Tensor:
 @exports(attention.Attention)
 def _attention(g: Graph, op: attention.Attention, *operands: Tensor) -> Tensor:
     query, key, value = (g.cast(x, x.dtype.widened) for x in _factors(g, op, *operands[:3]))
-    if query.shape[2] != key.shape[2] or key.shape[2] is None:
+    may_share = query.shape[2] != key.shape[2] or key.shape[2] is None
+    if may_share and not isinstance(op, lowered.BroadcastAttention):  # MatMul broadcasts too
         heads, shared = static([query.shape[2], key.shape[2]], "the numbers of heads")
         key, value = (g.apply(Repeat(repeats=heads // shared, axis=2), x) for x in (key, value))
     size = static(query.shape[3:], "the sizes of heads")[0] if op.scale is None else 0

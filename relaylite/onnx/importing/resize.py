@@ -29,25 +29,36 @@ _MOST_TAPS = 512
 
 @dataclass(frozen=True)
 class _Axis:
-    """Scalars. `scale` is None where it is new / old; `roi` is a start and an end, or empty."""
+    """Scalars. `scale` is a numerator and a denominator; `roi` is a start and an end, or empty."""
 
     axis: int
     old: Value
     new: Value
-    scale: Value | None
+    scale: tuple[Value, Value]
     roi: list[Value]
 
-    def factor(self, dtype: DType) -> Value:
-        return self.scale.cast(dtype) if self.scale else self.new.cast(dtype) / self.old.cast(dtype)
+    def unscaled(self, distance: Value) -> Value:
+        """A distance in the result as one in the data. Dividing last keeps a tie exact."""
+        numerator, denominator = (part.cast(DType.FLOAT64) for part in self.scale)
+        return distance * denominator / numerator
+
+    @property
+    def factor(self) -> Value:
+        return self.scale[0].cast(DType.FLOAT64) / self.scale[1].cast(DType.FLOAT64)
 
     @property
     def is_exact(self) -> bool:
         """Whether the scale is sure to be new / old."""
-        if self.scale is None:
+        if self.scale == (self.new, self.old):
             return True
-        scale = math.nan if self.scale.array is None else self.scale.array.item()
+        numerator, denominator = (
+            math.nan if x.array is None else x.array.item() for x in self.scale
+        )
         old, new = known(self.old), known(self.new)
-        return scale % 1 == 0 or (isinstance(old, int) and scale * old == new)
+        is_whole = numerator % denominator == 0 if denominator else False
+        return is_whole or (
+            isinstance(old, int) and isinstance(new, int) and numerator * old == new * denominator
+        )
 
 
 @imports("Resize")
@@ -97,8 +108,7 @@ def _resize(
         return b.op("image.resize2d", data, size=fixed, method=mode, **options)
     result, outside = data if is_nearest else data.cast(data.dtype.widened), []
     for plan in plans:
-        # Which pixel is nearest hangs on the rounding, and runtimes work in float32.
-        at = _coordinates(b, plan, transformation, DType.FLOAT32 if is_nearest else DType.FLOAT64)
+        at = _coordinates(b, plan, transformation, is_nearest)
         if is_nearest:
             result = b.op("take", result, _nearest(b, at, nearest_mode), axis=plan.axis)
         else:
@@ -128,22 +138,32 @@ def _plan(
 ) -> list[_Axis]:
     olds, count = [b.size(data, axis) for axis in axes], len(axes)
     rois = [[element(b, roi, i), element(b, roi, count + i)] if roi else [] for i in range(count)]
-    factors: list[Value | None] = [None] * count
     if scales and not given and scales.shape == (count,):
         if roi:  # runtimes and the standard disagree on the size
             raise Refusal(f"{_CROP} is supported with sizes, but not with scales")
-        factors = [element(b, scales, i) for i in range(count)]
+        factors = [(element(b, scales, i), b.integers(1)) for i in range(count)]
         news = [_scaled(b, old, element(b, scales, i)) for i, old in enumerate(olds)]
     elif given and not scales and given.shape == (count,):
         news = shaping.entries(b, given)
+        factors = list(zip(news, olds))
     else:
         raise Refusal(f"expected either scales or sizes, for {count} axes")
     if given and policy != "stretch":
-        ratios = [new.cast(DType.FLOAT64) / old.cast(DType.FLOAT64) for new, old in zip(news, olds)]
-        ratio = b.op("min" if policy == "not_larger" else "max", b.op("stack", ratios))
-        news = [(old.cast(DType.FLOAT64) * ratio + 0.5).cast(DType.INT64) for old in olds]
-        factors = [ratio] * count
+        numerator, denominator = _common_scale(b, factors, policy == "not_larger")
+        news = [(old * numerator * 2 + denominator) // (denominator * 2) for old in olds]
+        factors = [(numerator, denominator)] * count
     return list(map(_Axis, axes, olds, news, factors, rois))
+
+
+def _common_scale(
+    b: Builder, fractions: list[tuple[Value, Value]], is_least: bool
+) -> tuple[Value, Value]:
+    """The least or the greatest of some fractions."""
+    top, bottom = fractions[0]
+    for numerator, denominator in fractions[1:]:
+        wins = b.op("less" if is_least else "greater", numerator * bottom, top * denominator)
+        top, bottom = b.op("where", wins, numerator, top), b.op("where", wins, denominator, bottom)
+    return top, bottom
 
 
 def _scaled(b: Builder, size: Value, scale: Value) -> Value:
@@ -152,14 +172,20 @@ def _scaled(b: Builder, size: Value, scale: Value) -> Value:
     return (size.cast(scale.dtype) * scale).cast(DType.INT64)
 
 
-def _coordinates(b: Builder, plan: _Axis, transformation: str, dtype: DType) -> Value:
-    """Where along the axis each output reads."""
-    outputs, scale = shaping.counting(b, plan.new).cast(dtype), plan.factor(dtype)
-    old, new = plan.old.cast(dtype), plan.new.cast(dtype)
-    centred = (outputs + 0.5) / scale
+def _coordinates(b: Builder, plan: _Axis, transformation: str, is_nearest: bool) -> Value:
+    """Where along the axis each output reads, in float64. Whole and half numbers are exact."""
+    outputs = shaping.counting(b, plan.new).cast(DType.FLOAT64)
+    old, new = plan.old.cast(DType.FLOAT64), plan.new.cast(DType.FLOAT64)
+
+    def settled(at: Value) -> Value:
+        # A float such as 0.6 is off in its last place. Runtimes see the tie that was meant.
+        is_inexact = plan.roi or plan.scale[0].dtype.is_float
+        return at.cast(DType.FLOAT32).cast(at.dtype) if is_nearest and is_inexact else at
+
+    centred = settled(plan.unscaled(outputs + 0.5))
     match transformation:
         case "asymmetric":
-            return outputs / scale
+            return settled(plan.unscaled(outputs))
         case "align_corners":
             return outputs * (old - 1) / b.op("maximum", new - 1, 1)
         case "tf_half_pixel_for_nn":
@@ -167,18 +193,18 @@ def _coordinates(b: Builder, plan: _Axis, transformation: str, dtype: DType) -> 
         case "pytorch_half_pixel":
             return b.op("where", new > 1, centred - 0.5, 0)
         case "half_pixel_symmetric":
-            return old / 2 * (1 - new / (scale * old)) + centred - 0.5
+            return plan.unscaled(outputs + 0.5 - new / 2) + (old - 1) / 2
         case "half_pixel":
             return centred - 0.5
-    start, end = (bound.cast(dtype) for bound in plan.roi)
-    spread = start * (old - 1) + outputs * (end - start) * (old - 1) / (new - 1)
-    return b.op("where", new > 1, spread, (start + end) * 0.5 * (old - 1))
+    start, end = (bound.cast(DType.FLOAT64) for bound in plan.roi)
+    spread = (start * (new - 1) + outputs * (end - start)) * (old - 1) / (new - 1)
+    return settled(b.op("where", new > 1, spread, (start + end) * 0.5 * (old - 1)))
 
 
 def _nearest(b: Builder, at: Value, rounding: str) -> Value:
     shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
     name = "ceil" if rounding in ("round_prefer_floor", "ceil") else "floor"
-    return b.op(name, at.cast(DType.FLOAT64) + shift).cast(DType.INT64)
+    return b.op(name, at + shift).cast(DType.INT64)
 
 
 @dataclass(frozen=True)
@@ -199,7 +225,7 @@ class _Kernel:
         """Antialiasing widens the kernel by as much as the axis shrinks."""
         shrink = 1.0
         if self.antialias:
-            shrink = min(constant_of(plan.factor(at.dtype), "a scale with antialias").item(), 1)
+            shrink = min(constant_of(plan.factor, "a scale with antialias").item(), 1)
         reach = math.ceil((1 + self.is_cubic) / shrink)
         if not 0 < 2 * reach <= _MOST_TAPS:
             raise Refusal(f"antialias: a scale of {shrink:g} is not supported")

@@ -118,22 +118,13 @@ def _conv_transpose(
 ) -> Value:
     window = window_of(data, kernel_of(weight, kernel_shape), strides, dilations, pads, auto_pad)
     count, padding = data.rank - 2, list(window.pads)
-    extra = output_padding or (0,) * count
+    extra, cuts = output_padding or (0,) * count, None
     if output_shape or window.is_same:
-        totals = []
-        for i, (span, stride, more) in enumerate(
-            zip(window.spans, window.strides, extra, strict=True)
-        ):
-            total = span + more - stride
-            if output_shape:
-                total += static(data, 2 + i, "a size beside output_shape") * stride
-                total -= output_shape[i - count]
-            if total < 0 and not output_shape:  # runtimes and the standard disagree on the size
-                raise Refusal(f"auto_pad: {auto_pad} is not supported for strides above the kernel")
-            totals.append(total)
-        # A result that is to be larger than the products reach grows at its end.
-        padding = numbers(window.shared([b.integers(max(total, 0)) for total in totals])) or []
-        extra = tuple(more - min(total, 0) for more, total in zip(extra, totals))
+        cuts = _transposed_padding(b, data, window, extra, output_shape[-count:])
+        padding = [0] * (2 * count)
+    if cuts and (fixed := numbers(cuts)):
+        padding, cuts = [max(cut, 0) for cut in fixed], None
+        extra = tuple(more - min(cut, 0) for more, cut in zip(extra, fixed[count:]))
     result = b.op(
         f"nn.conv{count}d_transpose",
         data,
@@ -145,7 +136,30 @@ def _conv_transpose(
         kernel_size=window.kernel,
         output_padding=extra,
     )
+    if cuts:
+        result = _padded(b, result, [-cut for cut in cuts], 0)
+        result = b.with_sizes(result, [*result.sizes[:2], *output_shape[-count:]])
     return b.op("nn.bias_add", result, bias) if bias else result
+
+
+def _transposed_padding(
+    b: Builder, data: Value, window: Window, extra: Ints, wanted: Ints
+) -> list[Value]:
+    """What is cut from the products, to leave the `wanted` sizes or else data times stride.
+
+    A result that is to be larger than the products reach grows at its end, whose cut is negative.
+    """
+    totals = []
+    for i, (span, stride, more) in enumerate(zip(window.spans, window.strides, extra, strict=True)):
+        total = span + more - stride
+        if total < 0 and not wanted:  # runtimes and the standard disagree on the size
+            problem = "is not supported for strides above the kernel"
+            raise Refusal(f"auto_pad: {window.auto_pad} {problem}")
+        totals.append(
+            b.size(data, 2 + i) * stride + (total - wanted[i]) if wanted else b.integers(total)
+        )
+    beginnings = window.shared([b.op("maximum", total, 0) for total in totals])[: len(totals)]
+    return [*beginnings, *(total - cut for total, cut in zip(totals, beginnings))]
 
 
 def _pooled(

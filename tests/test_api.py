@@ -48,7 +48,14 @@ def test_the_public_names():
         ("to_text", {"types": False, "metadata": True}),
         (
             "compile",
-            {"params": None, "opt_level": 2, "device": "cpu", "threads": None, "entry": "main"},
+            {
+                "params": None,
+                "opt_level": 2,
+                "device": "cpu",
+                "threads": None,
+                "entry": "main",
+                "exact": False,
+            },
         ),
     ],
 )
@@ -193,6 +200,31 @@ def test_inputs_may_have_any_layout_or_come_through_dlpack(affine):
     assert_same(affine(X.astype(X.dtype.newbyteorder()), B), Y)
     assert_same(affine(Producer(np.asfortranarray(X)), Producer(B)), Y)
     assert_same(affine(X.tolist(), tuple(B.tolist())), Y)
+
+
+def test_pinned_memory_is_read_on_the_host(affine):
+    pinned = Producer(X)
+    pinned.__dlpack_device__ = lambda: (3, 0)
+    assert_same(affine(pinned, B), Y)
+
+
+def test_bfloat16_comes_from_a_producer_as_jax_is_one():
+    class WithArray(Producer):
+        dtype = np.dtype("bfloat16")
+
+        def __array__(self, dtype=None, copy=None):
+            return X.astype("bfloat16")
+
+    negate = compiled("def @main(%x: Tensor[(2, 3), bfloat16]) { -%x }")
+    assert_same(negate(WithArray(X.astype("bfloat16"))), -X.astype("bfloat16"))
+
+
+def test_exact_is_a_switch_that_is_pickled():
+    module = relaylite.parse(AFFINE)
+    exe = pickle.loads(pickle.dumps(relaylite.compile(module, opt_level=1, exact=True)))
+    assert exe._runner.options.exact
+    with pytest.raises(relaylite.Error, match="exact: expected True or False"):
+        relaylite.compile(module, exact="no")
 
 
 @pytest.mark.parametrize(

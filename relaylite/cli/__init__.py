@@ -3,6 +3,7 @@
 import sys
 import traceback
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
@@ -31,6 +32,24 @@ app.command("view")(editing.view)
 app.command("lsp")(editing.lsp)
 app.command("import")(exchange.import_)
 app.command("export")(exchange.export)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        console.write(f"relaylite {version('relaylite')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_flags(
+    _: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Declares the flags that come before a command."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,7 +6,8 @@ Text may hold names from a program, so no control character is let through as it
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TextIO
 
 import typer
@@ -39,6 +40,16 @@ def write_relay(text: str) -> None:
 
         text = highlight(text, RelayLexer(stripnl=False), TerminalFormatter()).removesuffix("\n")
     _write_result(text)
+
+
+def write_exactly(data: bytes) -> None:
+    """Relay text that an editor puts in place of its buffer, so only a terminal gets it escaped."""
+    with _results() as stream:
+        if stream.isatty():
+            write_relay(data.decode().replace("\r\n", "\n"))
+        else:
+            stream.buffer.write(data)
+            stream.buffer.flush()
 
 
 def write_diff(lines: Sequence[str]) -> None:
@@ -118,10 +129,16 @@ def _write_message(text: str) -> None:
 
 
 def _write_result(text: str) -> None:
+    with _results() as stream:
+        _send(stream, text)
+
+
+@contextmanager
+def _results() -> Iterator[TextIO]:
     if sys.stdout is None:
         raise Error("cannot write the results: standard output is closed")
     try:
-        _send(sys.stdout, text)
+        yield sys.stdout
     except OSError as error:
         _abandon(sys.stdout)
         if isinstance(error, BrokenPipeError):

@@ -1,7 +1,6 @@
 """`relaylite fmt`, `relaylite view` and `relaylite lsp`."""
 
 import importlib.util
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -44,26 +43,12 @@ def _format_file(file: str, check: bool) -> bool:
     name, data = display_name(file), read_stdin() if file == STDIN else read_bytes(file)
     formatted = format_bytes(data, name)
     if file == STDIN and not check:
-        _write_exactly(formatted)
+        console.write_exactly(formatted)
     elif formatted != data:
         if not check:
             write_atomically(file, formatted)
         console.write(f"{name}: {'would be formatted' if check else 'formatted'}")
     return formatted != data
-
-
-def _write_exactly(data: bytes) -> None:
-    """An editor puts this in place of its buffer, so only a terminal gets it escaped."""
-    if sys.stdout.isatty():
-        console.write_relay(data.decode().replace("\r\n", "\n"))
-        return
-    try:
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        raise console.ClosedPipe from None
-    except OSError as error:
-        raise Error(f"cannot write the results: {error.strerror or error}") from None
 
 
 def view(

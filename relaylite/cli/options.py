@@ -11,7 +11,9 @@ from relaylite.errors import Error
 
 File = Annotated[
     str,
-    typer.Argument(metavar="FILE", help="Relay text, an .onnx model, or - for standard input."),
+    typer.Argument(
+        metavar="FILE", help="Relay text, a notebook, an .onnx model, or - for standard input."
+    ),
 ]
 Params = Annotated[
     str | None,

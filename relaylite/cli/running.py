@@ -8,7 +8,7 @@ import typer
 
 from relaylite.cli import console, options
 from relaylite.errors import warn
-from relaylite.formats.tensors import save_tensors
+from relaylite.formats.tensors import encoder_for, save_tensors
 from relaylite.interpreter.session import Session
 from relaylite.interpreter.spaces import real_space, to_host
 from relaylite.ir.devices import Device
@@ -40,6 +40,9 @@ def run(
             help="0 interprets, 1 optimises and plans memory, 2 also generates kernels.",
         ),
     ] = 2,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Use no Winograd, and fold no scale into weights.")
+    ] = False,
     pipeline: options.Pipeline = None,
     device: Annotated[
         str, typer.Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N.")
@@ -47,7 +50,11 @@ def run(
     threads: Annotated[
         int | None,
         typer.Option(
-            "--threads", metavar="N", min=1, max=1 << 16, help="By default, one for each core."
+            "--threads",
+            metavar="N",
+            min=1,
+            max=1 << 16,
+            help="By default, one for each usable core.",
         ),
     ] = None,
     entry: Annotated[
@@ -79,7 +86,7 @@ def run(
     may_draw = random or not (texts or inputs is not None or params is not None)
     arguments, stand_ins = complete(program, entry, Request(given, shapes, may_draw, seed))
     program = run_pipeline(with_stand_ins(program, stand_ins), steps, Context(entry))
-    runner = Runner(program, Options(level, place, threads, entry))
+    runner = Runner(program, Options(level, place, threads, entry, exact))
     tensors = leaves(runner.call(arguments, {}, Session()))
     results = {f"out.{index}": to_host(tensor) for index, tensor in enumerate(tensors)}
     if output is not None:
@@ -96,8 +103,9 @@ def run(
 
 def _check_output(output: str, sources: Iterable[str | None]) -> None:
     with options.faults_in("--output"):
-        if output in ("", "-") or output.lower().endswith(".npy"):
+        if output in ("", "-"):
             raise ValueError(f"expected the name of an .npz file, found {output!r}")
+        encoder_for(output)
         for source in filter(None, sources):
             if (
                 os.path.isfile(output)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relaylite.ir.dtypes import DType
+from relaylite.ir.dtypes import DType, plain_bools
 from relaylite.limits import MAX_RANK
 
 PARAMS_MAGIC = struct.pack("<Q", 0xF7E58D4F05049CB7)
@@ -65,8 +65,8 @@ def array_from_bytes(data: memoryview, dtype: DType, shape: tuple[int, ...]) -> 
     if min(shape, default=0) < 0 or math.prod(shape) * dtype.size != len(data):
         raise ValueError(f"a {dtype} tensor of shape {shape} cannot take {len(data):,} bytes")
     array = np.frombuffer(data, dtype.numpy).reshape(shape)
-    if dtype is DType.BOOL:  # kernels rely on every byte being 0 or 1
-        array = np.asarray(array.view(np.uint8) != 0)
+    if dtype is DType.BOOL:
+        array = plain_bools(array)
     elif not array.flags.aligned:
         array = array.copy()
     array.flags.writeable = False

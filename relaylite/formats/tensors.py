@@ -11,11 +11,11 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 from numpy.lib import format as npy
@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from relaylite.errors import Error
 from relaylite.formats.files import FilePath, reading, write_atomically
 from relaylite.formats.records import PARAMS_MAGIC, array_from_bytes, decode_params, encode_params
-from relaylite.ir.dtypes import DType
+from relaylite.ir.dtypes import DType, plain_bools
 from relaylite.limits import MAX_TENSOR_BYTES
 
 _SAFETENSORS_DTYPES = {
@@ -53,6 +53,21 @@ _LOOKALIKES = {
     rb"\x1f\x8b": "a gzip file; unpack it first",
     rb"\x80[\x02-\x05]": "a pickle, which is never loaded",
     rb"PK\x03\x04": "a zip archive, such as an .npz file of named arrays",
+    rb"\x89PNG|\xff\xd8\xff|GIF8|BM.{4}\0{4}|RIFF.{4}WEBP|II\*\0|MM\0\*|P[1-6]\s": (
+        "a picture; decode, scale and normalise it as the model expects, and save that with "
+        "numpy.save"
+    ),
+    # Printable characters around a separator or a digit, also after a byte order mark.
+    rb"\xff\xfe|(?=.*[0-9,;\t])[^\0-\x08\x0e-\x1f]+\Z": (
+        "text, such as CSV; read it with numpy.loadtxt, and save the array with numpy.save"
+    ),
+}
+# A name with any other suffix, or none, gets an .npz archive.
+_OTHER_SUFFIXES = {
+    *(".npy", ".csv", ".tsv", ".txt", ".json", ".jsonl", ".yaml", ".yml", ".xml", ".html", ".md"),
+    *(".xls", ".xlsx", ".parquet", ".mat", ".h5", ".hdf5", ".pkl", ".pickle", ".pt", ".pth"),
+    *(".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".svg", ".pdf", ".wav"),
+    *(".raw", ".pb", ".onnx", ".tflite", ".gguf", ".rly", ".gz", ".tar", ".c", ".h"),
 }
 _HEAD_BYTES = 32
 _DAMAGE = (ValueError, EOFError, OverflowError, zipfile.BadZipFile, zlib.error, RuntimeError)
@@ -81,10 +96,17 @@ def load_array(path: FilePath) -> NDArray[Any]:
 
 
 def save_tensors(path: FilePath, tensors: Mapping[str, NDArray[Any]]) -> None:
-    """Write .safetensors or .params if the name ends so, and .npz otherwise."""
     arrays = {name: np.asarray(array, order="C") for name, array in tensors.items()}
+    write_atomically(path, encoder_for(path)(arrays))
+
+
+def encoder_for(path: FilePath) -> Callable[[Mapping[str, NDArray[Any]]], bytes]:
+    """By the name's suffix. Error for one that would promise a format that we do not write."""
     encoders = {".safetensors": _encode_safetensors, ".params": encode_params}
-    write_atomically(path, encoders.get(Path(path).suffix.lower(), _encode_npz)(arrays))
+    if (suffix := Path(path).suffix.lower()) in _OTHER_SUFFIXES:
+        problem = "expected the name of an .npz file, or of a .safetensors or .params one"
+        raise Error(f"{problem}, found {os.fspath(path)!r}")
+    return encoders.get(suffix, _encode_npz)
 
 
 @contextmanager
@@ -101,7 +123,8 @@ def _opened(path: FilePath) -> Iterator[IO[bytes]]:
 
 
 def _found(head: bytes) -> str:
-    return next((f", found {what}" for s, what in _LOOKALIKES.items() if re.match(s, head)), "")
+    kinds = (what for start, what in _LOOKALIKES.items() if re.match(start, head, re.DOTALL))
+    return next((f", found {what}" for what in kinds), "")
 
 
 def _size(file: IO[bytes]) -> int:
@@ -159,8 +182,8 @@ def _read_npy(file: IO[bytes], size: int) -> NDArray[Any]:
     if dtype == np.dtype("V2"):  # all that NumPy can say of bfloat16
         dtype = DType.BFLOAT16.numpy
     array = np.frombuffer(data, dtype).reshape(shape, order="F" if column_major else "C")
-    if dtype.kind == "b":  # kernels rely on every byte being 0 or 1
-        return np.asarray(array.view(np.uint8) != 0)
+    if dtype.kind == "b":
+        return cast(NDArray[Any], plain_bools(array))
     return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
 
 

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from relaylite.errors import Diagnostic, Error, did_you_mean
 from relaylite.interpreter.sizes import size_mismatch
 from relaylite.interpreter.spaces import map_tensors, to_host
-from relaylite.ir.dtypes import DType
+from relaylite.ir.dtypes import DType, plain_bools
 from relaylite.ir.nodes import Function, Var
 from relaylite.ir.operator import Array
 from relaylite.ir.types import TensorType, TupleType, Type
 
-_DLPACK_CPU = 1
+# DLPack's devices that the host reads directly: itself, and what CUDA and ROCm have pinned.
+_DLPACK_HOSTS = (1, 3, 11)
 # NumPy would turn these into floats without complaint.
 _NOT_REAL = str | bytes | np.complexfloating | None
 
@@ -27,9 +28,10 @@ class Signature:
         self.name = name
         self.params = function.params
         self.by_name = {param.name or "": param for param in self.params}
+        # What an array has to be to need no second look. One of bools always does.
         self._exact = [
             (param.type.dtype.numpy, param.type.shape)
-            if isinstance(param.type, TensorType)
+            if isinstance(param.type, TensorType) and param.type.dtype is not DType.BOOL
             else (None, None)
             for param in self.params
         ]
@@ -132,8 +134,15 @@ def _as_array(value: Any, dtype: DType) -> Array:
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     if array.dtype != dtype.numpy:
-        raise ValueError(f"expected dtype {dtype}, found {array.dtype}")
-    return array
+        raise ValueError(f"expected dtype {dtype}, found {array.dtype}{_way_out(array, dtype)}")
+    return plain_bools(array) if dtype is DType.BOOL else array
+
+
+def _way_out(array: Array, dtype: DType) -> str:
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        return ""
+    target = "ml_dtypes.bfloat16" if dtype is DType.BFLOAT16 else f'"{dtype}"'
+    return f"; nothing converts implicitly, so pass or save array.astype({target})"
 
 
 def _foreign_array(value: Any) -> Array:
@@ -148,8 +157,10 @@ def _foreign_array(value: Any) -> Array:
             if not hasattr(value, "__array__"):
                 raise ValueError(f"expected an array or numbers, found {type(value).__name__}")
             return np.asarray(value)
-        if not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] == _DLPACK_CPU:
-            return np.from_dlpack(value)
+        if not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] in _DLPACK_HOSTS:
+            # NumPy has no bfloat16 of its own, and so cannot take one through DLPack.
+            is_bfloat16 = str(getattr(value, "dtype", "")) == "bfloat16"
+            return np.asarray(value) if is_bfloat16 else np.from_dlpack(value)
         import cupy
 
         return cupy.from_dlpack(value)

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -77,6 +78,44 @@ def test_a_full_disk(words):
         process = start(*words, stdout=full)
     assert re.fullmatch("error: .*No space left on device\n", process.communicate()[1])
     assert process.returncode == 1
+
+
+def test_the_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert succeed("--version").out == f"relaylite {project['version']}\n"
+
+
+@pytest.mark.parametrize("unbuffered", ["1", ""])
+@pytest.mark.parametrize("words", [("passes", HELLO), ("fmt", "-"), ("--help",)])
+def test_a_write_that_is_cut_short_fails(tmp_path, words, unbuffered):
+    resource = pytest.importorskip("resource")
+    with open(tmp_path / "out", "w") as out, open(HELLO) as source:
+        process = start(
+            *words,
+            stdin=source,
+            stdout=out,
+            env=os.environ | {"PYTHONUNBUFFERED": unbuffered, "PYTHONDONTWRITEBYTECODE": "1"},
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20, 20)),
+        )
+    assert re.fullmatch("error: .*File too large\n", process.communicate()[1])
+    assert process.returncode == 1
+
+
+def test_ctrl_c_during_the_imports_ends_quietly(tmp_path):
+    written(tmp_path, "import signal; signal.raise_signal(signal.SIGINT)", "numpy.py")
+    path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    process = start(
+        *("run", HELLO),
+        env=os.environ | {"PYTHONPATH": path},
+        preexec_fn=lambda: signal.signal(2, signal.SIG_DFL),
+    )
+    assert (process.communicate()[1], process.returncode) == ("", 130)
+
+
+def test_a_missing_argument_is_a_wrong_call():
+    for command in ("run", "check", "passes", "emit", "fmt", "view", "import", "export"):
+        ending = call(command)
+        assert (ending.status, "Missing argument" in ending.err) == (2, True)
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 
 from relaylite.formats.tensors import save_tensors
 from tests.cli.harness import SAMPLES, call, succeed, written
-from tests.support import assert_same, normal
+from tests.support import assert_same, function_of, normal
 
 AFFINE = "def @main(%x: Tensor[(2, 3), float32], %w: Tensor[(4, 3), float32]) { nn.dense(%x, %w) }"
 X, W = normal(2, 3), normal(4, 3)
@@ -181,6 +181,7 @@ def test_the_profile_counts_repeats_and_copies(tmp_path):
         ("m.rly --device gpu", 2, "did you mean cuda?"),
         ("m.rly -p fuse-op", 2, "did you mean fuse-ops?"),
         ("m.rly --output out.npy", 2, "expected the name of an .npz file"),
+        ("m.rly --output out.CSV", 2, "expected the name of an .npz file"),
         ("m.rly --params w.npz --random --output ./w.npz", 2, "would be lost"),
     ],
 )
@@ -188,6 +189,44 @@ def test_refusals(words, status, message):
     ending = call("run", "-O0", *words.split())
     assert (ending.status, ending.out) == (status, "")
     assert message in ending.err
+
+
+@pytest.mark.parametrize("flag", ["--input=x=", "--inputs="])
+@pytest.mark.parametrize(
+    ("content", "way_out"),
+    [
+        (b"1,2,3\r\n4,5,6\r\n", "such as CSV; read it with numpy.loadtxt"),
+        ("a;b;c\n1;2;3\n".encode("utf-8-sig"), "such as CSV"),
+        ("1\t2\n".encode("utf-16"), "such as CSV"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "a picture; decode, scale and normalise it"),
+        (b"\xff\xd8\xff\xe0\0\x10JFIF\0", "a picture"),
+    ],
+)
+def test_a_table_or_a_picture_is_refused_with_the_way_out(tmp_path, flag, content, way_out):
+    (tmp_path / "given").write_bytes(content)
+    ending = call("run", "m.rly", "--random", f"{flag}given")
+    assert ending.status == 1
+    assert way_out in ending.err
+
+
+def test_a_file_of_another_dtype_is_refused_with_the_way_out():
+    np.save("wide.npy", X.astype("float64"))
+    ending = call("run", "m.rly", "--random", "--input=x=wide.npy")
+    assert ending.status == 1
+    assert (
+        'found float64; nothing converts implicitly, so pass or save array.astype("float32")'
+        in ending.err
+    )
+
+
+@pytest.mark.usefixtures("c_compiler")
+def test_exact_folds_no_scale_into_weights(tmp_path):
+    x, w, scale = np.rint(4 * normal(5, 40)), np.rint(4 * normal(9, 40)), normal(9)
+    file = written(tmp_path, function_of("nn.dense(%x, %w) * %s", x=x, w=w, s=scale))
+    np.savez("w.npz", w=w, s=scale)
+    np.save("x.npy", x)
+    given = ("--params", "w.npz", "--input", "x=x.npy", "-O2")
+    assert_same(results(file, *given, "--exact")[0], x @ w.T * scale)
 
 
 def test_an_input_past_the_size_limit_is_not_drawn(tmp_path):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import Counter
 
 from relaylite.errors import Error, Source, Span
 from relaylite.formats.files import FilePath, reading
@@ -12,7 +13,8 @@ from relaylite.syntax.dumps import find_module
 from relaylite.syntax.lowering import lower
 from relaylite.syntax.tree import Tree
 
-_SAMPLE = 4096  # how much is looked at to tell text from data, or kept of a line of metadata
+_SAMPLE = 4096  # how much is looked at to tell what a file is, or kept of a line of metadata
+_WESTERN = ("cp1252", "latin_1")  # the second is valid for any bytes
 _PIECE = 1 << 24  # bytes read at a time from a pipe
 
 
@@ -71,8 +73,10 @@ def decode(data: bytes) -> str:
     """Text in Unicode, or in the encoding that Windows uses in the West."""
     from charset_normalizer import from_bytes
 
-    # Either end of a file may show that it is UTF-16 or UTF-32, whose names sort first.
-    encodings = [min(map(json.detect_encoding, (data, data[-4:]))), "cp1252", "latin_1"]
+    # The library knows UTF-16 only by its mark. `json` knows it by ASCII, such as a bracket.
+    places = [found.start() & ~1 for found in re.finditer(rb"^|[\s(){}]", data[:_SAMPLE])]
+    forms = Counter(json.detect_encoding(data[at : at + 4]) for at in places)
+    encodings = ["utf_16", "utf_32", forms.most_common()[0][0].removesuffix("-sig"), *_WESTERN]
     # With no sample to weigh, the first valid one is taken. The library's scores are made for
     # prose, and by them some programs in UTF-8 are Windows-1252, or Chinese in UTF-16.
     readings = from_bytes(data, 1, chunk_size=0, cp_isolation=encodings, preemptive_behaviour=False)

@@ -135,10 +135,11 @@ def test_encodings(encoding, first):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("word", ["é", "Ã", "вход", "输入", "→", "\u00a0"])
+@pytest.mark.parametrize("word", ["é", "Ã", "вход", "输入", "→", "───", "\u00a0"])
 def test_unicode_is_never_taken_for_anything_else(encoding, word):
     dense = "def @main(%x: int32) { " + "*".join(["%x"] * 400) + " }\n"
-    for text in (f"{word}\n{dense}", f"{dense}// {word}", dense.replace("%x", f"%{word}")):
+    around = [f"{word}\n{dense}", f"{dense}// {word}", f"{word}\n{dense}{word}\n"]
+    for text in (*around, dense.replace("%x", f"%{word}"), "1", ""):
         assert decode(text.encode(encoding)) == text
 
 

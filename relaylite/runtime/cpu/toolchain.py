@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -90,13 +90,17 @@ class Toolchain:
             raise Unavailable(f"{missing} found")
         return self._path
 
+    @cached_property
+    def _compiler_digest(self) -> str:
+        status = os.stat(path := os.path.realpath(self.compiler()))
+        return _digest(path, status.st_size, status.st_mtime_ns)[:16]
+
     def _key(self, unit: Unit) -> str:
         """A digest of what is asked for, and then one of the compiler that answers."""
         request = _digest(self._name, self._flags, platform.machine(), _processor(), unit)
         if self._path is None and (cached := self._cache.find(request)):
             return cached
-        status = os.stat(path := os.path.realpath(self.compiler()))
-        return f"{request}-{_digest(path, status.st_size, status.st_mtime_ns)[:16]}"
+        return f"{request}-{self._compiler_digest}"
 
     def load(self, units: Sequence[Unit]) -> list[ctypes.PyDLL]:
         """The libraries, from memory, from the cache or from the compiler."""

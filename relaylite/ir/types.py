@@ -3,13 +3,18 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias, TypeGuard, cast
 
 from relaylite.ir.dtypes import DType
 
 # A size: a number, a name, or None for `?`. Names and `?` are known only at run time.
 Dim: TypeAlias = int | str | None
 Shape: TypeAlias = tuple[Dim, ...]
+
+
+def is_number(dim: Dim) -> TypeGuard[int]:
+    """Whether a size is given. While a plan is made, that may be as a traced one (guards.py)."""
+    return dim is not None and not isinstance(dim, str)
 
 
 def format_shape(shape: Iterable[Dim]) -> str:
@@ -31,7 +36,7 @@ class TensorType:
 
     @property
     def is_static(self) -> bool:
-        return all(isinstance(dim, int) for dim in self.shape)
+        return all(map(is_number, self.shape))
 
     @property
     def sizes(self) -> tuple[int, ...]:

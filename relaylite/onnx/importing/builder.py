@@ -17,15 +17,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relaylite.errors import Span
+from relaylite.ir import elements as folding
 from relaylite.ir import nodes as ir
+from relaylite.ir import sizes
 from relaylite.ir.dtypes import DType
+from relaylite.ir.elements import Elements
 from relaylite.ir.nodes import Binding, Var
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.rewrite import OpT
+from relaylite.ir.sizes import Formula, Size
 from relaylite.ir.types import Dim, Shape, TensorType, TupleType, Type, leaves, tensors_in, type_of
-from relaylite.onnx.importing import folding, sizes
-from relaylite.onnx.importing.folding import Elements
-from relaylite.onnx.importing.sizes import Formula, Size
 from relaylite.ops.registry import operators
 from relaylite.ops.unary import Elementwise
 from relaylite.passes.refinement import says_more

@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from relaylite.ir import nodes as ir
+from relaylite.ir import sizes
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Block, Var
 from relaylite.ir.types import UNKNOWN, TensorType, TupleType
-from relaylite.onnx.importing import shaping, sizes
+from relaylite.onnx.importing import shaping
 from relaylite.onnx.importing.builder import Builder, Refusal, Value
 
 # From the iteration's number and the state: whether to go on (None if that is left to the count),

@@ -2,8 +2,9 @@
 
 import math
 
+from relaylite.ir import sizes
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing import shaping, sizes
+from relaylite.onnx.importing import shaping
 from relaylite.onnx.importing.builder import Builder, Refusal, Value
 from relaylite.onnx.importing.rules import Expand, Node, imports
 from relaylite.onnx.importing.shaping import reshaped, transposed

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Literal, TypeAlias
 
+from relaylite.ir import sizes
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing import shaping, sizes
+from relaylite.onnx.importing import shaping
 from relaylite.onnx.importing.builder import Builder, Refusal, Value
 from relaylite.onnx.importing.rules import Ints, constant_of, imports
 from relaylite.onnx.importing.shaping import along, element, known, numbers

@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from relaylite.ir import sizes
 from relaylite.ir.dtypes import DType
 from relaylite.limits import MAX_SPLIT_PARTS
-from relaylite.onnx.importing import shaping, sizes
+from relaylite.onnx.importing import shaping
 from relaylite.onnx.importing.builder import Builder, Refusal, Value
 from relaylite.onnx.importing.rules import Ints, Node, constant_of, imports, static
 from relaylite.onnx.importing.shaping import END, entries, known, numbers, reshaped, scalar, sliced

@@ -5,10 +5,10 @@ Each takes the static Relay operator where the sizes allow it, and otherwise the
 
 from collections.abc import Sequence
 
+from relaylite.ir import sizes
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing import sizes
+from relaylite.ir.sizes import Size
 from relaylite.onnx.importing.builder import Builder, Refusal, Value
-from relaylite.onnx.importing.sizes import Size
 from relaylite.ops.rules import normalize_axis, require_integer
 
 END = 2**63 - 1

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from relaylite.ir import sizes
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Op
+from relaylite.ir.sizes import Size
 from relaylite.ir.types import TensorType
-from relaylite.onnx.importing import sizes
-from relaylite.onnx.importing.sizes import Size
 
 Elements: TypeAlias = NDArray[Any]
 

@@ -157,7 +157,7 @@ def _is_whole(value: Any) -> bool:
 def _comparison(flips: bool, negates: bool) -> _Method:
     """One of the four orderings, from `<`."""
 
-    def compare(size: "Traced", other: Any) -> bool:
+    def compare(size: Any, other: Any) -> bool:
         if isinstance(other, float):
             if not math.isfinite(other):
                 return other == other and (other > 0) ^ flips ^ negates

@@ -19,7 +19,7 @@ from networks import NETWORKS
 import relaylite
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.tools.client import Editor
+from tests.editor.client import Editor
 
 ROUNDS = 15
 

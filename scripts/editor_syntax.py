@@ -9,10 +9,10 @@ import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
+from relaylite.editor.lexer import CONSTANTS, TYPES, plain_keywords, public_operators
 from relaylite.ops.registry import operators
 from relaylite.syntax.lexer import METADATA_MARKER
 from relaylite.syntax.tables import tables
-from relaylite.tools.lexer import CONSTANTS, TYPES, plain_keywords, public_operators
 
 EDITORS = Path(__file__).parents[1] / "editors"
 TEXTMATE = EDITORS / "vscode" / "syntaxes" / "relay.json"

@@ -6,9 +6,9 @@ usage: python scripts/operator_reference.py
 import inspect
 from pathlib import Path
 
+from relaylite.editor.signatures import description, signature
 from relaylite.ir.operator import Op
 from relaylite.ops.registry import operators
-from relaylite.tools.signatures import description, signature
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from relaylite.checker.terms import Hole, map_leaves, parts
+from relaylite.checker.terms import Hole, map_atoms, parts
 from relaylite.ir.types import Dim, TensorType, TupleType, Type
 
 NO_NAMES = frozenset[str]()
@@ -30,7 +30,7 @@ def rename(type: Type, sizes: Mapping[str, Dim]) -> Type:
             return leaf
         return leaf.with_shape(sizes.get(d, d) if isinstance(d, str) else d for d in leaf.shape)
 
-    return map_leaves(type, change) if sizes else type
+    return map_atoms(type, change) if sizes else type
 
 
 def forget(type: Type, names: Collection[str]) -> Type:

@@ -95,11 +95,11 @@ def with_parts(type: Type, new: Sequence[Type]) -> Type:
     return TupleType(tuple(new))
 
 
-def map_leaves(type: Type, change: Callable[[Type], Type]) -> Type:
+def map_atoms(type: Type, change: Callable[[Type], Type]) -> Type:
     """Change every type that has no parts. Holes under which nothing changes are kept."""
     known = follow(type)
     if inner := parts(known):
-        changed = with_parts(known, [map_leaves(part, change) for part in inner])
+        changed = with_parts(known, [map_atoms(part, change) for part in inner])
     else:
         changed = change(known)
     return type if changed is known else changed

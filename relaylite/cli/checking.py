@@ -7,7 +7,7 @@ import typer
 from relaylite.checker.check import check_program
 from relaylite.cli import console
 from relaylite.errors import Error
-from relaylite.tools.loading import display_name, read_program
+from relaylite.workbench.loading import display_name, read_program
 
 
 def check(

@@ -36,7 +36,7 @@ def write_relay(text: str) -> None:
         from pygments import highlight
         from pygments.formatters.terminal import TerminalFormatter
 
-        from relaylite.tools.lexer import RelayLexer
+        from relaylite.editor.lexer import RelayLexer
 
         text = highlight(text, RelayLexer(stripnl=False), TerminalFormatter()).removesuffix("\n")
     _write_result(text)

@@ -13,7 +13,7 @@ from relaylite.formats.files import write_atomically
 from relaylite.passes.base import Context
 from relaylite.passes.pipeline import parse_pipeline, run_pipeline
 from relaylite.syntax.reader import read_bytes
-from relaylite.tools.loading import STDIN, display_name, load_program, read_stdin
+from relaylite.workbench.loading import STDIN, display_name, load_program, read_stdin
 
 
 def fmt(
@@ -38,7 +38,7 @@ def fmt(
 
 def _format_file(file: str, check: bool) -> bool:
     """Whether the file was out of style."""
-    from relaylite.tools.formatting.formatter import format_bytes
+    from relaylite.editor.formatting.formatter import format_bytes
 
     name, data = display_name(file), read_stdin() if file == STDIN else read_bytes(file)
     formatted = format_bytes(data, name)
@@ -59,7 +59,7 @@ def view(
     pipeline: options.Pipeline = None,
 ) -> None:
     """Draw a program's graph, as it is written or after some passes."""
-    from relaylite.tools.view.dot import FORMATS, draw
+    from relaylite.view.dot import FORMATS, draw
 
     if (format := Path(output).suffix.lower()[1:]) not in FORMATS:
         problem = f"expected a name that ends in .svg, .png or .dot, found {output!r}"
@@ -74,6 +74,6 @@ def lsp() -> None:
     """Run the language server, on standard input and output."""
     if importlib.util.find_spec("pygls") is None:
         raise Error("the language server needs pygls; install relaylite[lsp]")
-    from relaylite.tools.server.protocol import server
+    from relaylite.editor.server.protocol import server
 
     server.start_io()

@@ -7,7 +7,7 @@ import typer
 
 from relaylite.cli import console, options
 from relaylite.ir.devices import HOST, Device
-from relaylite.tools.loading import load_program
+from relaylite.workbench.loading import load_program
 
 
 class Target(StrEnum):

@@ -7,7 +7,7 @@ import typer
 
 from relaylite.cli import options
 from relaylite.errors import warn
-from relaylite.tools.loading import STDIN, load_program
+from relaylite.workbench.loading import STDIN, load_program
 
 
 def import_(

@@ -9,13 +9,13 @@ import typer
 from relaylite.cli import console, options
 from relaylite.errors import warn
 from relaylite.formats.tensors import encoder_for, save_tensors
-from relaylite.interpreter.session import Session
-from relaylite.interpreter.spaces import real_space, to_host
 from relaylite.ir.devices import Device
 from relaylite.ir.types import leaves
 from relaylite.passes.base import Context
 from relaylite.passes.pipeline import parse_pipeline, run_pipeline
-from relaylite.tools.loading import load_program, weights_beside
+from relaylite.values.session import Session
+from relaylite.values.spaces import real_space, to_host
+from relaylite.workbench.loading import load_program, weights_beside
 
 
 def run(
@@ -68,10 +68,10 @@ def run(
 
     With no values given, its inputs are drawn at random. The passes of -p run before those of -O.
     """
+    from relaylite.inputs.drawing import with_stand_ins
+    from relaylite.inputs.request import Request, complete, read_values
     from relaylite.runtime.runner import Options, Runner
-    from relaylite.tools.display import show_tensor
-    from relaylite.tools.drawing import with_stand_ins
-    from relaylite.tools.inputs import Request, complete, read_values
+    from relaylite.values.display import show_tensor
 
     texts, shapes = options.assignments("--input", input), options.shapes(shape)
     with options.faults_in("-p"):
@@ -93,7 +93,7 @@ def run(
         save_tensors(output, results)
     console.write("\n".join(show_tensor(*result) for result in results.items()) or "()")
     if profile:
-        from relaylite.tools import profiling
+        from relaylite.workbench import profiling
 
         console.write("\n" + profiling.profile(runner, arguments))
         if level and (names := profiling.unbound_weights(program, entry)):

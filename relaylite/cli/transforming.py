@@ -18,11 +18,11 @@ from relaylite.ir.traversal import all_bindings
 from relaylite.passes import pipeline as pipelines
 from relaylite.passes.base import Context
 from relaylite.syntax.printer import print_program
-from relaylite.tools.display import show_seconds, table
-from relaylite.tools.loading import load_program
+from relaylite.values.display import show_seconds, table
+from relaylite.workbench.loading import load_program
 
 if TYPE_CHECKING:
-    from relaylite.tools.verifying import Verifier
+    from relaylite.workbench.verifying import Verifier
 
 _EVERY_PASS = "*"
 _ENTRY = "main"
@@ -49,7 +49,7 @@ def _means_a_pass(word: str) -> bool:
 
 def _list_passes(wanted: bool) -> None:
     if wanted:
-        from relaylite.tools.catalogue import describe_passes
+        from relaylite.workbench.catalogue import describe_passes
 
         console.write(describe_passes())
         raise typer.Exit
@@ -98,7 +98,7 @@ def passes(
 
     With no -p, the standard pipeline runs.
     """
-    from relaylite.tools.inputs import Request, complete, read_values
+    from relaylite.inputs.request import Request, complete, read_values
 
     texts, shapes = options.assignments("--input", input), options.shapes(shape)
     with options.faults_in("--verify"):
@@ -115,7 +115,7 @@ def passes(
     after = _chosen("--print-after", print_after, steps)
     watch = _Watch(before, after, diff, types, metadata, explain)
     if verify:
-        from relaylite.tools.verifying import Verifier
+        from relaylite.workbench.verifying import Verifier
 
         request = Request(given, shapes, random or not (texts or inputs is not None), seed)
         watch.verifier = Verifier(program, _ENTRY, complete(program, _ENTRY, request))
@@ -172,7 +172,7 @@ class _Watch:
         result = step(program, context)
         seconds = time.perf_counter() - start
         if self.diff:
-            from relaylite.tools.differences import diff_programs
+            from relaylite.workbench.differences import diff_programs
 
             lines = diff_programs(program, result, step.name, types=self.types)
             console.write_diff(lines or [f"// {step.name} changes nothing"])

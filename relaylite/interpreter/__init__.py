@@ -1,1 +1,1 @@
-"""The reference evaluator, and the memory spaces of devices."""
+"""The reference evaluator."""

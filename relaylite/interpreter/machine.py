@@ -10,15 +10,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 from relaylite.errors import Error, Span
 from relaylite.interpreter.operators import OperatorCall
-from relaylite.interpreter.session import Session
-from relaylite.interpreter.sizes import size_mismatch
-from relaylite.interpreter.spaces import Space, to_host
 from relaylite.interpreter.values import Cell, Closure, Data, matches
 from relaylite.ir import nodes
 from relaylite.ir.nodes import Binding, Block, Program, Var, Vars
 from relaylite.ir.traversal import free_vars, uses
 from relaylite.ir.types import Type
 from relaylite.limits import MAX_CALL_DEPTH
+from relaylite.values.session import Session
+from relaylite.values.sizes import size_mismatch
+from relaylite.values.spaces import Space, to_host
 
 Env: TypeAlias = dict[Var, Any]
 # Types that the current frame's result has to have. Tail calls add to them, and never repeat one.

@@ -5,18 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from relaylite.errors import Error, Span
-from relaylite.interpreter.session import KernelRecord, Session, owner
-from relaylite.interpreter.spaces import (
+from relaylite.ir.operator import Op, OperandError, require_allocatable
+from relaylite.ir.types import Type, leaves, map_leaves, type_of
+from relaylite.ops.annotations import Annotation, DeviceCopy
+from relaylite.values.session import KernelRecord, Session, owner
+from relaylite.values.spaces import (
     Space,
     Tensor,
     bare,
-    map_tensors,
     size_in_bytes,
     to_host,
 )
-from relaylite.ir.operator import Op, OperandError, require_allocatable
-from relaylite.ir.types import Type, leaves, type_of
-from relaylite.ops.annotations import Annotation, DeviceCopy
 
 
 def failure(op: Op, error: OperandError | MemoryError, span: Span | None) -> Error:
@@ -46,13 +45,15 @@ class OperatorCall:
 
     def _copy(self, session: Session, value: Any) -> Any:
         def copy(tensor: Tensor) -> Tensor:
+            if not hasattr(tensor, "dtype"):
+                return tensor  # a function, a reference or a data value, which stays as it is
             session.stats.copied_bytes += size_in_bytes(tensor)
             copied = self.space.copy_in(tensor)
             session.allocated(bare(copied))
             return copied
 
         session.stats.copies += 1
-        result = map_tensors(copy, value)
+        result = map_leaves(copy, value)
         session.note_peak()
         return result
 
@@ -72,14 +73,14 @@ class OperatorCall:
             seconds, size = time.perf_counter() - start, sum(map(size_in_bytes, inputs + outputs))
             record = KernelRecord(self.op.name, self.span, space.device, seconds, size, False)
             session.profile.append(record)
-        return map_tensors(space.wrap, result)
+        return map_leaves(space.wrap, result)
 
     def _open(self, index: int, operand: Any) -> Any:
         if index in self.op.host_operands:
-            return map_tensors(to_host, operand)
+            return map_leaves(to_host, operand)
         if index in self.op.type_only_operands:
-            return map_tensors(bare, operand)
-        return map_tensors(self.space.open, operand)
+            return map_leaves(bare, operand)
+        return map_leaves(self.space.open, operand)
 
     def _result_type(self, arrays: tuple[Any, ...]) -> Type:
         key, typed = [(array.shape, array.dtype) for array in leaves(arrays)], self._typed

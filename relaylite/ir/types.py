@@ -1,7 +1,7 @@
 """Relay's types. `str` of a type is its spelling in Relay text."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
@@ -138,7 +138,14 @@ def is_plain(type: Type) -> bool:
 
 
 def leaves(value: Any) -> list[Any]:
-    """What nested Python tuples hold, left to right."""
-    if isinstance(value, tuple):
+    """What nested Python tuples hold, left to right. A NamedTuple is a leaf."""
+    if type(value) is tuple:
         return [leaf for field in value for leaf in leaves(field)]
     return [value]
+
+
+def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+    """The same nested Python tuples, with `change` applied to each of their `leaves` in order."""
+    if type(value) is tuple:
+        return tuple([map_leaves(change, field) for field in value])
+    return change(value)

@@ -6,12 +6,12 @@ from typing import Any
 
 from relaylite.checker.sizes import rename
 from relaylite.errors import Error
-from relaylite.interpreter.arguments import Signature
-from relaylite.interpreter.sizes import size_mismatch
 from relaylite.ir.nodes import Alias, Binding, Block, Constant, Expr, Global, Program, Tuple, Var
 from relaylite.ir.rewrite import Builder
 from relaylite.ir.traversal import all_bindings, all_variables
 from relaylite.ir.types import type_of
+from relaylite.values.arguments import Signature
+from relaylite.values.sizes import size_mismatch
 
 
 def bind_params(program: Program, params: Mapping[str, Any], entry: str) -> Program:

@@ -41,7 +41,7 @@ from relaylite.ir.traversal import map_functions
 from relaylite.ir.types import FunctionType, Type, tensors_in
 from relaylite.ops.annotations import DeviceCopy, OnDevice
 from relaylite.passes.base import Context, register
-from relaylite.passes.planning.choice import Plan
+from relaylite.passes.placement.choice import Plan
 
 
 @register("plan-devices", "PlanDevices")

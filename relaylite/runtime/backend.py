@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from relaylite.codegen.loops import Loop
 from relaylite.codegen.stages import Stage
-from relaylite.interpreter.spaces import Space, bare
 from relaylite.ir.nodes import Binding, Constant, Var
 from relaylite.ir.operator import Array
 from relaylite.ir.types import TensorType, Type
 from relaylite.runtime.memory import ALIGNMENT
 from relaylite.runtime.steps import Action, CopyStep, Step
 from relaylite.runtime.views import Buffer, Storage, View
+from relaylite.values.spaces import Space, bare
 
 
 class Unsupported(Exception):

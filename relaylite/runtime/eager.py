@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from relaylite.interpreter.operators import OperatorCall, failure
-from relaylite.interpreter.session import KernelRecord, Session
-from relaylite.interpreter.spaces import map_tensors, size_in_bytes, to_host
 from relaylite.ir.operator import Movement, OperandError
-from relaylite.ir.types import TensorType, leaves, type_of
+from relaylite.ir.types import TensorType, leaves, map_leaves, type_of
 from relaylite.ops.specialise import DynamicOp
+from relaylite.values.session import KernelRecord, Session
+from relaylite.values.spaces import size_in_bytes, to_host
 
 
 class EagerCall(OperatorCall):
@@ -23,7 +23,7 @@ class EagerCall(OperatorCall):
             return super().run(session, operands)
         # Sizes are fetched from the device once, here.
         operands = [
-            map_tensors(to_host, v) if i in op.host_operands else v for i, v in enumerate(operands)
+            map_leaves(to_host, v) if i in op.host_operands else v for i, v in enumerate(operands)
         ]
         remaining = tuple(op.remaining(operands))
         try:

@@ -1,10 +1,10 @@
 """The source that level 2 generates for a program. Nothing is compiled, and no GPU is needed."""
 
-from relaylite.interpreter.spaces import Space
 from relaylite.ir.devices import Device
 from relaylite.ir.nodes import Program
 from relaylite.runtime.preparation import backend_for, optimised
 from relaylite.runtime.segmenting import Segmenter
+from relaylite.values.spaces import Space
 
 
 def emit_source(program: Program, device: Device, entry: str = "main") -> str:

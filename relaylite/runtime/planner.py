@@ -14,7 +14,6 @@ import numpy as np
 from relaylite.codegen.stages import Stage
 from relaylite.errors import Error, Span
 from relaylite.interpreter.operators import failure
-from relaylite.interpreter.sizes import size_mismatch
 from relaylite.ir.devices import HOST
 from relaylite.ir.nodes import Alias, Apply, Binding, Constant, Project, Tuple, Var
 from relaylite.ir.operator import Movement, Op, OperandError, require_allocatable
@@ -28,6 +27,7 @@ from relaylite.runtime.joins import Join, Share
 from relaylite.runtime.kernels import Kernel
 from relaylite.runtime.steps import LibraryStep, SkippableStep
 from relaylite.runtime.views import Storage, View, views_in
+from relaylite.values.sizes import size_mismatch
 
 
 @dataclass(eq=False)

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from relaylite.checker.devices import names_devices, placement
 from relaylite.errors import Diagnostic, Error
-from relaylite.interpreter.spaces import CUDA, SimulatedSpace, Space
 from relaylite.ir.devices import HOST, Device
 from relaylite.ir.nodes import Apply, Function, Global, Omitted, Program, Var
 from relaylite.ir.traversal import all_bindings, walk
@@ -13,6 +12,7 @@ from relaylite.ops.annotations import Opaque
 from relaylite.passes.base import Context
 from relaylite.passes.pipeline import parse_pipeline, pipeline_for, run_pipeline
 from relaylite.runtime.backend import Backend
+from relaylite.values.spaces import CUDA, SimulatedSpace, Space
 
 
 def require_entry(program: Program, entry: str) -> Function:

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from relaylite.errors import Error, warn
-from relaylite.interpreter.arguments import Signature
 from relaylite.interpreter.machine import Intrinsic, Machine
-from relaylite.interpreter.session import Session
-from relaylite.interpreter.sizes import has_open_sizes
-from relaylite.interpreter.spaces import Space, Tensor, bare, device_of, map_tensors, open_spaces
 from relaylite.ir.devices import HOST, Device
 from relaylite.ir.nodes import Program, Var
+from relaylite.ir.types import map_leaves
 from relaylite.runtime.backend import Unavailable
 from relaylite.runtime.preparation import backend_for, optimised, placed, runnable_part
 from relaylite.runtime.segment import Segment
 from relaylite.runtime.segmenting import Segmenter
+from relaylite.values.arguments import Signature
+from relaylite.values.session import Session
+from relaylite.values.sizes import has_open_sizes
+from relaylite.values.spaces import Space, Tensor, bare, device_of, open_spaces
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Runner:
             raise Error(f"out of memory ({error or 'no details'})") from None
 
     def _interpret(self, values: Sequence[Any], session: Session) -> Any:
-        inputs = [map_tensors(space.adopt, v) for space, v in zip(self._input_spaces, values)]
+        inputs = [map_leaves(space.adopt, v) for space, v in zip(self._input_spaces, values)]
 
         def hand_out(tensor: Tensor) -> Tensor:
             if device_of(tensor) == self._home.device and session.disown(bare(tensor)):
@@ -95,9 +96,7 @@ class Runner:
 
         try:
             with np.errstate(all="ignore"):
-                return map_tensors(
-                    hand_out, self._machine.call(self.options.entry, inputs, session)
-                )
+                return map_leaves(hand_out, self._machine.call(self.options.entry, inputs, session))
         finally:
             session.close()
 

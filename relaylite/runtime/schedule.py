@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from relaylite.errors import Error
-from relaylite.interpreter.session import KernelRecord, Session
 from relaylite.ir.operator import Array
 from relaylite.runtime.memory import place_in_arena
 from relaylite.runtime.planner import Outcome, Planner, map_views
 from relaylite.runtime.steps import Frame, SkippableStep
 from relaylite.runtime.views import Storage, View
+from relaylite.values.session import KernelRecord, Session
 
 
 class Schedule:

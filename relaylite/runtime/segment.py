@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relaylite.errors import Error
-from relaylite.interpreter.session import Session
-from relaylite.interpreter.spaces import bare, map_tensors, to_host
 from relaylite.ir.nodes import Var
 from relaylite.ir.operator import Array, OperandError
-from relaylite.ir.types import TensorType, leaves, tensors_in, type_of
+from relaylite.ir.types import TensorType, leaves, map_leaves, tensors_in, type_of
 from relaylite.runtime.backend import Backend
 from relaylite.runtime.joins import find_shares
 from relaylite.runtime.kernels import Kernel
 from relaylite.runtime.planner import Planner, map_views
 from relaylite.runtime.schedule import Schedule
 from relaylite.runtime.views import Storage, View, views_in
+from relaylite.values.session import Session
+from relaylite.values.spaces import bare, to_host
 
 # Schedules for this many sets of shapes are kept; the oldest makes room.
 _KEPT_SCHEDULES = 128
@@ -61,7 +61,7 @@ class Segment:
                 result = self.schedule_for(values, arrays).run(session, arrays)
         except OperandError as error:
             raise Error(f"{self.kernels[0].name}: {error}", self.kernels[0].span) from None
-        return map_tensors(space.wrap, result)
+        return map_leaves(space.wrap, result)
 
     def run_on_host(self, session: Session, arrays: list[Array]) -> Any:
         """`run`, for a flat segment with static shapes: as short a way as there is."""

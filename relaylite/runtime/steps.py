@@ -7,11 +7,11 @@ import numpy as np
 
 from relaylite.errors import Span
 from relaylite.interpreter.operators import failure
-from relaylite.interpreter.session import is_whole, owner
 from relaylite.ir.operator import Array, ArrayModule, Op, OperandError
 from relaylite.ir.types import Type, leaves
 from relaylite.ops.unary import Elementwise
 from relaylite.runtime.views import Storage, View, views_in
+from relaylite.values.session import is_whole, owner
 
 
 class Frame:

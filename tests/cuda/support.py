@@ -1,7 +1,8 @@
 """Compiling for the GPU, and bringing results back."""
 
 import relaylite
-from relaylite.interpreter.spaces import device_of, map_tensors
+from relaylite.ir.types import map_leaves
+from relaylite.values.spaces import device_of
 from tests.support import function_of
 
 
@@ -24,4 +25,4 @@ def fetched(value, device="cuda:0"):
         assert str(device_of(array)) == device
         return array.get()
 
-    return map_tensors(fetch, value)
+    return map_leaves(fetch, value)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from relaylite.tools.lexer import public_operators
+from relaylite.editor.lexer import public_operators
+from tests.editor.test_formatting import CANONICAL
 from tests.editors.specimen import SORTS, TEXT, sorts_found
-from tests.tools.test_formatting import CANONICAL
 
 PLUGIN = Path(__file__).parents[2] / "editors" / "vim"
 GROUPS = {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from relaylite.tools.lexer import public_operators
+from relaylite.editor.lexer import public_operators
 from tests.editors.specimen import SORTS, TEXT, sorts_found
 
 HERE = Path(__file__).parent

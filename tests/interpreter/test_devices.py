@@ -6,9 +6,9 @@ import pytest
 import relaylite
 from relaylite.api import checked_program
 from relaylite.interpreter.machine import Machine
-from relaylite.interpreter.session import Session
-from relaylite.interpreter.spaces import SimulatedSpace, Space
 from relaylite.ir.devices import HOST, Device
+from relaylite.values.session import Session
+from relaylite.values.spaces import SimulatedSpace, Space
 from tests.support import assert_same, normal
 
 VECTOR = "Tensor[(8), float32]"

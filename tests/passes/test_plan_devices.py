@@ -12,8 +12,8 @@ from relaylite.ir.devices import Device
 from relaylite.ir.nodes import Apply
 from relaylite.ir.traversal import all_bindings
 from relaylite.passes.base import Context
+from relaylite.passes.placement.cut import Net, cheapest_labels
 from relaylite.passes.plan_devices import plan_devices
-from relaylite.passes.planning.cut import Net, cheapest_labels
 from relaylite.syntax.printer import print_program
 from tests.checker.programs import check, spelled
 from tests.support import assert_same, normal

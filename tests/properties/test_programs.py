@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import relaylite
 from relaylite.api import checked_program
-from relaylite.interpreter.sizes import size_mismatch
 from relaylite.ir.dtypes import DType
 from relaylite.passes.pipeline import passes
+from relaylite.values.sizes import size_mismatch
 from tests.passes.harness import after, executable
 from tests.properties.programs import examples, generate
 from tests.properties.values import oddly_laid_out

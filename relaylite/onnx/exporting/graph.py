@@ -13,7 +13,7 @@ from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Op, OperandError
-from relaylite.ir.types import Shape, TensorType, TupleType, Type, leaves, tensors_in
+from relaylite.ir.types import Shape, TensorType, TupleType, Type, leaves, map_leaves, tensors_in
 from relaylite.onnx.dtypes import ELEMENT_TYPES
 from relaylite.ops.specialise import DynamicOp
 
@@ -102,12 +102,6 @@ def type_of_value(value: Any) -> Type:
     if not isinstance(value, Tensor):
         raise Refusal("with a function as an operand")
     return value.type
-
-
-def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map_leaves(change, field) for field in value)
-    return change(value)
 
 
 def _require_countable(type: Type) -> None:

@@ -18,7 +18,7 @@ from relaylite.ir import nodes as ir
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import OperandError
 from relaylite.ir.traversal import walk
-from relaylite.ir.types import TensorType, TupleType, Type, is_plain, leaves, tensors_in
+from relaylite.ir.types import TensorType, TupleType, Type, is_plain, leaves, map_leaves, tensors_in
 from relaylite.onnx.exporting import (  # noqa: F401  (they register their rules)
     elementwise,
     indexing,
@@ -28,7 +28,7 @@ from relaylite.onnx.exporting import (  # noqa: F401  (they register their rules
     reductions,
     windows,
 )
-from relaylite.onnx.exporting.graph import Graph, Tensor, map_leaves, names_read
+from relaylite.onnx.exporting.graph import Graph, Tensor, names_read
 from relaylite.passes.dead_code import without_dead_code
 
 # The oldest that have every operator written here, so that most runtimes load the model.

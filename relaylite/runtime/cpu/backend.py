@@ -6,7 +6,6 @@ from typing import Any
 
 from relaylite.codegen.c_source import scalar_functions
 from relaylite.codegen.stages import Stage, cut_into_stages
-from relaylite.interpreter.spaces import Space
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Var
 from relaylite.ir.types import TensorType
@@ -32,6 +31,7 @@ from relaylite.runtime.cpu.weights import Weights
 from relaylite.runtime.cpu.windows import ConvLaunch, DepthwiseLaunch, PoolLaunch
 from relaylite.runtime.steps import Action, Step
 from relaylite.runtime.views import View
+from relaylite.values.spaces import Space
 
 _FLOAT32_KERNELS: list[tuple[Any, Any]] = [
     (ByMatrix, DenseLaunch),

@@ -8,7 +8,6 @@ import numpy as np
 from relaylite.codegen.cuda_source import scalar_functions
 from relaylite.codegen.loops import call_of
 from relaylite.codegen.stages import Stage, cut_into_stages
-from relaylite.interpreter.spaces import Space
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Var
 from relaylite.ir.operator import Array, Op
@@ -28,6 +27,7 @@ from relaylite.runtime.cuda.steps import MAX_TENSORS, GpuStep, opener
 from relaylite.runtime.cuda.windows import ConvLaunch, WindowLaunch
 from relaylite.runtime.steps import Action, Step
 from relaylite.runtime.views import View
+from relaylite.values.spaces import Space
 
 # Far past any real window, and small enough that the kernels' offsets cannot overflow.
 _MAX_WINDOW_ATTRIBUTE = 1 << 20

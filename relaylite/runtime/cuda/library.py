@@ -4,8 +4,8 @@ from functools import lru_cache
 from typing import Any
 
 from relaylite.codegen.cuda_source import CudaSource
-from relaylite.interpreter.spaces import Space
 from relaylite.runtime.backend import Unavailable
+from relaylite.values.spaces import Space
 
 # Without contraction, a fused loop rounds as its operators do one by one.
 NVRTC_OPTIONS = ("--std=c++17", "--fmad=false", "--disable-warnings")

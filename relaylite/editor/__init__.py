@@ -1,0 +1,1 @@
+"""What an editor uses: the lexer, the formatter and the language server."""

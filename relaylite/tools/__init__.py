@@ -1,1 +1,0 @@
-"""Tools around the language: what editors, reviewers and the documentation use."""

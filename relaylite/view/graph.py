@@ -1,0 +1,237 @@
+"""From a checked program to the nodes, edges and boxes of its picture.
+
+Tuples, projections and aliases compute nothing, so edges pass through them. A fused group is drawn
+where it is called, wired to the call's own operands.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import count
+from typing import NamedTuple, TypeAlias
+
+from relaylite.ir import nodes as ir
+from relaylite.ir.devices import Device
+from relaylite.ir.nodes import Binding, Block, Function, Program, Var
+from relaylite.ir.traversal import all_bindings
+from relaylite.ir.types import Type
+from relaylite.ops.annotations import DeviceCopy
+from relaylite.ops.conversion import Cast, CastLike
+from relaylite.passes.placement.showing import shown_devices
+from relaylite.syntax.literals import spell_literal
+from relaylite.syntax.spelling import spell_attributes, spell_variable
+
+_KEYWORDS = {ir.RefNew: "ref", ir.RefRead: "ref_read", ir.RefWrite: "ref_write"}
+_MOST_FIELDS = 256  # a larger tuple is a node, since nesting can double the edges at each level
+
+
+class Role(Enum):
+    PARAMETER = auto()
+    CONSTANT = auto()
+    OPERATOR = auto()
+    HEAVY = auto()
+    COPY = auto()
+    CAST = auto()
+    CONTROL = auto()
+    RESULT = auto()
+
+
+@dataclass(eq=False)
+class Box:
+    """A frame around a fused group, a function or a branch."""
+
+    label: str
+    parent: "Box | None"
+    is_kernel: bool = False
+
+
+class Weight(NamedTuple):
+    """An operand that is written in its user. `steps` are those that it went through first."""
+
+    name: str
+    type: Type
+    steps: frozenset[Role] = frozenset()
+
+
+@dataclass(eq=False)
+class Node:
+    role: Role
+    title: str
+    box: Box | None
+    inputs: list["Edge"]
+    device: Device | None = None
+    attributes: Sequence[str] = ()
+    weights: list[Weight] = field(default_factory=list)
+
+
+class Edge(NamedTuple):
+    """`path` holds the fields taken of the source's value, such as `.0`."""
+
+    source: Node
+    type: Type
+    path: str = ""
+
+
+@dataclass
+class Graph:
+    """`nodes` come after their inputs, but for recursion. `parameters` are those of the entry."""
+
+    nodes: list[Node]
+    parameters: list[Node]
+
+
+_Value: TypeAlias = "Edge | list[_Value]"
+
+
+def build_graph(program: Program) -> Graph:
+    builder, parameters = _Builder(program), []
+    for name, function in program.functions.items():
+        box = Box(f"@{name}", None) if len(program.functions) > 1 else None
+        builder.function(function, Node(Role.RESULT, "result", box, []))
+        if name == "main" or len(program.functions) == 1:
+            parameters = builder.edges(function.params)
+    return Graph(builder.nodes, [edge.source for edge in parameters])
+
+
+class _Builder:
+    def __init__(self, program: Program) -> None:
+        self.devices = shown_devices(program)
+        self.nodes: list[Node] = []
+        self.values: dict[Var, _Value] = {}
+        self.kernels = _kernels(program)
+        # A call of one of these needs no edge to say which function it means.
+        self.callee_names: dict[Var, str] = {}
+        self.kernel_numbers = count(1)
+
+    def function(self, function: Function, result: Node) -> None:
+        self._block(function.body, result.box)
+        result.inputs = self.edges([function.body.result])
+        result.device = self.devices.get(function.body.result)
+        self.nodes.append(result)
+
+    def edges(self, variables: Sequence[Var]) -> list[Edge]:
+        return [edge for var in variables for edge in _flattened(self.values[var])]
+
+    def _add(
+        self, var: Var, role: Role, title: str, box: Box | None, operands: Sequence[Var] = ()
+    ) -> Node:
+        self.nodes.append(node := Node(role, title, box, self.edges(operands)))
+        node.device = self.devices.get(var)
+        self.values[var] = Edge(node, var.type)
+        return node
+
+    def _block(self, block: Block, box: Box | None) -> None:
+        for param in block.params:
+            self._add(param, Role.PARAMETER, spell_variable(param.name or "_"), box)
+        for binding in block.bindings:
+            self._binding(binding, box)
+
+    def _binding(self, binding: Binding, box: Box | None) -> None:
+        var, values = binding.var, self.values
+        match expr := binding.expr:
+            case ir.Apply(op):
+                node = self._add(var, _role(expr), op.name, box, expr.args)
+                given = tuple(pair for pair in op.attributes() if pair[1] is not None)
+                node.attributes = spell_attributes(given)
+            case ir.Constant() | ir.Omitted() | ir.Global():
+                node = self._add(var, Role.CONSTANT, _constant_name(var, expr), box)
+                if isinstance(expr, ir.Global):
+                    self.callee_names[var] = node.title
+            case ir.Alias():
+                values[var] = values[expr.value]
+            case ir.Tuple() if 0 < len(self.edges(expr.args)) <= _MOST_FIELDS:
+                values[var] = [values[part] for part in expr.args]
+            case ir.Project() if isinstance(whole := values[expr.value], Edge):
+                values[var] = Edge(whole.source, var.type, f"{whole.path}.{expr.index}")
+            case ir.Project() if isinstance(whole := values[expr.value], list):
+                values[var] = whole[expr.index]
+            case Function():
+                if var not in self.kernels:
+                    self._closure(var, expr, box)
+            case ir.Call():
+                self._call(var, expr, box)
+            case ir.If() | ir.Match():
+                self._branches(var, expr, box)
+            case ir.Construct():
+                self._add(var, Role.CONTROL, expr.name, box, expr.args)
+            case _:
+                self._add(var, Role.CONTROL, _KEYWORDS.get(type(expr), "tuple"), box, expr.operands)
+
+    def _closure(self, var: Var, function: Function, box: Box | None) -> None:
+        if var.name:
+            self.callee_names[var] = spell_variable(var.name)
+        result = Node(Role.RESULT, "result", Box(self.callee_names.get(var, "fn"), box), [])
+        self.values[var] = Edge(result, var.type)
+        self.function(function, result)
+
+    def _call(self, var: Var, call: ir.Call, box: Box | None) -> None:
+        if kernel := self.kernels.get(call.callee):
+            inside = Box(f"kernel {next(self.kernel_numbers)}", box, is_kernel=True)
+            self.values.update(zip(kernel.params, [self.values[arg] for arg in call.args]))
+            for binding in kernel.body.bindings:
+                self._binding(binding, inside)
+            self.values[var] = self.values[kernel.body.result]
+        elif name := self.callee_names.get(call.callee):
+            self._add(var, Role.CONTROL, name, box, call.args)
+        else:
+            self._add(var, Role.CONTROL, "call", box, (*call.args, call.callee))
+
+    def _branches(self, var: Var, expr: ir.If | ir.Match, box: Box | None) -> None:
+        if isinstance(expr, ir.If):
+            title, labels = "if", ["then", "else"]
+        else:
+            title, labels = "match", [_pattern_name(pattern) for pattern in expr.patterns]
+        for label, block in zip(labels, expr.blocks):
+            self._block(block, Box(label, box))
+        node = self._add(var, Role.CONTROL, title, box, expr.operands)
+        for label, block in zip(labels, expr.blocks):
+            node.inputs += [
+                e._replace(path=f"{label}: {e.path}") for e in self.edges([block.result])
+            ]
+
+
+def _kernels(program: Program) -> dict[Var, Function]:
+    """The fused groups that hold only operators, and are not used but by calling them."""
+    found = {
+        binding.var: function
+        for binding in all_bindings(program)
+        if isinstance(function := binding.expr, Function) and function.is_primitive
+        if not any(b.expr.blocks or isinstance(b.expr, ir.Call) for b in function.body.bindings)
+    }
+    as_values = {function.body.result for function in program.functions.values()}
+    for binding in all_bindings(program):
+        expr = binding.expr
+        as_values.update(expr.args if isinstance(expr, ir.Call) else expr.operands)
+        as_values.update(block.result for block in expr.blocks)
+    return {var: function for var, function in found.items() if var not in as_values}
+
+
+def _flattened(value: _Value) -> Iterator[Edge]:
+    if isinstance(value, Edge):
+        yield value
+    else:
+        for part in value:
+            yield from _flattened(part)
+
+
+def _role(call: ir.Apply) -> Role:
+    if isinstance(call.op, DeviceCopy):
+        return Role.COPY
+    if isinstance(call.op, Cast | CastLike):
+        return Role.CAST
+    return Role.HEAVY if call.op.heavy else Role.OPERATOR
+
+
+def _constant_name(var: Var, expr: ir.Expr) -> str:
+    if isinstance(expr, ir.Global):
+        return f"@{expr.name}"
+    if isinstance(expr, ir.Constant) and (literal := spell_literal(expr.value, portable=False)):
+        return literal
+    return spell_variable(var.name) if var.name else "constant"
+
+
+def _pattern_name(pattern: ir.Pattern) -> str:
+    if not isinstance(pattern, ir.Destructure):
+        return "_"
+    fields = ", ".join(map(_pattern_name, pattern.fields))
+    return (pattern.constructor or "") + (f"({fields})" if fields else "")

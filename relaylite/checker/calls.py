@@ -12,7 +12,7 @@ from relaylite.ir.types import UNKNOWN, FunctionType, TensorType, TupleType, Typ
 from relaylite.ops.annotations import Annotation, Opaque
 
 
-class Calls:
+class CallRules:
     """Each rule returns the result's type: a derived hole if it has to wait, or if it fails."""
 
     def __init__(self, solver: Solver, types: dict[Var, Type]) -> None:

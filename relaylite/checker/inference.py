@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from relaylite.checker.calls import Calls
+from relaylite.checker.calls import CallRules
 from relaylite.checker.coverage import TooIntricateError, missing_case
 from relaylite.checker.declarations import Declarations, holds_only_values
 from relaylite.checker.sizes import NO_NAMES, forget, names_in
@@ -59,7 +59,7 @@ class Inference:
         self.types: dict[Var, Type] = {}
         self.results: dict[Function, Type] = {}
         self.omitted: dict[int, tuple[Type, Span | None]] = {}
-        self.calls = Calls(self.solver, self.types)
+        self.calls = CallRules(self.solver, self.types)
         self._globals: dict[str, FunctionType] = {}
         self._scope = NO_NAMES  # the named sizes of the enclosing functions
         self._scopes: dict[Function, frozenset[str]] = {}

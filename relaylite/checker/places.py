@@ -60,7 +60,7 @@ class Place:
 
 
 @dataclass(eq=False, slots=True)
-class Signature:
+class FunctionPlaces:
     """Where a function takes its arguments and leaves its result, the same at every call."""
 
     params: tuple["Domain", ...]
@@ -69,18 +69,18 @@ class Signature:
 
 
 # A function inside a tuple, a data type or a reference has one place for all of its signature.
-Domain: TypeAlias = Place | Signature
+Domain: TypeAlias = Place | FunctionPlaces
 
 
 def domain_for(type: Type) -> Domain:
     if isinstance(type, FunctionType):
-        return Signature(tuple([domain_for(p) for p in type.params]), domain_for(type.result))
+        return FunctionPlaces(tuple([domain_for(p) for p in type.params]), domain_for(type.result))
     return Place()
 
 
 def final_place(domain: Domain) -> Place:
     """What a device annotation is about: the value, or the result if that is a function."""
-    while isinstance(domain, Signature):
+    while isinstance(domain, FunctionPlaces):
         domain = domain.result
     return domain
 
@@ -92,11 +92,15 @@ def paired_places(a: Domain, b: Domain) -> Iterator[tuple[Place, Place]]:
         a, b = pending.pop()
         if a is b:
             continue
-        if isinstance(a, Signature) and isinstance(b, Signature) and len(a.params) == len(b.params):
+        if (
+            isinstance(a, FunctionPlaces)
+            and isinstance(b, FunctionPlaces)
+            and len(a.params) == len(b.params)
+        ):
             pending.extend(zip((*a.params, a.result), (*b.params, b.result)))
-        elif isinstance(a, Signature):
+        elif isinstance(a, FunctionPlaces):
             pending.extend((part, b) for part in (*a.params, a.result))
-        elif isinstance(b, Signature):
+        elif isinstance(b, FunctionPlaces):
             pending.append((b, a))
         else:
             yield a, b

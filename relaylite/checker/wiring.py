@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from relaylite.checker.places import (
     Domain,
+    FunctionPlaces,
     Pin,
     Place,
-    Signature,
     contradiction,
     domain_for,
     final_place,
@@ -69,7 +69,7 @@ def tied_positions(expr: Expr) -> list[int]:
 class Wiring:
     def __init__(self, program: Program) -> None:
         self.domains: dict[Var, Domain] = {}
-        self.signatures: dict[Function, Signature] = {}
+        self.signatures: dict[Function, FunctionPlaces] = {}
         self.uses: list[Use] = []
         # For a binding and an operand's position, or a block and 0 for its result.
         self.use_at: dict[tuple[Binding | Block, int], Use] = {}
@@ -115,9 +115,9 @@ class Wiring:
             place.pin(pin)
             self.pinned.append(place)
 
-    def _signature(self, function: Function) -> Signature:
+    def _signature(self, function: Function) -> FunctionPlaces:
         params = tuple([self._define(param, domain_for(param.type)) for param in function.params])
-        signature = Signature(params, domain_for(function.result_type), function.is_primitive)
+        signature = FunctionPlaces(params, domain_for(function.result_type), function.is_primitive)
         self.pin(signature.result, function.result_device, "the function's result", function.span)
         self.signatures[function] = signature
         return signature
@@ -149,7 +149,7 @@ class Wiring:
         self._use(block.result, result, None, 0)
         if block.bindings and (last := block.bindings[-1]).var is block.result:
             callee = self.domains[last.expr.callee] if isinstance(last.expr, Call) else None
-            is_kernel = isinstance(callee, Signature) and callee.is_primitive
+            is_kernel = isinstance(callee, FunctionPlaces) and callee.is_primitive
             if isinstance(last.expr, Call | If | Match) and not is_kernel:
                 self.tails.append((last.var, result))
 
@@ -193,7 +193,7 @@ class Wiring:
     def _call(self, binding: Binding, expr: Call) -> Domain:
         callee = self.domains[expr.callee]
         if isinstance(callee, Place):
-            callee = Signature((callee,) * len(expr.args), callee)
+            callee = FunctionPlaces((callee,) * len(expr.args), callee)
         for position, (arg, param) in enumerate(zip(expr.args, callee.params), 1):
             self._use(arg, param, binding, position)
         return callee.result

@@ -133,7 +133,7 @@ def passes(
         watch.show(program, "the result" if before or after or diff else "")
 
 
-def _chosen(flag: str, names: list[str] | None, steps: Sequence[pipelines.Step]) -> set[str]:
+def _chosen(flag: str, names: list[str] | None, steps: Sequence[pipelines.PassCall]) -> set[str]:
     present, chosen = [step.name for step in steps], set[str]()
     with options.faults_in(flag):
         for name in names or ():
@@ -164,7 +164,7 @@ class _Watch:
     explain: bool
     verifier: "Verifier | None" = None
 
-    def apply(self, step: pipelines.Step, program: Program) -> tuple[Program, float]:
+    def apply(self, step: pipelines.PassCall, program: Program) -> tuple[Program, float]:
         """The step's result, and the seconds that the step alone took."""
         if step.name in self.before:
             self.show(program, f"before {step.name}")

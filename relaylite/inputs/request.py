@@ -38,7 +38,7 @@ class Request:
     seed: int = 0
 
 
-class Values(NamedTuple):
+class CallValues(NamedTuple):
     arguments: list[Any]  # one for each parameter
     stand_ins: dict[int, NDArray[Any]]  # by the index of the omitted constant
 
@@ -82,7 +82,7 @@ def _literal(node: ast.expr) -> Any:
     raise ValueError(node)
 
 
-def complete(program: Program, entry: str, request: Request) -> Values:
+def complete(program: Program, entry: str, request: Request) -> CallValues:
     """Check the given values and draw the others, saying so. Error if the program cannot run."""
     function = require_entry(program, entry)
     slots = [slot for param in function.params for slot in _slots(param, param.type, ())]
@@ -104,7 +104,7 @@ def complete(program: Program, entry: str, request: Request) -> Values:
         given |= {slot: _draw(slot, types[slot], roles, request.seed) for slot in missing}
         _announce(missing, types, len(stand_ins), request.seed)
     tensors = iter([given[slot] for slot in slots])
-    return Values([_nested(param.type, tensors) for param in function.params], stand_ins)
+    return CallValues([_nested(param.type, tensors) for param in function.params], stand_ins)
 
 
 def _slots(param: Var, type: Type, path: tuple[int, ...]) -> Iterator[_Slot]:

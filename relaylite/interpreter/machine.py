@@ -38,7 +38,7 @@ class Intrinsic(nodes.Expr):
         return self.args
 
 
-class _Step(NamedTuple):
+class _Instruction(NamedTuple):
     binding: Binding
     inputs: Vars  # its operands, then what it captures
     action: Action | None  # None where it enters another block
@@ -53,26 +53,26 @@ class Machine:
     ) -> None:
         self._space_of, self._check_sizes = space_of, check_sizes
         self._globals = {name: Closure(f, {}) for name, f in program.functions.items()}
-        self._steps: dict[Block, list[_Step]] = {}
+        self._code: dict[Block, list[_Instruction]] = {}
 
     def call(self, name: str, args: Sequence[Any], session: Session) -> Any:
         promises: Promises = {}
         block, env = self._enter_function(self._globals[name], args, promises, None)
-        steps, position = self._steps_of(block), 0
+        code, position = self._code_of(block), 0
         stack: list[tuple[Block, int, Env, Promises]] = []
         while True:
-            if position == len(steps):
+            if position == len(code):
                 value = env[block.result]
                 for promised, span in promises.items():
                     _require_sizes(value, promised, "the result", span)
                 if not stack:
                     return value
                 block, position, env, promises = stack.pop()
-                steps = self._steps_of(block)
-                self._bind(steps[position].binding, value, env)
+                code = self._code_of(block)
+                self._bind(code[position].binding, value, env)
                 position += 1
                 continue
-            binding, inputs, action, last_uses = steps[position]
+            binding, inputs, action, last_uses = code[position]
             operands = [env[var] for var in inputs]
             for var in last_uses:
                 del env[var]
@@ -80,7 +80,7 @@ class Machine:
                 self._bind(binding, action(session, operands), env)
                 position += 1
                 continue
-            if position + 1 < len(steps) or binding.var is not block.result:
+            if position + 1 < len(code) or binding.var is not block.result:
                 if len(stack) >= MAX_CALL_DEPTH:
                     problem = f"calls nest more than {MAX_CALL_DEPTH:,} deep"
                     raise Error(f"{problem}; does the recursion ever end?", binding.span)
@@ -89,7 +89,7 @@ class Machine:
             elif self._check_sizes:
                 promises[binding.var.type] = binding.span
             block, env = self._enter(binding, inputs, operands, promises)
-            steps, position = self._steps_of(block), 0
+            code, position = self._code_of(block), 0
 
     def _bind(self, binding: Binding, value: Any, env: Env) -> None:
         var = binding.var
@@ -132,17 +132,17 @@ class Machine:
         env.update(zip(block.params, values))
         return env
 
-    def _steps_of(self, block: Block) -> list[_Step]:
-        if (steps := self._steps.get(block)) is None:
-            steps, needed = [], {block.result}
+    def _code_of(self, block: Block) -> list[_Instruction]:
+        if (code := self._code.get(block)) is None:
+            code, needed = [], {block.result}
             for binding in reversed(block.bindings):
                 inputs = uses(binding)
                 last_uses = tuple(set(inputs) - needed)
-                steps.append(_Step(binding, inputs, self._action(binding, inputs), last_uses))
+                code.append(_Instruction(binding, inputs, self._action(binding, inputs), last_uses))
                 needed.update(inputs)
-            steps.reverse()
-            self._steps[block] = steps
-        return steps
+            code.reverse()
+            self._code[block] = code
+        return code
 
     def _action(self, binding: Binding, inputs: Vars) -> Action | None:
         match expr := binding.expr:

@@ -19,7 +19,7 @@ def softmax(xp: ArrayModule, data: Array, axis: int) -> Array:
     return powers
 
 
-class Exponential(Op):
+class SoftmaxBase(Op):
     axis: int = -1
 
     fusion = Fusion.OUT
@@ -32,7 +32,7 @@ class Exponential(Op):
 
 
 @operator("nn.softmax")
-class Softmax(Exponential):
+class Softmax(SoftmaxBase):
     """exp(x) over its sum along one axis. Large inputs do not overflow."""
 
     def compute(self, xp: ArrayModule, data: Array) -> Array:
@@ -45,7 +45,7 @@ class FastSoftmax(Softmax):
 
 
 @operator("nn.log_softmax")
-class LogSoftmax(Exponential):
+class LogSoftmax(SoftmaxBase):
     """The logarithm of `nn.softmax`, accurate where that rounds to 0."""
 
     def compute(self, xp: ArrayModule, data: Array) -> Array:

@@ -42,7 +42,7 @@ from relaylite.ops.registry import operators
 from relaylite.passes.base import Context, register
 from relaylite.passes.dead_code import without_dead_code
 from relaylite.passes.precision.casts import Caster, with_dtypes
-from relaylite.passes.precision.policy import Operand, Policy, squares_for_statistics
+from relaylite.passes.precision.policy import Candidate, Policy, squares_for_statistics
 from relaylite.passes.sweep import Sweep
 
 
@@ -174,13 +174,13 @@ class _Narrower(Caster):
             return self.converted(data, var.type)  # shared with the casts that we make
         return self._bind(binding, Apply(Cast(dtype=var.tensor.dtype), (data,)), var.type)
 
-    def _candidates(self, expr: Apply, held: Vars) -> list[Operand]:
+    def _candidates(self, expr: Apply, held: Vars) -> list[Candidate]:
         found = []
         for position, (var, old) in enumerate(zip(held, expr.args)):
             if _may_narrow(expr.op, position):
                 type_only = position in expr.op.type_only_operands
                 found += [
-                    Operand(tensor.tensor.dtype.is_half, self.known.get(tensor), type_only)
+                    Candidate(tensor.tensor.dtype.is_half, self.known.get(tensor), type_only)
                     for tensor, was in zip(self.tensors(var), tensors_in(old.type))
                     if _is_wide(was)
                 ]

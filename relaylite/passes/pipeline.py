@@ -35,11 +35,11 @@ _LOWERING_FOR_CUDA = (
 # These compute other products than the written ones, and not only in another order.
 _INEXACT = ("lower.winograd", "lower.fold-scales")
 
-_STEP = re.compile(r"\s*([\w.-]+)\s*(?:\{([^{}]*)\})?\s*(?:,|$)")
+_CALL = re.compile(r"\s*([\w.-]+)\s*(?:\{([^{}]*)\})?\s*(?:,|$)")
 
 
 @dataclass(frozen=True)
-class Step:
+class PassCall:
     """A pass with the values of its options."""
 
     definition: Pass
@@ -61,15 +61,15 @@ def pipeline_for(level: int, device: Device, *, names_devices: bool, exact: bool
     are planned again before fusion, for the values that the other passes have made.
     """
     planning = f"plan-devices{{default={device}}}"
-    steps = [planning] if names_devices and level else []
+    calls = [planning] if names_devices and level else []
     if level:
-        steps.append(SIMPLIFYING)
+        calls.append(SIMPLIFYING)
     if level == 2:
         lowering = (_LOWERING_FOR_CPU if device == HOST else _LOWERING_FOR_CUDA).split(",")
-        steps += [name for name in lowering if not (exact and name in _INEXACT)]
+        calls += [name for name in lowering if not (exact and name in _INEXACT)]
     if names_devices or device != HOST:
-        steps.append(planning)
-    return ",".join([*steps, "fuse-ops"] if level else steps)
+        calls.append(planning)
+    return ",".join([*calls, "fuse-ops"] if level else calls)
 
 
 @cache
@@ -90,10 +90,10 @@ def options_of(definition: Pass) -> dict[str, inspect.Parameter]:
     return {name: p for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
 
 
-def parse_pipeline(text: str) -> list[Step]:
-    steps, position = [], 0
+def parse_pipeline(text: str) -> list[PassCall]:
+    calls, position = [], 0
     while text[position:].strip():
-        if not (found := _STEP.match(text, position)):
+        if not (found := _CALL.match(text, position)):
             raise Error(
                 f"cannot read the pipeline at {text[position:].strip()!r}; expected passes "
                 "between commas, such as fold-constant,fuse-ops{max_ops=4}"
@@ -101,9 +101,9 @@ def parse_pipeline(text: str) -> list[Step]:
         if (definition := find_pass(found[1])) is None:
             hint = did_you_mean(found[1], passes()) or " (`relaylite passes --list` shows them)"
             raise Error(f"there is no pass {found[1]}{hint}")
-        steps.append(Step(definition, _parse_options(definition, found[2] or "")))
+        calls.append(PassCall(definition, _parse_options(definition, found[2] or "")))
         position = found.end()
-    return steps
+    return calls
 
 
 def _parse_options(definition: Pass, text: str) -> dict[str, Any]:
@@ -130,7 +130,7 @@ def _read_word(word: str, annotation: Any) -> bool | int | str:
     return int(word) if re.fullmatch(r"-?[0-9]{1,20}", word) else word.strip("\"'")
 
 
-def run_pipeline(program: Program, steps: Sequence[Step], context: Context) -> Program:
-    for step in steps:
-        program = step(program, context)
+def run_pipeline(program: Program, calls: Sequence[PassCall], context: Context) -> Program:
+    for call in calls:
+        program = call(program, context)
     return program

@@ -41,20 +41,20 @@ from relaylite.ir.traversal import map_functions
 from relaylite.ir.types import FunctionType, Type, tensors_in
 from relaylite.ops.annotations import DeviceCopy, OnDevice
 from relaylite.passes.base import Context, register
-from relaylite.passes.placement.choice import Plan
+from relaylite.passes.placement.choice import Placement
 
 
 @register("plan-devices", "PlanDevices")
 def plan_devices(program: Program, context: Context, *, default: Device = HOST) -> Program:
     """Give every value a device, and write each transfer as a device_copy."""
-    writer = _Writer(Plan(program, context.entry, default), context)
+    writer = _Writer(Placement(program, context.entry, default), context)
     return map_functions(program, writer.function)
 
 
 class _Writer:
-    def __init__(self, plan: Plan, context: Context) -> None:
-        self.plan = plan
-        self.wiring = plan.wiring
+    def __init__(self, placement: Placement, context: Context) -> None:
+        self.placement = placement
+        self.wiring = placement.wiring
         self.context = context
         self.renamed: dict[Var, Var] = {}
         self.written: dict[Block, list[Binding]] = {}
@@ -65,7 +65,7 @@ class _Writer:
         self.constant_labels: dict[Var, int] = {}
         self.users: dict[tuple[Var, int], list[Block]] = defaultdict(list)
         for use in self.wiring.uses:
-            label = plan.label(use.place)
+            label = placement.label(use.place)
             if use.value in self.wiring.constants and use.value.device is None:
                 self.constant_labels.setdefault(use.value, label)
             if label != self._label(use.value):
@@ -74,7 +74,7 @@ class _Writer:
     def _label(self, value: Var) -> int:
         if value in self.constant_labels:
             return self.constant_labels[value]
-        return self.plan.label(self.wiring.domains[value])
+        return self.placement.label(self.wiring.domains[value])
 
     def function(self, function: Function) -> Function:
         if function.is_primitive:  # like an operator, it runs where its operands are
@@ -91,7 +91,7 @@ class _Writer:
         """A function that is passed or returned has its devices where it is defined."""
         if isinstance(type, FunctionType):
             return written
-        device = self.plan.device(self.plan.label(domain))
+        device = self.placement.device(self.placement.label(domain))
         return (written and written.join(device)) or device
 
     def _block(self, block: Block) -> Block:
@@ -124,25 +124,27 @@ class _Writer:
         op, label = expr.op, self._label(binding.var)
         if isinstance(op, OnDevice):
             said = op.virtual_device if op.constrain_body or op.constrain_result else Device()
-            device = said.join(self.plan.device(label)) or self.plan.device(label)
+            device = said.join(self.placement.device(label)) or self.placement.device(label)
             is_known = expr.args[0] in self.anchored and said.scope is None and said.target is None
             if binding.var.name is None and (is_known or said == Device()):
                 return None
             return Apply(OnDevice(virtual_device=device, constrain_result=True), expr.args)
         if isinstance(op, DeviceCopy):
             use = self.wiring.use_at.get((binding, 0))
-            source = self.plan.label(use.place) if use else self._label(binding.expr.operands[0])
+            source = (
+                self.placement.label(use.place) if use else self._label(binding.expr.operands[0])
+            )
             return Apply(self._copy(source, label, op), expr.args)
-        if op.host_result and label != self.plan.host:
+        if op.host_result and label != self.placement.host:
             written.append(Binding(shape := Var(None, binding.var.type), expr, binding.span))
-            devices = f"from {self.plan.device(self.plan.host)} to {self.plan.device(label)}"
-            why = self.plan.reason(self.wiring.place(binding.var))
+            devices = f"from {self.placement.device(self.placement.host)} to {self.placement.device(label)}"
+            why = self.placement.reason(self.wiring.place(binding.var))
             self.context.explain(binding.span, f"{op.name} is copied {devices}: {why}")
-            return Apply(self._copy(self.plan.host, label, DeviceCopy()), (shape,))
+            return Apply(self._copy(self.placement.host, label, DeviceCopy()), (shape,))
         return expr
 
     def _copy(self, source: int, target: int, said: DeviceCopy) -> DeviceCopy:
-        src, dst = self.plan.device(source), self.plan.device(target)
+        src, dst = self.placement.device(source), self.placement.device(target)
         return DeviceCopy(
             src_virtual_device=said.src_virtual_device.join(src) or src,
             dst_virtual_device=said.dst_virtual_device.join(dst) or dst,
@@ -158,7 +160,7 @@ class _Writer:
     def _operand(self, var: Var, user: Binding | Block, position: int) -> Var:
         """What stands for a variable at one use: itself, or its copy on the user's device."""
         use = self.wiring.use_at.get((user, position))
-        if use is None or (key := (use.value, self.plan.label(use.place))) not in self.users:
+        if use is None or (key := (use.value, self.placement.label(use.place))) not in self.users:
             return self.renamed.get(var, var)
         if key not in self.copies:
             self.copies[key] = self._write_copy(use, key[1])
@@ -176,7 +178,7 @@ class _Writer:
             if self.context.explaining:
                 self.context.explain(span, self._reason(use, op))
         # If the home is an outer block, this lands before the binding that is being written there.
-        self.written[self.plan.scopes.home(value, self.users[value, label])].append(binding)
+        self.written[self.placement.scopes.home(value, self.users[value, label])].append(binding)
         return copy
 
     def _reason(self, use: Use, op: DeviceCopy) -> str:
@@ -186,8 +188,8 @@ class _Writer:
         size = value.type if None in sizes else f"{sum(filter(None, sizes)):,} bytes"
         return (
             f"{f'%{value.name}' if value.name else name} ({size}) is copied from "
-            f"{op.src_virtual_device} ({self.plan.reason(self.wiring.place(value))}) to "
-            f"{op.dst_virtual_device} for {_describe(use.user)} ({self.plan.reason(use.place)})"
+            f"{op.src_virtual_device} ({self.placement.reason(self.wiring.place(value))}) to "
+            f"{op.dst_virtual_device} for {_describe(use.user)} ({self.placement.reason(use.place)})"
         )
 
 

@@ -23,7 +23,7 @@ from relaylite.syntax.lexer import keywords
 from relaylite.syntax.metadata import DamagedMetadata
 from relaylite.syntax.parser import parse_type
 from relaylite.syntax.tree import Node, Tree
-from relaylite.syntax.values import Values
+from relaylite.syntax.values import ValueReader
 
 _SIZE_VARIABLES = ("tir.Var", "tir.SizeVar", "Variable")
 _INCOMPLETE = ("IncompleteType", "relay.IncompleteType")
@@ -43,7 +43,7 @@ def commented_text(tree: Tree, node: Node) -> str | None:
 class Annotations:
     """Reads the types of one tree. A bad one is an Error at its position."""
 
-    def __init__(self, values: Values, definitions: Definitions) -> None:
+    def __init__(self, values: ValueReader, definitions: Definitions) -> None:
         self.values = values
         self.definitions = definitions
         self.parameters: list[str] = []  # of the enclosing generic functions or data type

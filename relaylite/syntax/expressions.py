@@ -20,7 +20,7 @@ from relaylite.syntax.graph import Region, Task, Term, Vertex
 from relaylite.syntax.parser import MAX_ERRORS
 from relaylite.syntax.scope import Scope, variable_name
 from relaylite.syntax.tree import INFIX, Node, Tree
-from relaylite.syntax.values import Values
+from relaylite.syntax.values import ValueReader
 
 T = TypeVar("T")
 Fallback = TypeVar("Fallback")
@@ -47,7 +47,7 @@ class Expressions:
     def __init__(self, tree: Tree, definitions: Definitions) -> None:
         self.span = tree.span
         self.definitions = definitions
-        self.values = Values(tree)
+        self.values = ValueReader(tree)
         self.annotations = Annotations(self.values, definitions)
         self.calls = Calls(self.annotations)
         self.scope = Scope()

@@ -26,7 +26,7 @@ from relaylite.syntax.lexer import keywords
 from relaylite.syntax.literals import spell_literal
 from relaylite.syntax.metadata import cited_nodes, spell_metadata
 from relaylite.syntax.spelling import spell_attributes, spell_device, spell_variable
-from relaylite.syntax.steps import Steps, is_atom
+from relaylite.syntax.statements import Statements, is_atom
 
 _VERSION = '#[version = "0.0.5"]'
 _INDENT = "  "
@@ -118,7 +118,7 @@ class _FunctionPrinter:
     def __init__(self, module: _Module, function: Function) -> None:
         self.module = module
         self.function = function
-        self.steps = Steps(function, module.ordered)
+        self.statements = Statements(function, module.ordered)
         self.names: dict[Var, str] = {}
         self.in_scope: dict[str, None] = {}  # in the order in which they were bound
         self.suffixes: dict[str, Iterator[int]] = {}
@@ -143,17 +143,17 @@ class _FunctionPrinter:
         """The block in its braces. The names bound since `mark` end with it."""
         indent, lines = (outer + _INDENT)[:_MAX_INDENT], ["{"]
         self.homes.update(dict.fromkeys([b.var for b in block.bindings], (lines, indent)))
-        for step in self.steps.of(block):
-            operands = yield from self._operands(step.expr.operands)
-            bound = self.steps.uses[step.var] or self.steps.needs_let(step)
-            head = f"let {self._binder(step.var)} = " if bound else ""
-            text = yield from self._expr(step, operands, indent)
-            lines.append(f"{indent}{head}{_as_value(step, text)};")
-        last = self.steps.bindings.get(block.result)
+        for statement in self.statements.of(block):
+            operands = yield from self._operands(statement.expr.operands)
+            bound = self.statements.uses[statement.var] or self.statements.needs_let(statement)
+            head = f"let {self._binder(statement.var)} = " if bound else ""
+            text = yield from self._expr(statement, operands, indent)
+            lines.append(f"{indent}{head}{_as_value(statement, text)};")
+        last = self.statements.bindings.get(block.result)
         if (
             last
             and last.var not in self.names
-            and self.steps.uses[last.var] == 1
+            and self.statements.uses[last.var] == 1
             and (self.homes[last.var][0] is lines)
         ):
             result = yield from self._expr(
@@ -173,7 +173,7 @@ class _FunctionPrinter:
         return texts
 
     def _graph_binding(self, var: Var) -> Task[str]:
-        binding = self.steps.bindings[var]
+        binding = self.statements.bindings[var]
         lines, indent = self.homes[var]
         operands = yield from self._operands(binding.expr.operands)
         text = yield from self._expr(binding, operands, indent)

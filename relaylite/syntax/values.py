@@ -29,7 +29,7 @@ _DEVICE_PARTS = {
 }
 
 
-class Values:
+class ValueReader:
     """Reads the values of one tree. A bad one is an Error at its position."""
 
     def __init__(self, tree: Tree) -> None:

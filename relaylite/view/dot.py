@@ -11,7 +11,7 @@ from relaylite.errors import Error, warn
 from relaylite.ir.devices import Device
 from relaylite.ir.nodes import Program
 from relaylite.ir.types import FunctionType, TensorType, TupleType, Type
-from relaylite.view.graph import Box, Edge, Graph, Node, Role, Weight, build_graph
+from relaylite.view.graph import Box, Edge, Graph, Node, NodeKind, Weight, build_graph
 from relaylite.view.weights import fold_weights
 
 FORMATS = ("svg", "png", "dot")
@@ -29,11 +29,11 @@ _ACCELERATORS = [
     ("#fbdfee", "#b8487f"),
     ("#ebe7d6", "#857a45"),
 ]
-_MARKED = {Role.COPY: ("#ffd9d2", "#cf3b24"), Role.CAST: ("#fff0bd", "#b7800a")}
-_STEP_NOTES = {
-    Role.OPERATOR: ", derived",
-    Role.CAST: f', <font color="{_MARKED[Role.CAST][1]}"><b>cast</b></font>',
-    Role.COPY: f', <font color="{_MARKED[Role.COPY][1]}"><b>copied</b></font>',
+_MARKED = {NodeKind.COPY: ("#ffd9d2", "#cf3b24"), NodeKind.CAST: ("#fff0bd", "#b7800a")}
+_DERIVATION_NOTES = {
+    NodeKind.OPERATOR: ", derived",
+    NodeKind.CAST: f', <font color="{_MARKED[NodeKind.CAST][1]}"><b>cast</b></font>',
+    NodeKind.COPY: f', <font color="{_MARKED[NodeKind.COPY][1]}"><b>copied</b></font>',
 }
 _PREAMBLE = f"""\
 digraph relay {{
@@ -112,9 +112,9 @@ class _Writer:
             yield "  }"
 
     def _node(self, node: Node) -> str:
-        fill, outline = _MARKED.get(node.role) or self.colours.get(node.device or Device(), _PLAIN)
+        fill, outline = _MARKED.get(node.kind) or self.colours.get(node.device or Device(), _PLAIN)
         title = _escaped(_cut(node.title, _LINE))
-        if is_bold := node.role in (Role.HEAVY, *_MARKED):
+        if is_bold := node.kind in (NodeKind.HEAVY, *_MARKED):
             title = f"<b>{title}</b>"
         details = [_summary(node), *_weight_lines(node.weights)]
         rows = f"<tr><td>{title}</td></tr>" + "".join(
@@ -122,9 +122,9 @@ class _Writer:
             for line in details
             if line
         )
-        is_end = node.role in (Role.PARAMETER, Role.CONSTANT, Role.RESULT)
+        is_end = node.kind in (NodeKind.PARAMETER, NodeKind.CONSTANT, NodeKind.RESULT)
         shape = "ellipse" if is_end else "box"
-        style = "filled" if is_end or node.role in _MARKED else "rounded,filled"
+        style = "filled" if is_end or node.kind in _MARKED else "rounded,filled"
         operands = [f"{weight.name}: {weight.type}" for weight in node.weights]
         tooltip = _quoted([node.title, *node.attributes, *operands])
         return (
@@ -136,8 +136,8 @@ class _Writer:
     def _edge(self, edge: Edge, user: Node) -> str:
         label = _cut(f"{edge.path} {_short(edge.type)}".strip(), _LINE)
         settings = f"label=<  {_escaped(label)} >"
-        if Role.COPY in (edge.source.role, user.role):
-            settings += f', color="{_MARKED[Role.COPY][1]}", penwidth=1.6'
+        if NodeKind.COPY in (edge.source.kind, user.kind):
+            settings += f', color="{_MARKED[NodeKind.COPY][1]}", penwidth=1.6'
         elif isinstance(edge.type, FunctionType):
             settings += ", style=dashed"
         return f"  {self.names[edge.source]} -> {self.names[user]} [{settings}];"
@@ -154,7 +154,7 @@ def _device_colours(devices: set[Device]) -> dict[Device, tuple[str, str]]:
 
 def _summary(node: Node) -> str:
     """As many attributes as fit on a line; the tooltip has them all."""
-    if node.role is Role.COPY and node.inputs:
+    if node.kind is NodeKind.COPY and node.inputs:
         return _escaped(f"{node.inputs[0].source.device} \N{RIGHTWARDS ARROW} {node.device}")
     shown = ""
     for attribute in node.attributes:
@@ -167,14 +167,16 @@ def _summary(node: Node) -> str:
 
 def _weight_lines(weights: Sequence[Weight]) -> Iterator[str]:
     """Neighbours of one type share a line, as the four of a batch norm do."""
-    for (type, steps), group in groupby(weights, lambda weight: (weight.type, weight.steps)):
+    for (type, derivation), group in groupby(
+        weights, lambda weight: (weight.type, weight.derivation)
+    ):
         names = [_cut(weight.name, _NAME) for weight in group]
         named = ", ".join(names)
         if len(named) > _NAME:
             named = f"{names[0]} and {len(names) - 1} more"
         is_literal = not named.startswith(("%", "constant"))
         line = _escaped(named if is_literal else f"{named}: {_cut(_short(type), _LINE)}")
-        yield line + "".join(note for role, note in _STEP_NOTES.items() if role in steps)
+        yield line + "".join(note for kind, note in _DERIVATION_NOTES.items() if kind in derivation)
 
 
 def _short(type: Type) -> str:

@@ -25,7 +25,7 @@ _KEYWORDS = {ir.RefNew: "ref", ir.RefRead: "ref_read", ir.RefWrite: "ref_write"}
 _MOST_FIELDS = 256  # a larger tuple is a node, since nesting can double the edges at each level
 
 
-class Role(Enum):
+class NodeKind(Enum):
     PARAMETER = auto()
     CONSTANT = auto()
     OPERATOR = auto()
@@ -46,16 +46,16 @@ class Box:
 
 
 class Weight(NamedTuple):
-    """An operand that is written in its user. `steps` are those that it went through first."""
+    """An operand that is written in its user. `derivation` are those that it went through first."""
 
     name: str
     type: Type
-    steps: frozenset[Role] = frozenset()
+    derivation: frozenset[NodeKind] = frozenset()
 
 
 @dataclass(eq=False)
 class Node:
-    role: Role
+    kind: NodeKind
     title: str
     box: Box | None
     inputs: list["Edge"]
@@ -87,7 +87,7 @@ def build_graph(program: Program) -> Graph:
     builder, parameters = _Builder(program), []
     for name, function in program.functions.items():
         box = Box(f"@{name}", None) if len(program.functions) > 1 else None
-        builder.function(function, Node(Role.RESULT, "result", box, []))
+        builder.function(function, Node(NodeKind.RESULT, "result", box, []))
         if name == "main" or len(program.functions) == 1:
             parameters = builder.edges(function.params)
     return Graph(builder.nodes, [edge.source for edge in parameters])
@@ -113,16 +113,16 @@ class _Builder:
         return [edge for var in variables for edge in _flattened(self.values[var])]
 
     def _add(
-        self, var: Var, role: Role, title: str, box: Box | None, operands: Sequence[Var] = ()
+        self, var: Var, kind: NodeKind, title: str, box: Box | None, operands: Sequence[Var] = ()
     ) -> Node:
-        self.nodes.append(node := Node(role, title, box, self.edges(operands)))
+        self.nodes.append(node := Node(kind, title, box, self.edges(operands)))
         node.device = self.devices.get(var)
         self.values[var] = Edge(node, var.type)
         return node
 
     def _block(self, block: Block, box: Box | None) -> None:
         for param in block.params:
-            self._add(param, Role.PARAMETER, spell_variable(param.name or "_"), box)
+            self._add(param, NodeKind.PARAMETER, spell_variable(param.name or "_"), box)
         for binding in block.bindings:
             self._binding(binding, box)
 
@@ -130,11 +130,11 @@ class _Builder:
         var, values = binding.var, self.values
         match expr := binding.expr:
             case ir.Apply(op):
-                node = self._add(var, _role(expr), op.name, box, expr.args)
+                node = self._add(var, _kind(expr), op.name, box, expr.args)
                 given = tuple(pair for pair in op.attributes() if pair[1] is not None)
                 node.attributes = spell_attributes(given)
             case ir.Constant() | ir.Omitted() | ir.Global():
-                node = self._add(var, Role.CONSTANT, _constant_name(var, expr), box)
+                node = self._add(var, NodeKind.CONSTANT, _constant_name(var, expr), box)
                 if isinstance(expr, ir.Global):
                     self.callee_names[var] = node.title
             case ir.Alias():
@@ -153,14 +153,16 @@ class _Builder:
             case ir.If() | ir.Match():
                 self._branches(var, expr, box)
             case ir.Construct():
-                self._add(var, Role.CONTROL, expr.name, box, expr.args)
+                self._add(var, NodeKind.CONTROL, expr.name, box, expr.args)
             case _:
-                self._add(var, Role.CONTROL, _KEYWORDS.get(type(expr), "tuple"), box, expr.operands)
+                self._add(
+                    var, NodeKind.CONTROL, _KEYWORDS.get(type(expr), "tuple"), box, expr.operands
+                )
 
     def _closure(self, var: Var, function: Function, box: Box | None) -> None:
         if var.name:
             self.callee_names[var] = spell_variable(var.name)
-        result = Node(Role.RESULT, "result", Box(self.callee_names.get(var, "fn"), box), [])
+        result = Node(NodeKind.RESULT, "result", Box(self.callee_names.get(var, "fn"), box), [])
         self.values[var] = Edge(result, var.type)
         self.function(function, result)
 
@@ -172,9 +174,9 @@ class _Builder:
                 self._binding(binding, inside)
             self.values[var] = self.values[kernel.body.result]
         elif name := self.callee_names.get(call.callee):
-            self._add(var, Role.CONTROL, name, box, call.args)
+            self._add(var, NodeKind.CONTROL, name, box, call.args)
         else:
-            self._add(var, Role.CONTROL, "call", box, (*call.args, call.callee))
+            self._add(var, NodeKind.CONTROL, "call", box, (*call.args, call.callee))
 
     def _branches(self, var: Var, expr: ir.If | ir.Match, box: Box | None) -> None:
         if isinstance(expr, ir.If):
@@ -183,7 +185,7 @@ class _Builder:
             title, labels = "match", [_pattern_name(pattern) for pattern in expr.patterns]
         for label, block in zip(labels, expr.blocks):
             self._block(block, Box(label, box))
-        node = self._add(var, Role.CONTROL, title, box, expr.operands)
+        node = self._add(var, NodeKind.CONTROL, title, box, expr.operands)
         for label, block in zip(labels, expr.blocks):
             node.inputs += [
                 e._replace(path=f"{label}: {e.path}") for e in self.edges([block.result])
@@ -214,12 +216,12 @@ def _flattened(value: _Value) -> Iterator[Edge]:
             yield from _flattened(part)
 
 
-def _role(call: ir.Apply) -> Role:
+def _kind(call: ir.Apply) -> NodeKind:
     if isinstance(call.op, DeviceCopy):
-        return Role.COPY
+        return NodeKind.COPY
     if isinstance(call.op, Cast | CastLike):
-        return Role.CAST
-    return Role.HEAVY if call.op.heavy else Role.OPERATOR
+        return NodeKind.CAST
+    return NodeKind.HEAVY if call.op.heavy else NodeKind.OPERATOR
 
 
 def _constant_name(var: Var, expr: ir.Expr) -> str:

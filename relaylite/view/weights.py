@@ -8,11 +8,11 @@ or to the result. A wrong guess loses nothing, since a weight is still named in 
 from collections import defaultdict
 
 from relaylite.ir.types import TensorType
-from relaylite.view.graph import Edge, Graph, Node, Role, Weight
+from relaylite.view.graph import Edge, Graph, Node, NodeKind, Weight
 
 # Past this many operators, those that compute only on weights are folded away with them.
 _LARGE = 60
-_COMPUTING = (Role.OPERATOR, Role.CAST, Role.COPY)
+_COMPUTING = (NodeKind.OPERATOR, NodeKind.CAST, NodeKind.COPY)
 
 
 def fold_weights(graph: Graph) -> None:
@@ -28,17 +28,17 @@ def fold_weights(graph: Graph) -> None:
     graph.nodes = [
         node
         for node in graph.nodes
-        if node not in weights and (node.role is not Role.CONSTANT or users[node])
+        if node not in weights and (node.kind is not NodeKind.CONSTANT or users[node])
     ]
 
 
 def _weights(graph: Graph, users: dict[Node, list[Node]]) -> set[Node]:
     parameters = set(graph.parameters) - _data(graph)
-    is_large = sum(node.role in (*_COMPUTING, Role.HEAVY) for node in graph.nodes) > _LARGE
+    is_large = sum(node.kind in (*_COMPUTING, NodeKind.HEAVY) for node in graph.nodes) > _LARGE
     found: set[Node] = set()
     for node in graph.nodes:
-        is_derived = node.role in _COMPUTING and all(e.source in found for e in node.inputs)
-        is_fixed = node.role is Role.CONSTANT or node in parameters or (is_large and is_derived)
+        is_derived = node.kind in _COMPUTING and all(e.source in found for e in node.inputs)
+        is_fixed = node.kind is NodeKind.CONSTANT or node in parameters or (is_large and is_derived)
         if is_fixed and users[node] and not any(map(_needs_edges, users[node])):
             found.add(node)
     return found
@@ -46,7 +46,7 @@ def _weights(graph: Graph, users: dict[Node, list[Node]]) -> set[Node]:
 
 def _needs_edges(node: Node) -> bool:
     """Whether it matters by which way a value comes in."""
-    return node.role is Role.RESULT or node.title in ("if", "match")
+    return node.kind is NodeKind.RESULT or node.title in ("if", "match")
 
 
 def _data(graph: Graph) -> set[Node]:
@@ -54,12 +54,12 @@ def _data(graph: Graph) -> set[Node]:
     pending = graph.parameters[:1]
     first = {edge.type for node in graph.nodes for edge in node.inputs if edge.source in pending}
     for node in graph.nodes:
-        if node.role is Role.HEAVY:  # its second operand is a weight, whatever its type
+        if node.kind is NodeKind.HEAVY:  # its second operand is a weight, whatever its type
             pending.append(node)
             continue
         for source, type, _ in node.inputs:
             is_odd = type in first or not (isinstance(type, TensorType) and type.shape)
-            if node.role is Role.RESULT or (source.role is Role.PARAMETER and is_odd):
+            if node.kind is NodeKind.RESULT or (source.kind is NodeKind.PARAMETER and is_odd):
                 pending.append(source)
     found: set[Node] = set()
     while pending:
@@ -72,8 +72,8 @@ def _data(graph: Graph) -> set[Node]:
 def _weight(edge: Edge) -> Weight:
     """A computed weight goes by the name of the first that it was computed from."""
     source = edge.source
-    if source.role not in _COMPUTING:
+    if source.kind not in _COMPUTING:
         return Weight(source.title + edge.path, edge.type)
-    steps = frozenset([source.role]).union(*(weight.steps for weight in source.weights))
+    derivation = frozenset([source.kind]).union(*(weight.derivation for weight in source.weights))
     names = [weight.name for weight in source.weights if weight.name.startswith("%")]
-    return Weight(names[0] if names else "constant", edge.type, steps)
+    return Weight(names[0] if names else "constant", edge.type, derivation)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from relaylite.checker.check import check_program
 from relaylite.errors import Diagnostic, Error, Span
 from relaylite.inputs.drawing import with_stand_ins
-from relaylite.inputs.request import Values
+from relaylite.inputs.request import CallValues
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Program
 from relaylite.ir.traversal import all_bindings, all_variables
@@ -18,7 +18,7 @@ from relaylite.ir.types import tensors_in
 from relaylite.ops.conversion import Cast
 from relaylite.passes.base import Context
 from relaylite.passes.mixed_precision import to_mixed_precision
-from relaylite.passes.pipeline import Step
+from relaylite.passes.pipeline import PassCall
 from relaylite.values.display import show_share
 from relaylite.workbench.tracing import Departure, Difference, departures, difference, evaluate
 
@@ -39,24 +39,24 @@ class Verdict(NamedTuple):
 class Verifier:
     """It follows one program through a pipeline. Each version is held to the one before it."""
 
-    def __init__(self, program: Program, entry: str, values: Values) -> None:
+    def __init__(self, program: Program, entry: str, values: CallValues) -> None:
         self._entry, self._values = entry, values
         self._program, self._results = program, self._run(program)
 
-    def verify(self, step: Step, after: Program) -> Verdict:
-        """`after` is what the step made of the last version."""
+    def verify(self, call: PassCall, after: Program) -> Verdict:
+        """`after` is what the call made of the last version."""
         try:
             results = self._run(check_program(after))
         except Error as error:
             first = error.diagnostics[0]
-            problem = f"after {step.name} the program fails: {first.message}"
+            problem = f"after {call.name} the program fails: {first.message}"
             return Verdict("the program fails", [], replace(first, message=problem))
         worst, tolerance = self._worst(results), _tolerance(after)
         notes, departure = [], None
-        if step.definition.run is to_mixed_precision:
-            notes = list(self._on_precision(step, after, worst))
+        if call.definition.run is to_mixed_precision:
+            notes = list(self._on_precision(call, after, worst))
         if _departs(worst, tolerance):
-            departure = self._locate(step, after, worst, tolerance)
+            departure = self._locate(call, after, worst, tolerance)
         self._program, self._results = after, results
         return Verdict(_describe(worst), notes, departure)
 
@@ -72,15 +72,19 @@ class Verifier:
         before, after = (with_stand_ins(p, self._values.stand_ins) for p in (self._program, after))
         return departures(before, after, self._entry, self._values.arguments)
 
-    def _locate(self, step: Step, after: Program, worst: Difference, limit: float) -> Diagnostic:
-        problem = f"{step.name} is the first pass to change the results"
+    def _locate(
+        self, call: PassCall, after: Program, worst: Difference, limit: float
+    ) -> Diagnostic:
+        problem = f"{call.name} is the first pass to change the results"
         for found in self._departures(after):
             if _departs(found.difference, limit):
                 where = f"the first value to depart is that of {found.name}, {found.difference}"
                 return Diagnostic(f"{problem}; {where}", found.span)
         return Diagnostic(f"{problem}: they are {worst}", after.function(self._entry).span)
 
-    def _on_precision(self, step: Step, after: Program, worst: Difference) -> Iterator[Diagnostic]:
+    def _on_precision(
+        self, call: PassCall, after: Program, worst: Difference
+    ) -> Iterator[Diagnostic]:
         culprits = self._culprits(after)
         for found in culprits[:_MOST_LISTED]:
             if _overflows(found):
@@ -89,7 +93,7 @@ class Verifier:
                 fault = f"loses precision: {show_share(_growth(found))} of its peak"
             yield Diagnostic(f"{found.name} {fault}", found.span, "note")
         if culprits:
-            keep, left = self._try_keeping(step, culprits)
+            keep, left = self._try_keeping(call, culprits)
             if left.share < worst.share:
                 yield Diagnostic(f"with keep={keep} {_describe(left)}", severity="note")
 
@@ -102,13 +106,13 @@ class Verifier:
                 worst.setdefault(found.span, found)
         return list(worst.values())
 
-    def _try_keeping(self, step: Step, culprits: list[Departure]) -> tuple[str, Difference]:
+    def _try_keeping(self, call: PassCall, culprits: list[Departure]) -> tuple[str, Difference]:
         """A `keep`, and the error with it. One overflow hides the next, so it may take rounds."""
-        kept = [name for name in step.options.get("keep", "").split("+") if name]
+        kept = [name for name in call.options.get("keep", "").split("+") if name]
         for _ in range(_MOST_ROUNDS):
             blamed = [found for found in culprits if _overflows(found)] or culprits[:1]
             kept = list(dict.fromkeys([*kept, *(found.name for found in blamed)]))
-            trial = replace(step, options={**step.options, "keep": "+".join(kept)})
+            trial = replace(call, options={**call.options, "keep": "+".join(kept)})
             after = trial(self._program, Context(self._entry))
             worst = self._worst(self._run(after))
             if not _departs(worst, _tolerance(after)) or not (culprits := self._culprits(after)):

@@ -12,7 +12,7 @@ import relaylite
 from relaylite.api import checked_program
 from relaylite.cli import main
 from relaylite.view.dot import draw
-from relaylite.view.graph import Role, build_graph
+from relaylite.view.graph import NodeKind, build_graph
 from relaylite.view.weights import fold_weights
 from tests.properties.programs import generate
 
@@ -78,7 +78,7 @@ def test_edges_pass_through_tuples():
         ("concatenate", "result"),
         ("cast", "result"),
     ]
-    assert [node.title for node in drawn.nodes if node.role is Role.CAST] == ["cast"]
+    assert [node.title for node in drawn.nodes if node.kind is NodeKind.CAST] == ["cast"]
 
 
 @pytest.mark.parametrize(("layers", "casts"), [(2, 2), (40, 0)])
@@ -89,7 +89,7 @@ def test_work_on_weights_is_folded_only_in_large_graphs(layers, casts):
     assert len(drawn.nodes) == 2 + layers + casts
     weights = [weight for node in drawn.nodes for weight in node.weights]
     assert [weight.name for weight in weights] == [f"%w{n}" for n in range(layers)]
-    assert all((Role.CAST in weight.steps) == (not casts) for weight in weights)
+    assert all((NodeKind.CAST in weight.derivation) == (not casts) for weight in weights)
 
 
 def test_functions_and_branches_are_frames():

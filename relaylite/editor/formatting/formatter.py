@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from relaylite.editor.formatting import style
-from relaylite.editor.formatting.layout import Layout
+from relaylite.editor.formatting.layout import LineBreaker
 from relaylite.editor.formatting.style import CLOSERS, NEW_LINE, Bracket, Gap, Word
 from relaylite.errors import Error, Source, Span, collect_notices
 from relaylite.limits import collector_paused
@@ -117,7 +117,7 @@ class _Visit(NamedTuple):
 class _Formatter:
     def __init__(self, tree: Tree) -> None:
         self.text = tree.text
-        self.layout = Layout()
+        self.layout = LineBreaker()
         module = Node("module", 0, len(tree.text) + 1)
         self.path = [_Visit(module, tree.items[::-1], is_group=False)]
         self.brackets: list[Bracket] = []

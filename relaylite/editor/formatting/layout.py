@@ -51,7 +51,7 @@ class _Aside:
     text: str
 
 
-class Layout:
+class LineBreaker:
     def __init__(self) -> None:
         self._open = [_Group(Style.STACK, 0, indent=-_INDENT, broken=True)]
         self._pieces: list[str | _Aside | _Group | _Break] = []

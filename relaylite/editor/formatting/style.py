@@ -34,7 +34,7 @@ class Word(NamedTuple):
 
 
 class Gap(NamedTuple):
-    """What goes between two tokens, as in `Layout.line`. With no `depth` the line goes on."""
+    """What goes between two tokens, as in `LineBreaker.line`. With no `depth` the line goes on."""
 
     flat: str
     depth: int | None = None

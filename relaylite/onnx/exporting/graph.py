@@ -68,9 +68,9 @@ class Tensor:
 
 
 # A size is a number, or an int64 vector of one element.
-Size: TypeAlias = int | Tensor
+Extent: TypeAlias = int | Tensor
 # A number takes the dtype of the node's data, a list is an int64 vector, and None is left out.
-Input: TypeAlias = Tensor | float | Sequence[Size] | None
+Input: TypeAlias = Tensor | float | Sequence[Extent] | None
 RuleT = TypeVar("RuleT", bound=Callable[..., Any])
 
 
@@ -246,35 +246,35 @@ class Graph:
             [describe(name, x.type) for name, x in zip(names, results)],
         )
 
-    def size(self, tensor: Tensor, axis: int) -> Size:
+    def size(self, tensor: Tensor, axis: int) -> Extent:
         dim, axis = tensor.shape[axis], axis % tensor.rank
         return dim if isinstance(dim, int) else self.op("Shape", tensor, start=axis, end=axis + 1)
 
-    def sizes(self, tensor: Tensor) -> list[Size]:
+    def sizes(self, tensor: Tensor) -> list[Extent]:
         return [self.size(tensor, axis) for axis in range(tensor.rank)]
 
-    def vector(self, sizes: Sequence[Size]) -> Tensor:
+    def vector(self, sizes: Sequence[Extent]) -> Tensor:
         if all(isinstance(size, int) for size in sizes):
             return self.constant(sizes, DType.INT64)
         parts = [self.vector([size]) if isinstance(size, int) else size for size in sizes]
         return self.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
 
-    def scalar(self, size: Size) -> Tensor:
+    def scalar(self, size: Extent) -> Tensor:
         if isinstance(size, int):
             return self.constant(size, DType.INT64)
         return self.op("Reshape", size, [])
 
-    def product(self, sizes: Sequence[Size]) -> Size:
-        result: Size = math.prod(size for size in sizes if isinstance(size, int))
+    def product(self, sizes: Sequence[Extent]) -> Extent:
+        result: Extent = math.prod(size for size in sizes if isinstance(size, int))
         for size in sizes:
             if isinstance(size, Tensor):
                 result = size if result == 1 else self.op("Mul", size, result)
         return result
 
-    def quotient(self, size: Size, divisor: int) -> Size:
+    def quotient(self, size: Extent, divisor: int) -> Extent:
         return size // divisor if isinstance(size, int) else self.op("Div", size, divisor)
 
-    def reshaped(self, tensor: Tensor, sizes: Sequence[Size]) -> Tensor:
+    def reshaped(self, tensor: Tensor, sizes: Sequence[Extent]) -> Tensor:
         shape = tuple(size if isinstance(size, int) else None for size in sizes)
         if None not in shape and shape == tensor.known:
             return tensor
@@ -300,7 +300,7 @@ class Graph:
         ones = [1] * (rank - 1 - axis % rank)
         return self.reshaped(vector, [self.size(vector, 0), *ones]) if ones else vector
 
-    def counting(self, size: Size, axis: int = 0, rank: int = 1) -> Tensor:
+    def counting(self, size: Extent, axis: int = 0, rank: int = 1) -> Tensor:
         """0, 1, ..., size - 1 along one axis."""
         if isinstance(size, int):
             return self.along(self.constant(np.arange(size), DType.INT64), axis, rank)

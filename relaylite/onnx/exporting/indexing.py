@@ -7,7 +7,7 @@ import numpy as np
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Op
-from relaylite.onnx.exporting.graph import Graph, Refusal, Size, Tensor, exports, static
+from relaylite.onnx.exporting.graph import Extent, Graph, Refusal, Tensor, exports, static
 from relaylite.onnx.exporting.movement import as_scalar, flattened
 from relaylite.ops import constructors, dynamic, indexing, masking, scattering, slicing, sorting
 
@@ -22,7 +22,7 @@ def _coordinates_last(g: Graph, indices: Tensor) -> Tensor:
     return g.transposed(_wide(g, indices), [*range(1, indices.rank), 0])
 
 
-def _within(g: Graph, indices: Tensor, size: Size, mode: str) -> Tensor:
+def _within(g: Graph, indices: Tensor, size: Extent, mode: str) -> Tensor:
     """Positions as `take` reads them."""
     if mode == "fast":
         return _wide(g, indices)
@@ -149,14 +149,14 @@ def _argwhere(g: Graph, op: Op, data: Tensor) -> Tensor:
     return g.transposed(g.op("NonZero", g.cast(data, DType.BOOL)), (1, 0))
 
 
-def _first(g: Graph, keys: Tensor, count: Size, axis: int, ascending: bool) -> Tensor:
+def _first(g: Graph, keys: Tensor, count: Extent, axis: int, ascending: bool) -> Tensor:
     inputs = [keys, g.vector([count])]
     return g.node("TopK", inputs, [keys.dtype, DType.INT64], axis=axis, largest=int(not ascending))[
         1
     ]
 
 
-def _sorted_places(g: Graph, data: Tensor, count: Size, axis: int, ascending: bool) -> Tensor:
+def _sorted_places(g: Graph, data: Tensor, count: Extent, axis: int, ascending: bool) -> Tensor:
     if count == 0:  # which TopK does not take
         return g.op("Slice", _wide(g, data), [0], [0], [axis])
     if not data.dtype.is_float:

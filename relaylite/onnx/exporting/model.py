@@ -102,7 +102,7 @@ def _nested_like(value: Any, tensors: Iterator[Tensor]) -> Any:
 
 
 @dataclass(frozen=True)
-class _Loop:
+class _Recursion:
     """A function that calls itself last, while one of its two parts is being written.
 
     The loop's body gives whether to go on and the next arguments. What follows the loop runs the
@@ -133,7 +133,9 @@ class _Walk:
         self._active.pop()
         return result
 
-    def _body(self, closure: _Closure, arguments: Sequence[Any], loop: _Loop | None = None) -> Any:
+    def _body(
+        self, closure: _Closure, arguments: Sequence[Any], loop: _Recursion | None = None
+    ) -> Any:
         scope = closure.scope.new_child(dict(zip(closure.function.params, arguments)))
         return self._block(closure.function.body, scope, loop)
 
@@ -151,8 +153,8 @@ class _Walk:
             return self.globals[expr.name] is closure
         return closure.scope.get(callee) is closure
 
-    def _block(self, block: ir.Block, scope: Scope, loop: _Loop | None = None) -> Any:
-        """The block's value. With `loop` it ends a function, and gives what `_Loop` says."""
+    def _block(self, block: ir.Block, scope: Scope, loop: _Recursion | None = None) -> Any:
+        """The block's value. With `loop` it ends a function, and gives what `_Recursion` says."""
         for binding in block.bindings:
             expr = binding.expr
             if loop and binding is block.bindings[-1] and binding.var is block.result:
@@ -207,7 +209,7 @@ class _Walk:
         return _parameter("refused", binding.var.type)
 
     def _branch(
-        self, expr: ir.If, scope: Scope, span: Span | None, loop: _Loop | None = None
+        self, expr: ir.If, scope: Scope, span: Span | None, loop: _Recursion | None = None
     ) -> Any:
         condition = scope[expr.condition]
         if condition.value is not None:
@@ -232,7 +234,7 @@ class _Walk:
         return _nested_like(arms[0][1], map(Tensor.of_shape, results, shapes))
 
     def _nested_block(
-        self, block: ir.Block, scope: Scope, span: Span | None, loop: _Loop | None
+        self, block: ir.Block, scope: Scope, span: Span | None, loop: _Recursion | None
     ) -> tuple[list[NodeProto], Any]:
         if self._nesting >= _MAX_NESTING:
             raise Error(f"ONNX files cannot nest over {_MAX_NESTING} branches and loops", span)
@@ -252,7 +254,7 @@ class _Walk:
             _unnamed(Tensor(graph.fresh_name("state"), type.dtype, type.shape))
             for type in tensors_in(declared)
         ]
-        loop = _Loop(closure, _nested_like(tuple(arguments), iter(state)))
+        loop = _Recursion(closure, _nested_like(tuple(arguments), iter(state)))
         scope = closure.scope.new_child(dict(zip(function.params, loop.state or ())))
         nodes, value = self._nested_block(function.body, scope, span, loop)
         goes_on, *following = leaves(value)
@@ -262,7 +264,9 @@ class _Walk:
         inputs = [None, graph.constant(True), *initial]
         results = graph.node("Loop", inputs, [tensor.dtype for tensor in state], body=body)
         last = (result.of_shape(tensor.shape) for result, tensor in zip(results, state))
-        result = self._body(closure, _nested_like(tuple(arguments), last), _Loop(closure, None))
+        result = self._body(
+            closure, _nested_like(tuple(arguments), last), _Recursion(closure, None)
+        )
         if result is None:
             raise Error("this loop never ends", span)
         return result

@@ -9,7 +9,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Op
 from relaylite.ir.types import tensors_in
 from relaylite.onnx.exporting.elementwise import convert
-from relaylite.onnx.exporting.graph import Graph, Refusal, Size, Tensor, exports, static
+from relaylite.onnx.exporting.graph import Extent, Graph, Refusal, Tensor, exports, static
 from relaylite.ops import blocks, constructors, conversion, dynamic, joining, padding, shapes
 from relaylite.ops import slicing as slices
 from relaylite.ops.windows import Layout, parse_layout
@@ -26,7 +26,7 @@ def to_canonical(g: Graph, layout: Layout, stored: Tensor) -> Tensor:
 
 def from_canonical(g: Graph, layout: Layout, canonical: Tensor) -> Tensor:
     if layout.is_split:
-        sizes: list[Size] = []
+        sizes: list[Extent] = []
         for size, factor in zip(g.sizes(canonical), layout.factors):
             sizes += [g.quotient(size, factor), factor] if factor else [size]
         canonical = g.reshaped(canonical, sizes)
@@ -66,9 +66,11 @@ def _reshape(g: Graph, op: shapes.Reshaping, data: Tensor, *others: Tensor) -> T
     return g.op("Reshape", data, sizes[::step], allowzero=1)
 
 
-def _read_codes(g: Graph, codes: Sequence[int], sizes: list[Size], allowzero: bool) -> list[Size]:
+def _read_codes(
+    g: Graph, codes: Sequence[int], sizes: list[Extent], allowzero: bool
+) -> list[Extent]:
     """A `newshape` with sizes in place of the codes that ONNX lacks."""
-    result: list[Size] = []
+    result: list[Extent] = []
     entries = iter(codes)
     for code in entries:
         if code == -2:

@@ -152,7 +152,7 @@ def _collapse(g: Graph, op: Op, data: Tensor, like: Tensor) -> Tensor:
 
 
 @exports(activations.Softmax, activations.LogSoftmax, keeps_half=True)
-def _softmax(g: Graph, op: activations.Exponential, data: Tensor) -> Tensor:
+def _softmax(g: Graph, op: activations.SoftmaxBase, data: Tensor) -> Tensor:
     kind = "Softmax" if isinstance(op, activations.Softmax) else "LogSoftmax"
     return g.op(kind, data, axis=op.axis)
 

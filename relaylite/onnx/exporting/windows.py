@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.exporting.graph import Graph, Refusal, Size, Tensor, exports, static
+from relaylite.onnx.exporting.graph import Extent, Graph, Refusal, Tensor, exports, static
 from relaylite.onnx.exporting.movement import from_canonical, to_canonical
 from relaylite.onnx.exporting.products import window_attributes
 from relaylite.ops import images, pooling, regions, resize, sampling, upsampling
@@ -125,7 +125,7 @@ def _dyn_resize(
     g: Graph, op: resize.DynResize2d, data: Tensor, size: Tensor, roi: Tensor
 ) -> Tensor:
     wide = g.cast(size, DType.INT64)
-    sizes: list[Size] = [g.op("Gather", wide, [axis]) for axis in range(2)]
+    sizes: list[Extent] = [g.op("Gather", wide, [axis]) for axis in range(2)]
     if op.coordinate_transformation_mode == "tf_crop_and_resize":
         raise Refusal("with a crop, unless the size and the roi are constants")
     plain = op.specialise(np.zeros(2, "int64"), np.zeros(4))
@@ -134,7 +134,7 @@ def _dyn_resize(
     return from_canonical(g, layout, _resized(g, plain, to_canonical(g, layout, data), sizes))
 
 
-def _resized(g: Graph, op: resize.Resize, data: Tensor, sizes: list[Size]) -> Tensor:
+def _resized(g: Graph, op: resize.Resize, data: Tensor, sizes: list[Extent]) -> Tensor:
     is_nearest, dtype = op.method == "nearest_neighbor", op.out_dtype or data.dtype
     if not dtype.is_float and not (is_nearest and dtype is data.dtype and not op.crops):
         raise Refusal("to integers, unless it only picks the nearest pixels")
@@ -162,14 +162,14 @@ def _resized(g: Graph, op: resize.Resize, data: Tensor, sizes: list[Size]) -> Te
     return _by_taps(g, op, data, static(shape[2:], "the sizes")).of_shape(shape)
 
 
-def _doubles(old: int | str | None, new: Size) -> bool:
+def _doubles(old: int | str | None, new: Extent) -> bool:
     """Whether an axis grows by a power of two."""
     if not (isinstance(old, int) and isinstance(new, int) and old):
         return False
     return new % old == 0 and (new // old).bit_count() == 1
 
 
-def _nearest(g: Graph, op: resize.Resize, old: Size, new: Size) -> Tensor:
+def _nearest(g: Graph, op: resize.Resize, old: Extent, new: Extent) -> Tensor:
     """The pixel that each output reads, by the float64 steps of `Resize.coordinates`."""
     if isinstance(old, int) and isinstance(new, int):
         places = op.nearest(np, op.coordinates(np, 0, old, new))

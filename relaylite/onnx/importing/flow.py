@@ -14,7 +14,7 @@ from relaylite.onnx.importing.builder import Builder, Refusal, Value
 
 # From the iteration's number and the state: whether to go on (None if that is left to the count),
 # the next state, and the outputs to stack.
-Step: TypeAlias = Callable[[Value, list[Any]], tuple[Value | None, list[Any], list[Value]]]
+Turn: TypeAlias = Callable[[Value, list[Any]], tuple[Value | None, list[Any], list[Value]]]
 
 _MOST_UNROLLED = 8
 # Outputs gather in a short buffer, which joins the long one so often. Else each would be copied
@@ -72,7 +72,7 @@ def branch(
 
 
 def repeat(
-    b: Builder, count: Value | None, goes_on: Value | None, state: list[Any], step: Step
+    b: Builder, count: Value | None, goes_on: Value | None, state: list[Any], step: Turn
 ) -> tuple[list[Any], list[Value]]:
     """The last state and the stacked outputs of at most `count` steps, while `goes_on` holds."""
     if unrolled := _unrolled(b, count, goes_on, state, step):
@@ -80,7 +80,7 @@ def repeat(
     types = [value.type for value in _tensors(state)]
     while True:
         # A size that a step changes is open in all steps.
-        loop = _Loop(b, count, goes_on is not None, types, step)
+        loop = _TailFunction(b, count, goes_on is not None, types, step)
         found = zip(types, loop.state, loop.following, strict=True)
         wider = [
             _common_type(old, _common_type(now.type, new.type, "a loop's variables"), "")
@@ -92,7 +92,7 @@ def repeat(
 
 
 def _unrolled(
-    b: Builder, count: Value | None, goes_on: Value | None, state: list[Any], step: Step
+    b: Builder, count: Value | None, goes_on: Value | None, state: list[Any], step: Turn
 ) -> tuple[list[Any], list[Value]] | None:
     times, rows = shaping.known(count) if count else None, []
     if not isinstance(times, int) or not 0 < times <= _MOST_UNROLLED:
@@ -105,7 +105,7 @@ def _unrolled(
     return state, [b.op("stack", column) for column in zip(*rows)]
 
 
-class _Loop:
+class _TailFunction:
     """A local function that calls itself last.
 
     Its parameters are the iteration's number, whether to go on, the state, and three for each
@@ -113,7 +113,7 @@ class _Loop:
     """
 
     def __init__(
-        self, b: Builder, count: Value | None, tests: bool, types: list[TensorType], step: Step
+        self, b: Builder, count: Value | None, tests: bool, types: list[TensorType], step: Turn
     ) -> None:
         self.b, self.count, self.tests, self.types = b, count, tests, types
         self.outer_symbols = set(b.origins)
@@ -124,7 +124,7 @@ class _Loop:
         self.buffers: list[Value] = []
         self.body = _block(b, lambda: self._iteration(step))
 
-    def _iteration(self, step: Step) -> Var:
+    def _iteration(self, step: Turn) -> Var:
         b = self.b
         goes_on, following, outputs = step(self.number, list(self.state))
         self.following, self.outputs = _tensors(following), _tensors(outputs)

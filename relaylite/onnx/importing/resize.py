@@ -112,7 +112,7 @@ def _resize(
         if is_nearest:
             result = b.op("take", result, _nearest(b, at, nearest_mode), axis=plan.axis)
         else:
-            kernel = _Kernel(mode == "cubic", cubic_coeff_a, exclude_outside, antialias)
+            kernel = _Filter(mode == "cubic", cubic_coeff_a, exclude_outside, antialias)
             result = kernel.interpolated(b, result, plan, at)
         if crop:
             is_outside = b.op("logical_or", at < 0, at > (plan.old - 1).cast(at.dtype))
@@ -208,7 +208,7 @@ def _nearest(b: Builder, at: Value, rounding: str) -> Value:
 
 
 @dataclass(frozen=True)
-class _Kernel:
+class _Filter:
     is_cubic: bool
     alpha: float
     excludes_outside: bool

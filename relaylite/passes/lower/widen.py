@@ -10,7 +10,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Program, Tuple, Var, Vars
 from relaylite.ir.operator import Movement, Op
 from relaylite.ir.types import TensorType
-from relaylite.ops.activations import Exponential
+from relaylite.ops.activations import SoftmaxBase
 from relaylite.ops.attention import Attention
 from relaylite.ops.binary import Add, Divide, Multiply, Subtract
 from relaylite.ops.conversion import Cast
@@ -69,7 +69,7 @@ class _Widener(Lowering):
         return narrow
 
     def _is_worth_widening(self, op: Op, args: Vars, dtype: DType) -> bool:
-        if not isinstance(op, _Product | Exponential | LayerNorm | WindowPool):
+        if not isinstance(op, _Product | SoftmaxBase | LayerNorm | WindowPool):
             links = isinstance(op, Add | Subtract | Multiply | Divide | Clip)
             follows = dtype.is_half and any(arg in self._wide for arg in args)
             return follows and not op.host_operands and (links or _only_selects(op, dtype))

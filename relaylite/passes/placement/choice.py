@@ -22,7 +22,7 @@ _ASSUMED_SIZE = 128
 _ASSUMED_TURNS = 16
 
 
-class Plan:
+class Placement:
     """A label for every place of `wiring`. Values need a copy to pass between different labels."""
 
     def __init__(self, program: Program, entry: str, default: Device) -> None:
@@ -31,7 +31,7 @@ class Plan:
         self._labels: dict[Place, int] = {}
         self._reasons: dict[Place, str] = {}
         self.host = self._label_for(HOST)
-        self.wiring = _finished_plan(program, entry) or _open_plan(program)
+        self.wiring = _finished_wiring(program, entry) or _open_wiring(program)
         self.scopes = Scopes(program)
         self._fix_pinned()
         for var in _shape_values(program, self.wiring):
@@ -108,7 +108,7 @@ class Plan:
         self._labels.update(zip(numbers, cheapest_labels(len(numbers), fixed, nets)))
 
 
-def _finished_plan(program: Program, entry: str) -> Wiring | None:
+def _finished_wiring(program: Program, entry: str) -> Wiring | None:
     """The wiring of a program that is planned already: it says where all is and lacks no copy."""
     functions = program.functions
     for function in [functions[entry]] if entry in functions else functions.values():
@@ -129,7 +129,7 @@ def _is_open(device: Device | None) -> bool:
     return device is None or device.kind is None
 
 
-def _open_plan(program: Program) -> Wiring:
+def _open_wiring(program: Program) -> Wiring:
     wiring = Wiring(program)
     if wiring.clashes:  # the program was checked, but a pass since then may have merged values
         raise Error(dict.fromkeys(wiring.clashes))

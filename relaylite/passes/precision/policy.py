@@ -20,7 +20,7 @@ _RANGES = {
 }
 
 
-class Operand(NamedTuple):
+class Candidate(NamedTuple):
     """A tensor that was float32 or float64, and that its operator would take narrow."""
 
     is_narrow: bool
@@ -33,7 +33,7 @@ class Policy:
     dtype: DType
     keep: frozenset[str]
 
-    def why_wide(self, op: Op, operands: Sequence[Operand]) -> str | None:
+    def why_wide(self, op: Op, operands: Sequence[Candidate]) -> str | None:
         if op.name in self.keep:
             return "it is listed in keep"
         if op.precision is Precision.NEVER:

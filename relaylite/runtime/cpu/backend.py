@@ -9,7 +9,7 @@ from relaylite.codegen.stages import Stage, cut_into_stages
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Var
 from relaylite.ir.types import TensorType
-from relaylite.ops.activations import Exponential
+from relaylite.ops.activations import SoftmaxBase
 from relaylite.ops.attention import Attention
 from relaylite.ops.convolution import Conv, Convolution, ConvTranspose
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
@@ -40,7 +40,7 @@ _FLOAT32_KERNELS: list[tuple[Any, Any]] = [
     (Conv, ConvLaunch),
     (ConvTranspose, ConvTransposeLaunch),
     (WindowPool, PoolLaunch),
-    (Exponential | LayerNorm, RowsLaunch),
+    (SoftmaxBase | LayerNorm, RowsLaunch),
     (TopK, TopKLaunch),
 ]
 # Far past any real window, and small enough that the kernels' index arithmetic cannot overflow.
@@ -97,7 +97,7 @@ class CpuBackend(Backend):
             return False
         if isinstance(op := call.op, Conv | WindowPool):
             return op.layouts()[-1].is_channels_last
-        if isinstance(call.op, Exponential | LayerNorm):
+        if isinstance(call.op, SoftmaxBase | LayerNorm):
             return call.op.axis in (-1, binding.var.tensor.rank - 1)
         return launcher in (DenseLaunch, BatchMatmulLaunch)
 

@@ -5,7 +5,7 @@ import numpy as np
 from relaylite.codegen.stages import Stage
 from relaylite.ir.dtypes import DType
 from relaylite.ir.types import TensorType, tensors_in
-from relaylite.ops.activations import Exponential, LogSoftmax
+from relaylite.ops.activations import LogSoftmax, SoftmaxBase
 from relaylite.ops.normalization import LayerNorm
 from relaylite.ops.sorting import TopK
 from relaylite.runtime.backend import Plan, Unsupported
@@ -28,7 +28,7 @@ def _with_last(rank: int, axis: int) -> tuple[list[int], list[int]]:
     return order, [order.index(other) for other in range(rank)]
 
 
-class RowsLaunch(AnchorLaunch[Exponential | LayerNorm]):
+class RowsLaunch(AnchorLaunch[SoftmaxBase | LayerNorm]):
     needs = "rows"
 
     def __init__(self, library: Library, weights: Weights, stage: Stage) -> None:

@@ -7,7 +7,7 @@ from relaylite.codegen.loops import call_of
 from relaylite.codegen.stages import Stage
 from relaylite.ir.dtypes import DType
 from relaylite.ir.types import tensors_in
-from relaylite.ops.activations import Exponential, LogSoftmax
+from relaylite.ops.activations import LogSoftmax, SoftmaxBase
 from relaylite.ops.normalization import LayerNorm
 from relaylite.ops.sorting import TopK
 from relaylite.runtime.backend import Plan, Unsupported
@@ -36,7 +36,7 @@ class RowsLaunch:
         assert stage.anchor is not None
         assert stage.before is not None
         call, dtype, source = call_of(stage.anchor), stage.result.tensor.dtype, library.source
-        assert isinstance(call.op, Exponential | LayerNorm)
+        assert isinstance(call.op, SoftmaxBase | LayerNorm)
         self._library, self._op, self._args = library, call.op, call.args
         self._before, self._result = stage.before, stage.result
         loop = source.loop(stage.before)

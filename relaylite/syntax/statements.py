@@ -1,4 +1,4 @@
-"""Which bindings the printer must write as steps, and which may be graph bindings.
+"""Which bindings the printer must write as statements, and which may be graph bindings.
 
 A graph binding runs when it is first needed, in the innermost block that holds all its uses. That
 is harmless for a pure value that stays in its block, and reads best. Anything else is a `let`.
@@ -31,7 +31,7 @@ def is_atom(expr: Expr) -> bool:
     return nullary or isinstance(expr, Constant | Omitted | Global)
 
 
-class Steps:
+class Statements:
     """The analysis of one global function.
 
     `ordered` says that the program writes references, so that reads and calls must keep their turn.
@@ -50,13 +50,13 @@ class Steps:
         self._visit(function.body)
 
     def of(self, block: Block) -> list[Binding]:
-        """The bindings of a block that are steps, in order."""
-        steps = [b for b in block.bindings if self.needs_let(b) or self._needs_turn(b)]
+        """The bindings of a block that are statements, in order."""
+        statements = [b for b in block.bindings if self.needs_let(b) or self._needs_turn(b)]
         # The result is computed last anyway, and a call there has to stay a tail call.
-        last = steps[-1] if steps and steps[-1].var is block.result else None
+        last = statements[-1] if statements and statements[-1].var is block.result else None
         if last and not self.needs_let(last) and self.uses[last.var] == 1:
-            steps.pop()
-        return steps
+            statements.pop()
+        return statements
 
     def needs_let(self, binding: Binding) -> bool:
         var, expr = binding.var, binding.expr

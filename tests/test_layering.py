@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -31,8 +32,8 @@ LAYERS = [
 DEPTH = {name: depth for depth, line in enumerate(LAYERS) for name in line.split()}
 
 
-def layers_imported(source, package):
-    """The layers that a module of `package` imports, at its top or within a function."""
+def names_imported(source, package):
+    """What a module of `package` imports from relaylite: at its top, in a function or for types."""
     names = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
@@ -41,8 +42,28 @@ def layers_imported(source, package):
             base = package[: len(package) - node.level + 1] if node.level else []
             module = node.module.split(".") if node.module else []
             names += [[*base, *module, alias.name] for alias in node.names]
-    inner = [parts[1:2] for parts in names if parts[0] == "relaylite"]
-    return {parts[0] if parts and parts[0] in DEPTH else "__init__" for parts in inner}
+    return [parts[1:] for parts in names if parts[0] == "relaylite"]
+
+
+def layers_imported(source, package):
+    names = names_imported(source, package)
+    return {parts[0] if parts and parts[0] in DEPTH else "__init__" for parts in names}
+
+
+def file_of(parts):
+    """The file of a dotted name: that of a module, or of something that a module defines."""
+    path = PACKAGE.joinpath(*parts)
+    files = [path / "__init__.py", path.with_suffix(".py")]
+    return next((file for file in files if file.is_file()), None) or file_of(parts[:-1])
+
+
+def test_no_modules_import_each_other():
+    imports = {}
+    for path in PACKAGE.rglob("*.py"):
+        package = ["relaylite", *path.relative_to(PACKAGE).parent.parts]
+        imports[path] = set(map(file_of, names_imported(path.read_text("utf-8"), package)))
+    assert file_of(["checker", "terms"]) in imports[file_of(["checker", "solver", "Solver"])]
+    TopologicalSorter(imports).prepare()  # its CycleError names the files
 
 
 def test_imports_point_down():

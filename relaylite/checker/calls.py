@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from relaylite.checker.declarations import counted
 from relaylite.checker.sizes import SizeConflictError, names_in, rename, sizes_at_call
-from relaylite.checker.solver import Guess, Solver, Task
-from relaylite.checker.terms import Hole, follow
+from relaylite.checker.solver import Solver
+from relaylite.checker.terms import Guess, Hole, Task, follow
 from relaylite.ir.nodes import Apply, Binding, Call, Project, Var
 from relaylite.ir.operator import Array, OperandError
 from relaylite.ir.types import UNKNOWN, FunctionType, TensorType, TupleType, Type

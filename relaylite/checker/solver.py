@@ -14,13 +14,15 @@ import heapq
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum
 
 from relaylite.checker.sizes import forget, names_in
 from relaylite.checker.terms import (
+    Guess,
     Hole,
     HoleKey,
     Resolver,
+    Site,
+    Task,
     TooLargeError,
     follow,
     parts,
@@ -28,33 +30,8 @@ from relaylite.checker.terms import (
     with_parts,
 )
 from relaylite.errors import Diagnostic, Span
-from relaylite.ir.nodes import Binding, Function
 from relaylite.ir.types import DataType, FunctionType, RefType, TensorType, Type, TypeParam
 from relaylite.limits import MAX_TYPE_PARTS
-
-Site = Binding | Function
-
-
-class Guess(IntEnum):
-    """Ways out when every task is waiting, from the first choice to the last."""
-
-    FROM_OPERATOR = 0
-    FROM_USE = 1
-    GO_AHEAD = 2
-
-
-@dataclass(eq=False, slots=True)
-class Task:
-    """`attempt` does the work, or returns holes to wait for. `guess` tries to fill some."""
-
-    site: Site
-    attempt: Callable[[], Sequence[Hole]]
-    guess: Callable[[], None] | None
-    order: tuple[Guess, int]
-    done: bool = False
-
-    def __lt__(self, other: "Task") -> bool:
-        return self.order < other.order
 
 
 @dataclass(eq=False, slots=True)

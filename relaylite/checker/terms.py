@@ -1,8 +1,11 @@
-"""Types while they are being inferred: they may have holes."""
+"""Types while they are being inferred: they may have holes, which tasks wait for."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple, TypeAlias
 
+from relaylite.ir.nodes import Binding, Function
 from relaylite.ir.types import (
     UNKNOWN,
     DataType,
@@ -16,14 +19,35 @@ from relaylite.ir.types import (
 )
 from relaylite.limits import MAX_TYPE_DEPTH, MAX_TYPE_PARTS
 
-if TYPE_CHECKING:
-    from relaylite.checker.solver import Task
+Site = Binding | Function
 
 # The node that a hole was made for, and its number there. It is the same in every round.
 HoleKey: TypeAlias = tuple[object, int]
 
 # A tuple or a function over this many tensors is quicker to look at again than to remember.
 _FEW = 8
+
+
+class Guess(IntEnum):
+    """Ways out when every task is waiting, from the first choice to the last."""
+
+    FROM_OPERATOR = 0
+    FROM_USE = 1
+    GO_AHEAD = 2
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    """`attempt` does the work, or returns holes to wait for. `guess` tries to fill some."""
+
+    site: Site
+    attempt: Callable[[], Sequence["Hole"]]
+    guess: Callable[[], None] | None
+    order: tuple[Guess, int]
+    done: bool = False
+
+    def __lt__(self, other: "Task") -> bool:
+        return self.order < other.order
 
 
 class Hole(Unknown):

@@ -6,11 +6,10 @@ from typing import Any
 
 from relaylite.codegen.c_source import scalar_functions
 from relaylite.codegen.stages import Stage, cut_into_stages
-from relaylite.interpreter.spaces import Space
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Var
 from relaylite.ir.types import TensorType
-from relaylite.ops.activations import Exponential
+from relaylite.ops.activations import SoftmaxBase
 from relaylite.ops.attention import Attention
 from relaylite.ops.convolution import Conv, Convolution, ConvTranspose
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
@@ -32,6 +31,7 @@ from relaylite.runtime.cpu.weights import Weights
 from relaylite.runtime.cpu.windows import ConvLaunch, DepthwiseLaunch, PoolLaunch
 from relaylite.runtime.steps import Action, Step
 from relaylite.runtime.views import View
+from relaylite.values.spaces import Space
 
 _FLOAT32_KERNELS: list[tuple[Any, Any]] = [
     (ByMatrix, DenseLaunch),
@@ -40,7 +40,7 @@ _FLOAT32_KERNELS: list[tuple[Any, Any]] = [
     (Conv, ConvLaunch),
     (ConvTranspose, ConvTransposeLaunch),
     (WindowPool, PoolLaunch),
-    (Exponential | LayerNorm, RowsLaunch),
+    (SoftmaxBase | LayerNorm, RowsLaunch),
     (TopK, TopKLaunch),
 ]
 # Far past any real window, and small enough that the kernels' index arithmetic cannot overflow.
@@ -97,7 +97,7 @@ class CpuBackend(Backend):
             return False
         if isinstance(op := call.op, Conv | WindowPool):
             return op.layouts()[-1].is_channels_last
-        if isinstance(call.op, Exponential | LayerNorm):
+        if isinstance(call.op, SoftmaxBase | LayerNorm):
             return call.op.axis in (-1, binding.var.tensor.rank - 1)
         return launcher in (DenseLaunch, BatchMatmulLaunch)
 

@@ -8,11 +8,10 @@ import numpy as np
 from relaylite.codegen.cuda_source import scalar_functions
 from relaylite.codegen.loops import call_of
 from relaylite.codegen.stages import Stage, cut_into_stages
-from relaylite.interpreter.spaces import Space
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Var
 from relaylite.ir.operator import Array, Op
-from relaylite.ops.activations import Exponential
+from relaylite.ops.activations import SoftmaxBase
 from relaylite.ops.convolution import Conv
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
 from relaylite.ops.normalization import LayerNorm
@@ -28,6 +27,7 @@ from relaylite.runtime.cuda.steps import MAX_TENSORS, GpuStep, opener
 from relaylite.runtime.cuda.windows import ConvLaunch, WindowLaunch
 from relaylite.runtime.steps import Action, Step
 from relaylite.runtime.views import View
+from relaylite.values.spaces import Space
 
 # Far past any real window, and small enough that the kernels' offsets cannot overflow.
 _MAX_WINDOW_ATTRIBUTE = 1 << 20
@@ -68,7 +68,7 @@ def _op_with_kernel(binding: Binding) -> Op | None:
     if isinstance(op := call.op, Reduction):
         return op
     if not isinstance(
-        op, ByMatrix | BatchMatmul | Conv | WindowPool | Exponential | LayerNorm | TopK
+        op, ByMatrix | BatchMatmul | Conv | WindowPool | SoftmaxBase | LayerNorm | TopK
     ):
         return None
     if not (dtype := call.args[0].tensor.dtype).is_float:
@@ -99,7 +99,7 @@ class CudaBackend(CupyBackend):
         return scalar_functions()
 
     def takes_prologue(self, binding: Binding) -> bool:
-        return isinstance(_op_with_kernel(binding), Reduction | Exponential | LayerNorm)
+        return isinstance(_op_with_kernel(binding), Reduction | SoftmaxBase | LayerNorm)
 
     def takes_epilogue(self, binding: Binding) -> bool:
         if isinstance(op := _op_with_kernel(binding), Conv):
@@ -123,7 +123,7 @@ class CudaBackend(CupyBackend):
         match op := _op_with_kernel(stage.anchor):
             case Reduction():
                 return ReductionLaunch(library, stage)
-            case Exponential() | LayerNorm():
+            case SoftmaxBase() | LayerNorm():
                 return RowsLaunch(library, stage)
             case TopK():
                 return TopKLaunch(library, stage)

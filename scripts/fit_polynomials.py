@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import erf
 
 Floats = NDArray[np.float64]
-HEADER = Path(__file__).parents[1] / "relaylite" / "codegen" / "c" / "coefficients.h"
+HEADER = Path(__file__).parents[1] / "relaylite" / "targets" / "cpu" / "kernels" / "coefficients.h"
 # From here on, the function rounds to 1 in float32.
 ERF_RANGE, TANH_RANGE = 3.92, 9.02
 

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis.configuration import set_hypothesis_home_dir
 
 from relaylite.runtime.backend import Unavailable
-from relaylite.runtime.cpu.toolchain import Toolchain
+from relaylite.runtime.toolchain import Toolchain
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[*HealthCheck]

@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from relaylite.codegen.loops import Loop
-from relaylite.codegen.stages import Stage
 from relaylite.ir.nodes import Binding, Constant, Var
 from relaylite.ir.operator import Array
 from relaylite.ir.types import TensorType, Type
-from relaylite.runtime.memory import ALIGNMENT
-from relaylite.runtime.steps import Action, CopyStep, Step
-from relaylite.runtime.views import Buffer, Storage, View
+from relaylite.planning.maps import Loop
+from relaylite.planning.memory import ALIGNMENT
+from relaylite.planning.stages import Stage
+from relaylite.planning.steps import Action, CopyStep, Step
+from relaylite.planning.views import Buffer, Storage, View
 from relaylite.values.spaces import Space, bare
 
 

@@ -74,11 +74,11 @@ def placed(program: Program, device: Device) -> dict[Var, Device]:
 def backend_for(space: Space, level: int, threads: int | None) -> Backend:
     """A simulated device computes with the host's kernels."""
     if space.device.kind == CUDA and not isinstance(space, SimulatedSpace):
-        from relaylite.runtime.cuda.backend import CudaBackend, CupyBackend
+        from relaylite.targets.cuda.backend import CudaBackend, CupyBackend
 
         return CupyBackend(space) if level < 2 else CudaBackend(space)
     if level < 2:
         return Backend(space)
-    from relaylite.runtime.cpu.backend import CpuBackend
+    from relaylite.targets.cpu.backend import CpuBackend
 
     return CpuBackend(space, threads)

@@ -6,10 +6,10 @@ from typing import Any
 
 from relaylite.errors import Error
 from relaylite.ir.operator import Array
-from relaylite.runtime.memory import place_in_arena
-from relaylite.runtime.planner import Outcome, Planner, map_views
-from relaylite.runtime.steps import Frame, SkippableStep
-from relaylite.runtime.views import Storage, View
+from relaylite.planning.memory import place_in_arena
+from relaylite.planning.planner import Outcome, Planner, map_views
+from relaylite.planning.steps import Frame, SkippableStep
+from relaylite.planning.views import Storage, View
 from relaylite.values.session import KernelRecord, Session
 
 

@@ -10,12 +10,12 @@ from relaylite.errors import Error
 from relaylite.ir.nodes import Var
 from relaylite.ir.operator import Array, OperandError
 from relaylite.ir.types import TensorType, leaves, map_leaves, tensors_in, type_of
+from relaylite.planning.groups import Kernel
+from relaylite.planning.joins import find_shares
+from relaylite.planning.planner import Planner, map_views
+from relaylite.planning.views import Storage, View, views_in
 from relaylite.runtime.backend import Backend
-from relaylite.runtime.joins import find_shares
-from relaylite.runtime.kernels import Kernel
-from relaylite.runtime.planner import Planner, map_views
 from relaylite.runtime.schedule import Schedule
-from relaylite.runtime.views import Storage, View, views_in
 from relaylite.values.session import Session
 from relaylite.values.spaces import bare, to_host
 

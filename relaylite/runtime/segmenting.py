@@ -22,9 +22,9 @@ from relaylite.ir.nodes import (
 from relaylite.ir.traversal import all_bindings, free_vars, map_functions, uses
 from relaylite.ir.types import TupleType, is_plain, tensors_in
 from relaylite.ops.annotations import Annotation, DeviceCopy
+from relaylite.planning.groups import Kernel
 from relaylite.runtime.backend import Backend
 from relaylite.runtime.eager import EagerCall
-from relaylite.runtime.kernels import Kernel
 from relaylite.runtime.segment import Segment
 
 # Placing buffers takes time quadratic in a segment's length.

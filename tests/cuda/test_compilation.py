@@ -11,15 +11,15 @@ import pytest
 
 import relaylite
 from relaylite.api import checked_program
-from relaylite.codegen.cuda_source import scalar_functions
-from relaylite.codegen.loops import is_elementwise
 from relaylite.ir.devices import Device
 from relaylite.ir.nodes import Apply, Binding, Var
 from relaylite.ir.operator import Op
 from relaylite.ir.types import leaves, type_of
 from relaylite.ops.registry import operators
-from relaylite.runtime.cuda.library import NVRTC_OPTIONS
+from relaylite.planning.maps import is_elementwise
 from relaylite.runtime.emit import emit_source
+from relaylite.targets.cuda.library import NVRTC_OPTIONS
+from relaylite.targets.cuda.source import scalar_functions
 from tests.cuda.cases import EDGES
 from tests.cuda.recording import module_of, recorded_calls, spread
 from tests.kernels.cases import together

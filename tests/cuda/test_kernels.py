@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import relaylite
-from relaylite.runtime.cuda import steps
-from relaylite.runtime.steps import LibraryStep
+from relaylite.planning.steps import LibraryStep
+from relaylite.targets.cuda import steps
 from tests.cuda.cases import BY_CUPY, BY_KERNELS
 from tests.cuda.support import fetched, on_gpu, result_on_gpu
 from tests.kernels.cases import together

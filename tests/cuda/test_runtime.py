@@ -10,7 +10,7 @@ import pytest
 
 import relaylite
 from relaylite.errors import Notice
-from relaylite.runtime.cuda import library
+from relaylite.targets.cuda import library
 from tests.cuda.support import fetched, on_gpu, result_on_gpu
 from tests.support import LEVELS, assert_same, normal
 

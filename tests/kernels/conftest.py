@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from relaylite.runtime.steps import LibraryStep
+from relaylite.planning.steps import LibraryStep
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from relaylite.codegen.c_source import LIBRARIES, amalgamate
+from relaylite.targets.cpu.source import LIBRARIES, amalgamate
 from tests.kernels.cases import CASES, on_x86, together
 from tests.support import assert_same
 

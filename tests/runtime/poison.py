@@ -4,9 +4,9 @@ from contextlib import contextmanager
 
 import pytest
 
+from relaylite.planning.memory import tenancies
 from relaylite.runtime.backend import Backend
-from relaylite.runtime.cpu.backend import CpuBackend
-from relaylite.runtime.memory import tenancies
+from relaylite.targets.cpu.backend import CpuBackend
 
 POISON = 0xFF  # NaN in every float dtype, and -1 in every signed integer
 

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from relaylite.runtime.cpu import cores
+from relaylite.runtime import cores
 
 V1 = "5:memory:/a\n4:cpu,cpuacct:/docker/a\n3:cpuset:/a\n"
 

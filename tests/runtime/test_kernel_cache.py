@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import relaylite
+from relaylite.runtime import toolchain
 from relaylite.runtime.backend import Unavailable
-from relaylite.runtime.cpu import toolchain
-from relaylite.runtime.cpu.cache import KernelCache
-from relaylite.runtime.cpu.toolchain import Toolchain, Unit
+from relaylite.runtime.cache import KernelCache
+from relaylite.runtime.toolchain import Toolchain, Unit
 from tests.support import run
 
 COMPILER = next(filter(None, map(shutil.which, ["cc", "gcc", "clang"])), None)

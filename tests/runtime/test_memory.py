@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import relaylite
 from relaylite.ir.dtypes import DType
 from relaylite.ir.types import TensorType
-from relaylite.runtime.memory import ALIGNMENT, place_in_arena
-from relaylite.runtime.steps import Step
-from relaylite.runtime.views import Storage, View
+from relaylite.planning.memory import ALIGNMENT, place_in_arena
+from relaylite.planning.steps import Step
+from relaylite.planning.views import Storage, View
 from tests.runtime.poison import poisoned
 from tests.support import assert_same, function_of, normal
 

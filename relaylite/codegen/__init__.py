@@ -1,1 +1,0 @@
-"""From fused functions to source code. The hand-written C is in `c/`."""

@@ -1,0 +1,1 @@
+"""From a fused program to plans, for any target."""

@@ -1,0 +1,166 @@
+"""The system's C compiler: from source to a loaded library."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import platformdirs
+
+from relaylite.runtime.backend import Unavailable
+from relaylite.runtime.cache import KernelCache
+
+_FLAGS = (
+    *("-std=gnu11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread"),
+    *("-fopenmp-simd", "-fno-strict-aliasing", "-fwrapv"),
+)
+# Fast math would lose NaN, and flush subnormal numbers in the whole process, so these overrule CC.
+# Without -fno-trapping-math, a loop with a comparison of floats is not vectorised.
+_FLOAT_FLAGS = (
+    *("-fno-fast-math", "-fno-unsafe-math-optimizations"),
+    *("-fno-math-errno", "-fno-trapping-math"),
+)
+_QUIET_SECONDS = 1.0  # compiling shows its progress on a terminal after this long
+
+# Libraries stay loaded, by their keys: kernels of earlier executables may still be running.
+_LOADED: dict[str, ctypes.PyDLL] = {}
+
+
+class Unit(NamedTuple):
+    """One library's source. `contracts` allows fused multiply-add where none was written."""
+
+    source: str
+    contracts: bool
+
+
+@cache
+def _processor() -> str:
+    """What `-march=native` depends on. A home directory may be shared by unlike machines."""
+    with suppress(OSError), open("/proc/cpuinfo", encoding="utf-8") as file:
+        first = file.read(8192).partition("\n\n")[0].splitlines()
+        wanted = ("model", "flags", "Features", "CPU part", "isa")
+        return "\n".join(line for line in first if line.startswith(wanted))
+    return platform.node()
+
+
+def _machine_flags() -> list[str]:
+    if platform.machine() == "x86_64":
+        return ["-march=native", "-mprefer-vector-width=512"]
+    return ["-mcpu=native"] if platform.machine() in ("aarch64", "arm64") else []
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+class Toolchain:
+    """The compiler that `CC` names, or else the first of cc, gcc and clang.
+
+    If it is not there, what it built earlier is still loaded from the cache.
+    """
+
+    def __init__(self) -> None:
+        if os.name != "posix":
+            raise Unavailable("generated kernels need Linux or macOS")
+        try:
+            self._name, *options = shlex.split(os.environ.get("CC", "")) or [""]
+        except ValueError as error:
+            raise Unavailable(f"CC cannot be read: {error}") from None
+        names = [self._name] if self._name else ["cc", "gcc", "clang"]
+        self._path = next(filter(None, map(shutil.which, names)), None)
+        # The options of CC come after the machine's, so that they can name another instruction set.
+        options = ["-O3" if option == "-Ofast" else option for option in options]
+        self._flags = [*_FLAGS, *_machine_flags(), *options, *_FLOAT_FLAGS]
+        self._cache = KernelCache(platformdirs.user_cache_path("relaylite") / "kernels")
+
+    def compiler(self) -> str:
+        """Its path; Unavailable if it is not there."""
+        if self._path is None:
+            missing = f"the C compiler {self._name} was not" if self._name else "no C compiler was"
+            raise Unavailable(f"{missing} found")
+        return self._path
+
+    @cached_property
+    def _compiler_digest(self) -> str:
+        status = os.stat(path := os.path.realpath(self.compiler()))
+        return _digest(path, status.st_size, status.st_mtime_ns)[:16]
+
+    def _key(self, unit: Unit) -> str:
+        """A digest of what is asked for, and then one of the compiler that answers."""
+        request = _digest(self._name, self._flags, platform.machine(), _processor(), unit)
+        if self._path is None and (cached := self._cache.find(request)):
+            return cached
+        return f"{request}-{self._compiler_digest}"
+
+    def load(self, units: Sequence[Unit]) -> list[ctypes.PyDLL]:
+        """The libraries, from memory, from the cache or from the compiler."""
+        keys = [self._key(unit) for unit in units]
+        if wanted := {key: unit for key, unit in zip(keys, units) if key not in _LOADED}:
+            try:
+                self._load_new(wanted)
+            except OSError as error:
+                raise Unavailable(f"kernels cannot be built or loaded: {error}") from None
+        return [_LOADED[key] for key in keys]
+
+    def _load_new(self, units: dict[str, Unit]) -> None:
+        # What is loaded is a private copy, so nothing can change it after it has been verified.
+        with tempfile.TemporaryDirectory(
+            prefix="relaylite-", dir=self._scratch_parent()
+        ) as scratch:
+            paths = {key: Path(scratch, f"{key}.so") for key in units}
+            missing = {}
+            for key, unit in units.items():
+                if library := self._cache.get(key):
+                    paths[key].write_bytes(library)
+                else:
+                    missing[paths[key]] = unit
+            if missing:
+                self._compile_all(missing)
+            for key, path in paths.items():
+                _LOADED.setdefault(key, ctypes.PyDLL(str(path)))
+                if path in missing:
+                    self._cache.put(key, path.read_bytes())
+
+    def _scratch_parent(self) -> Path | None:
+        """The usual temporary directory, unless it is mounted so that no code can run from it."""
+        forbidden = os.statvfs(tempfile.gettempdir()).f_flag & getattr(os, "ST_NOEXEC", 0)
+        return self._cache.directory.parent if forbidden else None
+
+    def _compile_all(self, units: dict[Path, Unit]) -> None:
+        from concurrent.futures import ThreadPoolExecutor, wait
+
+        start, shown = time.monotonic(), False
+        with ThreadPoolExecutor(len(units)) as pool:
+            jobs = [pool.submit(self._compile, *pair) for pair in units.items()]
+            while pending := wait(jobs, timeout=0.25).not_done:
+                seconds = time.monotonic() - start
+                if seconds > _QUIET_SECONDS and sys.stderr and sys.stderr.isatty():
+                    done, shown = f"{len(jobs) - len(pending)} of {len(jobs)} files", True
+                    print(f"\rcompiling kernels: {done}, {seconds:.0f} s", end="", file=sys.stderr)
+        if shown:
+            print("\r\033[K", end="", file=sys.stderr, flush=True)
+        for job in jobs:
+            job.result()
+
+    def _compile(self, library: Path, unit: Unit) -> None:
+        import subprocess
+
+        source = library.with_suffix(".c")
+        source.write_text(unit.source, encoding="utf-8")
+        contract = f"-ffp-contract={'fast' if unit.contracts else 'off'}"
+        command = [self.compiler(), *self._flags, contract, str(source), "-o", str(library), "-lm"]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if done.returncode or not library.exists():
+            lines = done.stderr.splitlines()
+            cause = next((line for line in lines if "error" in line), lines[0] if lines else "")
+            raise Unavailable(f"{command[0]} failed ({cause or 'it gave no reason'})")

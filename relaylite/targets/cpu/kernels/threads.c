@@ -1,0 +1,219 @@
+/* The pool of threads, their scratch memory, and the entry point that runs a list of kernels. */
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "map.h"
+#include "product.h"
+
+RL_EXPORT const i64 rl_panel_width = PANEL;
+
+enum { MAX_THREADS = 256 };
+/* Kernels follow each other within microseconds, and waking a parked thread takes tens. */
+static const double SPIN_SECONDS = 0.002;
+static const double SIGNAL_POLL_SECONDS = 0.1;
+enum { POLL_TASKS = 8 }; /* reading the clock takes as long as a small task */
+
+/* The parts of Python's C API with which a long run notices Ctrl-C. */
+typedef struct {
+    void *(*release_lock)(void);
+    void (*take_lock)(void *);
+    int (*check_signals)(void);
+    i64 data_offset; /* of the address within a NumPy array object */
+} Host;
+static Host host;
+
+/* A call, with what only the calling thread touches. */
+typedef struct {
+    Call call;
+    void *python_state;
+    double next_poll;
+} Run;
+
+/* Each thread starts on a share of neighbouring tasks, whose data it probably wrote, and then
+ * takes from the shares of the others. */
+typedef struct {
+    _Alignas(64) atomic_llong next;
+    i64 end;
+} Share;
+
+static struct {
+    atomic_flag in_use; /* one call at a time has the pool; any other runs on its own thread */
+    pthread_mutex_t mutex;
+    pthread_cond_t wake;
+    int workers;
+    Call *call;
+    Task *task;
+    const void *job;
+    i64 share_count;
+    Share shares[MAX_THREADS];
+    _Alignas(64) atomic_llong generation;
+    atomic_int open, busy, parked;
+} pool = {.in_use = ATOMIC_FLAG_INIT,
+          .mutex = PTHREAD_MUTEX_INITIALIZER,
+          .wake = PTHREAD_COND_INITIALIZER};
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + 1e-9 * time.tv_nsec;
+}
+
+/* One turn of a busy wait. Yielding now and then lets an oversubscribed machine move on. */
+static void relax(unsigned turn) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+    if (turn % 256 == 0) sched_yield();
+}
+
+static void poll_signals(Run *run) {
+    double time = now();
+    if (run->next_poll == 0) run->next_poll = time + SIGNAL_POLL_SECONDS;
+    if (time < run->next_poll || run->call.status != RUNNING) return;
+    host.take_lock(run->python_state);
+    if (host.check_signals() < 0) run->call.status = INTERRUPTED;
+    run->python_state = host.release_lock();
+    run->next_poll = time + SIGNAL_POLL_SECONDS;
+}
+
+static void take_tasks(i64 thread) {
+    Call *call = pool.call;
+    for (i64 turn = 0; turn < pool.share_count; turn++) {
+        Share *share = &pool.shares[(thread + turn) % pool.share_count];
+        for (i64 index; call->status == RUNNING && (index = share->next++) < share->end;) {
+            pool.task(call, pool.job, index);
+            if (thread == 0) poll_signals((Run *)call);
+        }
+    }
+}
+
+static void await_generation(i64 seen, int spin) {
+    double deadline = spin ? now() + SPIN_SECONDS : 0;
+    for (unsigned turn = 1; pool.generation == seen; turn++) {
+        relax(turn);
+        if (turn % 64 || now() < deadline) continue;
+        pthread_mutex_lock(&pool.mutex);
+        pool.parked++;
+        while (pool.generation == seen) pthread_cond_wait(&pool.wake, &pool.mutex);
+        pool.parked--;
+        pthread_mutex_unlock(&pool.mutex);
+    }
+}
+
+/* A worker joins a job only while it is open, so the caller never waits for one that is late. */
+static void *work(void *argument) {
+    i64 thread = (intptr_t)argument, seen = 0;
+    for (int wanted = 1;;) {
+        await_generation(seen, wanted);
+        seen = pool.generation;
+        pool.busy++;
+        if (pool.open && (wanted = thread < pool.share_count)) take_tasks(thread);
+        pool.busy--;
+    }
+    return NULL;
+}
+
+static void start_workers(i64 count) {
+    sigset_t all, previous; /* signals are for Python's main thread */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    for (pthread_t thread; pool.workers < count; pool.workers++) {
+        if (pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.workers + 1))) break;
+        pthread_detach(thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+static void parallel(Call *call, Task *task, const void *job, i64 count) {
+    i64 threads = min64(min64(call->threads, count), MAX_THREADS);
+    if (threads <= 1 || atomic_flag_test_and_set(&pool.in_use)) {
+        for (i64 index = 0; index < count && call->status == RUNNING; index++) {
+            task(call, job, index);
+            if (index % POLL_TASKS == 1) poll_signals((Run *)call);
+        }
+        return;
+    }
+    if (pool.workers < threads - 1) start_workers(threads - 1);
+    pool.call = call, pool.task = task, pool.job = job, pool.share_count = threads;
+    for (i64 thread = 0; thread < threads; thread++) {
+        pool.shares[thread].next = part_start(count, threads, thread);
+        pool.shares[thread].end = part_start(count, threads, thread + 1);
+    }
+    pool.open = 1;
+    pool.generation++;
+    if (pool.parked) {
+        pthread_mutex_lock(&pool.mutex);
+        pthread_cond_broadcast(&pool.wake);
+        pthread_mutex_unlock(&pool.mutex);
+    }
+    take_tasks(0);
+    pool.open = 0;
+    for (unsigned turn = 1; pool.busy; turn++) relax(turn);
+    atomic_flag_clear(&pool.in_use);
+}
+
+/* A forked child has none of the workers, and may have been made while the pool was in use. */
+static void forget_workers(void) {
+    pthread_mutex_init(&pool.mutex, NULL);
+    pthread_cond_init(&pool.wake, NULL);
+    pool.workers = 0;
+    pool.open = 0;
+    pool.busy = 0;
+    pool.parked = 0;
+    atomic_flag_clear(&pool.in_use);
+}
+
+static pthread_key_t scratch_keys[2];
+
+/* The area's size is kept in the cache line before it. */
+static void *scratch(Call *call, int area, size_t bytes) {
+    size_t *held = pthread_getspecific(scratch_keys[area]);
+    if (!held || *held < bytes) {
+        free(held);
+        held = aligned_alloc(64, round_up(bytes, 64) + 64);
+        pthread_setspecific(scratch_keys[area], held);
+        if (!held) {
+            call->status = OUT_OF_MEMORY;
+            return NULL;
+        }
+        *held = bytes;
+    }
+    return (char *)held + 64;
+}
+
+RL_EXPORT void rl_start(const Host *given) {
+    if (host.release_lock) return;
+    host = *given;
+    pthread_key_create(&scratch_keys[KERNEL_SCRATCH], free);
+    pthread_key_create(&scratch_keys[LOOP_SCRATCH], free);
+    pthread_atfork(NULL, NULL, forget_workers);
+}
+
+typedef struct {
+    i64 threads, slot_count, count;
+    struct {
+        Kernel *kernel;
+        const void *arguments;
+    } launches[];
+} Program;
+
+/* Run kernels on the NumPy arrays whose object addresses are given. Python's lock is held on
+ * entry and on return; after INTERRUPTED, Python's exception is set. */
+RL_EXPORT int rl_run(const Program *program, const char *objects) {
+    char *const *arrays[program->slot_count + 1];
+    for (i64 slot = 0; slot < program->slot_count; slot++) {
+        i64 object;
+        memcpy(&object, objects + slot * sizeof object, sizeof object);
+        arrays[slot] = (char *const *)(intptr_t)(object + host.data_offset);
+    }
+    Run run = {{arrays, program->threads, RUNNING, parallel, scratch, loop_fetch, loop_store},
+               host.release_lock(),
+               0};
+    for (i64 i = 0; i < program->count && run.call.status == RUNNING; i++)
+        program->launches[i].kernel(&run.call, program->launches[i].arguments);
+    host.take_lock(run.python_state);
+    return run.call.status;
+}

@@ -1,0 +1,120 @@
+"""The C of one program: generated loop bodies and folds, and the hand-written files it needs."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from relaylite.ir.dtypes import DType
+from relaylite.ir.scalar import CScalar, c_literal, c_type
+from relaylite.ops.reductions import Reduction
+from relaylite.planning.maps import Loop, converted
+
+# Each is compiled once for a machine, and only when a program first needs it.
+LIBRARIES = {
+    "core": ("threads.c", "map.c", "stream.c"),
+    "products": ("product.c", "thin.c", "winograd.c", "attention.c"),
+    "windows": ("window.c",),
+    "planes": ("planes.c",),
+    "rows": ("rows.c", "top_k.c"),
+}
+
+_INCLUDE = re.compile(r'^#include "([\w.]+)"\n|^#pragma once\n', re.MULTILINE)
+
+
+@cache
+def _read(name: str) -> str:
+    return (Path(__file__).parent / "kernels" / name).read_text(encoding="utf-8")
+
+
+@cache
+def scalar_functions() -> frozenset[str]:
+    """The functions that generated code may call: ours, and those that are one instruction."""
+    ours = re.findall(r"\b(rl_\w+)\(", _read("scalar.h"))
+    return frozenset([*ours, "sqrt", "fabs", "floor", "ceil", "trunc"])
+
+
+def amalgamate(files: Iterable[str]) -> str:
+    """Hand-written files as one text, with each of our headers in place of its first include."""
+    seen = set()
+
+    def expand(name: str | None) -> str:
+        if name is None or name in seen:
+            return ""
+        seen.add(name)
+        return f"\n/* ---- {name} ---- */\n" + _INCLUDE.sub(lambda m: expand(m[1]), _read(name))
+
+    return "".join(map(expand, files))
+
+
+def total_dtype(op: Reduction, dtype: DType) -> DType:
+    """What a reduction accumulates in: float sums in float64, so that long ones stay accurate."""
+    return DType.FLOAT64 if dtype.is_float and op.combine.symbol == "+" else dtype.widened
+
+
+class CSource:
+    """Collects a program's generated functions. Equal ones are kept once."""
+
+    def __init__(self) -> None:
+        self.libraries: set[str] = set()
+        self._names: dict[str, str] = {}  # by the function's text, with @ for its name
+
+    def _define(self, kind: str, text: str) -> str:
+        return self._names.setdefault(text, f"{kind}_{len(self._names)}")
+
+    def body(self, loop: Loop) -> str | None:
+        """The name of a loop's `Body`, or None if it only reads its leaf."""
+        statements, root = loop.statements()
+        if not statements and loop.leaves:
+            return None
+        inputs = [c_type(leaf.var.tensor.dtype) for leaf in loop.leaves]
+        lines = [
+            "RL_EXPORT void @(i64 count, const void *const *in, void *out) {",
+            *(f"    const {type} *in{i} = in[{i}];" for i, type in enumerate(inputs)),
+            f"    {c_type(loop.root.tensor.dtype)} *result = out;",
+            "#pragma omp simd",
+            "    for (i64 i = 0; i < count; i++) {",
+            *(f"        const {type} x{i} = in{i}[i];" for i, type in enumerate(inputs)),
+            *(f"        {statement}" for statement in statements),
+            f"        result[i] = {root};",
+            "    }",
+            "}",
+        ]
+        return self._define("loop", "\n".join(lines))
+
+    def fold(self, op: Reduction, dtype: DType) -> str:
+        """The name of a reduction's `Fold`."""
+        total = total_dtype(op, dtype)
+        combined = op.combine().scalar(CScalar((total, total), total), "a", "b")
+        assert combined is not None
+        value_type, total_type = c_type(dtype), c_type(total)
+        count = "(uint64_t)count" if dtype.is_unsigned else "count"
+        result = f"total / {count}" if op.averages else "total"
+        identity = c_literal(op.identity(dtype), total)
+        lines = [
+            f"/* {op.name} of {dtype} */",
+            f"RL_INLINE {total_type} @_combine({total_type} a, {total_type} b) {{",
+            f"    return {converted(combined, total)};",
+            "}",
+            f"RL_INLINE {value_type} @_conclude({total_type} total, i64 count) {{",
+            f"    return ({value_type})({result});",
+            "}",
+            f"DEFINE_FOLD(@, {value_type}, {total_type}, {identity}, @_combine, @_conclude);",
+        ]
+        return self._define("fold", "\n".join(lines))
+
+    def generated(self) -> str:
+        """A file with the generated functions, or nothing if there are none."""
+        return self._with_files([]) if self._names else ""
+
+    def whole(self) -> str:
+        """One file with everything that the program runs."""
+        names = [name for name in LIBRARIES if name in self.libraries]
+        return self._with_files([file for name in names for file in LIBRARIES[name]])
+
+    def _with_files(self, files: list[str]) -> str:
+        functions = [text.replace("@", name) for text, name in self._names.items()]
+        prelude = amalgamate(["scalar.h", "reduction.h", *files])
+        return (
+            "\n\n".join([prelude, "/* ---- generated for this program ---- */", *functions]) + "\n"
+        )

@@ -1,0 +1,138 @@
+"""The CUDA of one program: generated loops and folds, and the kernels that are made of them.
+
+Kernels are templates, written by hand in cuda/. A program gets one instance for each distinct use.
+"""
+
+import re
+from functools import cache
+from pathlib import Path
+
+from relaylite.ir.dtypes import DType
+from relaylite.ir.nodes import Var
+from relaylite.ir.scalar import CScalar, c_literal, c_type
+from relaylite.ops.reductions import Reduction
+from relaylite.planning.maps import Leaf, Loop, converted
+from relaylite.targets.cpu.source import total_dtype
+
+# The files that each template needs after scalar.cuh and loop.cuh.
+_FILES = {
+    "Map": (),
+    "Reduce": ("team.cuh", "reduction.cuh"),
+    "Softmax": ("team.cuh", "rows.cuh"),
+    "LayerNorm": ("team.cuh", "rows.cuh"),
+    "TopK": ("team.cuh", "rows.cuh"),
+    "Unfold": ("window.cuh",),
+    "Window": ("window.cuh",),
+}
+_HALVES = {DType.FLOAT16: "Float16", DType.BFLOAT16: "BFloat16"}
+
+
+@cache
+def _read(name: str) -> str:
+    return (Path(__file__).parent / "kernels" / name).read_text(encoding="utf-8")
+
+
+@cache
+def scalar_functions() -> frozenset[str]:
+    """The functions that generated code may call."""
+    names = re.findall(r"(?<!define )\b(?:UNARY|BINARY)\((\w+)\)", _read("scalar.cuh"))
+    return frozenset([*names, *(f"rl_{name}f" for name in names)])
+
+
+def stored_type(dtype: DType) -> str:
+    """The type of an element in memory."""
+    return _HALVES.get(dtype) or c_type(dtype)
+
+
+def reader(dtype: DType) -> str:
+    """The type of a loop that only reads a tensor."""
+    return f"Read<{stored_type(dtype)}, {c_type(dtype)}>"
+
+
+def leaves_in_memory(loop: Loop, given: Var | None) -> list[Leaf]:
+    return [leaf for leaf in loop.leaves if leaf.var is not given]
+
+
+class CudaSource:
+    """Collects a program's generated types and kernels. Equal ones are kept once."""
+
+    def __init__(self) -> None:
+        self._files = dict.fromkeys(["scalar.cuh", "loop.cuh"])
+        self._names: dict[str, str] = {}  # by the definition's text, with @ for its name
+
+    def _define(self, kind: str, text: str) -> str:
+        return self._names.setdefault(text, f"{kind}_{len(self._names)}")
+
+    def kernel(self, template: str, *arguments: str | bool | DType) -> str:
+        """The name of the kernel that runs `template<arguments>`."""
+        self._files |= dict.fromkeys(_FILES[template])
+        spelled = ", ".join(map(_template_argument, arguments))
+        return self._define(template.lower(), f"RL_KERNEL(@, {template}<{spelled}>)")
+
+    def loop(self, loop: Loop, given: Var | None = None) -> str:
+        """A loop's type. The value of `given` is not loaded: the kernel passes it to `apply`."""
+        statements, root = loop.statements()
+        if not statements and loop.leaves and given is None:
+            return reader(loop.root.tensor.dtype)
+        number = {leaf: index for index, leaf in enumerate(loop.leaves)}
+        loaded = {
+            number[leaf]: stored_type(leaf.var.tensor.dtype)
+            for leaf in leaves_in_memory(loop, given)
+        }
+        extra = f", {c_type(given.tensor.dtype)} given" if given else ""
+        lines = [
+            "struct @ {",
+            f"    typedef {c_type(loop.root.tensor.dtype)} Value;",
+            f"    struct Element {{{''.join(f' {type} x{i};' for i, type in loaded.items())} }};",
+            "    i64 count;",
+            *(f"    Tensor<const {type}> in{i};" for i, type in loaded.items()),
+            "",
+            "    RL_INLINE Element load(u32 position) const {",
+            f"        return {{{', '.join(f'in{i}[position]' for i in loaded)}}};",
+            "    }",
+            f"    RL_INLINE Value apply(Element element{extra}) const {{",
+            *(
+                f"        const {c_type(leaf.var.tensor.dtype)} x{i} = "
+                + (f"widened(element.x{i});" if i in loaded else "given;")
+                for leaf, i in number.items()
+            ),
+            *(f"        {statement}" for statement in statements),
+            f"        return {root};",
+            "    }",
+            "};",
+        ]
+        return self._define("Loop", "\n".join(lines))
+
+    def fold(self, op: Reduction, dtype: DType) -> str:
+        """The type that says how a reduction combines its terms."""
+        total = total_dtype(op, dtype)
+        combined = op.combine().scalar(CScalar((total, total), total), "a", "b")
+        assert combined is not None
+        terms = "(uint64_t)terms" if dtype.is_unsigned else "terms"
+        lines = [
+            f"struct @ {{ /* {op.name} of {dtype} */",
+            f"    typedef {c_type(total)} Total;",
+            "    static RL_INLINE Total identity() {",
+            f"        return {c_literal(op.identity(dtype), total)};",
+            "    }",
+            "    static RL_INLINE Total combine(Total a, Total b) {",
+            f"        return {converted(combined, total)};",
+            "    }",
+            f"    static RL_INLINE {c_type(dtype)} conclude(Total total, i64 terms) {{",
+            f"        return ({c_type(dtype)})({f'total / {terms}' if op.averages else 'total'});",
+            "    }",
+            "};",
+        ]
+        return self._define("Fold", "\n".join(lines))
+
+    def whole(self) -> str:
+        """One file with every kernel that the program runs."""
+        files = [f"/* ---- {name} ---- */\n{_read(name)}" for name in self._files]
+        generated = [f"{text.replace('@', name)}\n" for text, name in self._names.items()]
+        return "\n".join([*files, "/* ---- generated for this program ---- */\n", *generated])
+
+
+def _template_argument(argument: str | bool | DType) -> str:
+    if isinstance(argument, DType):
+        return stored_type(argument)
+    return str(argument).lower() if isinstance(argument, bool) else argument

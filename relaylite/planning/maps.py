@@ -64,7 +64,7 @@ class Leaf(NamedTuple):
     frame: Var
 
 
-class Loop:
+class Map:
     """Elementwise operators and reshapes that give `root`, one position at a time.
 
     Reshapes keep the order of elements, so they only change the shape that leaves are broadcast

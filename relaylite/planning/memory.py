@@ -1,14 +1,24 @@
-"""Placing a schedule's buffers in an arena, by when they are alive."""
+"""Placing a plan's buffers in an arena, by when they are alive.
 
+The largest buffers of a fixed size are packed tightly. The others share rooms, each as large as
+its largest tenant, so their offsets are formulas and one layout serves every size.
+"""
+
+import bisect
+import heapq
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-
-from relaylite.planning.steps import Step
-from relaylite.planning.views import Buffer, Storage, View
+from relaylite.ir import sizes
+from relaylite.ir.guards import example_of, formula_of, is_fixed
+from relaylite.ir.sizes import Atom, Exact, Formula
+from relaylite.planning.steps import Loop, Step
+from relaylite.planning.views import ARENA_SLOT, Buffer, Storage
 
 ALIGNMENT = 64  # a cache line
+_MOST_PACKED = 400  # packing takes quadratic time
 
 
 @dataclass(eq=False)
@@ -21,65 +31,125 @@ class Tenancy:
 
     @property
     def nbytes(self) -> int:
-        return -(-self.buffers[0].nbytes // ALIGNMENT) * ALIGNMENT
+        """In the example that the plan was traced with."""
+        return -(-example_of(self.buffers[0].nbytes) // ALIGNMENT) * ALIGNMENT
 
 
-def _behind(buffer: Buffer) -> Iterator[Buffer]:
-    """A buffer, and all that it may be an alias of."""
-    pending = [buffer]
-    while pending:
-        yield (buffer := pending.pop())
-        pending.extend(buffer.sources)
+class Arena(NamedTuple):
+    rooms: list[tuple[str, Exact]]
+    nbytes: Exact
+
+
+def in_order(steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps as lifetimes count them: a loop stands both before its body and after it."""
+    for step in steps:
+        yield step
+        for block in step.blocks:
+            yield from in_order(block)
+        if isinstance(step, Loop):
+            yield step
 
 
 def tenancies(steps: Sequence[Step]) -> list[Tenancy]:
     """The lifetimes of the arena's buffers. A use of an alias is a use of all its sources."""
-    lives: dict[Buffer, Tenancy] = {}
-    for index, step in enumerate(steps):
-        for view in (*step.reads, *step.streams, *step.writes):
-            for buffer in _behind(view.buffer):
-                if buffer.storage is Storage.ARENA:
-                    lives.setdefault(buffer, Tenancy([buffer], index, index)).last = index
-    for index, step in enumerate(steps):
+    lives = _lives(order := list(in_order(steps)))
+    for index, step in enumerate(order):
         for dying in step.streams:
             old, new = lives.get(dying.buffer), lives.get(step.writes[0].buffer)
-            if old and new and old.last == index == new.first and _can_replace(step, dying):
-                old.buffers, old.last = old.buffers + new.buffers, new.last
-                lives[step.writes[0].buffer] = old
+            if old and new and old.last == index == new.first and step.can_overwrite(dying.buffer):
+                old.buffers.extend(new.buffers)
+                old.last, lives[step.writes[0].buffer] = new.last, old
                 break
     return list(dict.fromkeys(lives.values()))
 
 
-def _can_replace(step: Step, dying: View) -> bool:
-    """Whether the step reads each of the buffer's bytes only for the result that goes there."""
-    written = step.writes[0]
-    if not (written.fills_buffer and written.buffer.nbytes == dying.buffer.nbytes):
-        return False
-    if any(dying.buffer in _behind(view.buffer) for view in step.reads):
-        return False
-    return all(
-        view.buffer is dying.buffer and view.fills_buffer and view.size == written.size
-        for view in step.streams
-        if dying.buffer in _behind(view.buffer)
-    )
+def _lives(order: Sequence[Step]) -> dict[Buffer, Tenancy]:
+    lives: dict[Buffer, Tenancy] = {}
+    loops: list[tuple[Step, int, set[Tenancy]]] = []  # each with its start, and what it has used
+    for index, step in enumerate(order):
+        used = [
+            lives.setdefault(buffer, Tenancy([buffer], index, index))
+            for buffer in step.buffers()
+            if buffer.storage is Storage.ARENA and buffer.home is None
+        ]
+        if loops and step is loops[-1][0]:  # the next turn needs all that is older than the loop
+            _, start, inside = loops.pop()
+            used += [life for life in inside if life.first < start]
+        elif isinstance(step, Loop):
+            loops.append((step, index, set()))
+        for life in used:
+            life.last = index
+        if loops:
+            loops[-1][2].update(used)
+    return lives
 
 
-def place_in_arena(steps: Sequence[Step]) -> int:
-    """Give each of the arena's buffers its offset, and return the arena's size.
+def place_in_arena(steps: Sequence[Step]) -> Arena:
+    """Give each of the arena's buffers its offset."""
+    lives = tenancies(steps)
+    fixed = [life for life in lives if is_fixed(life.buffers[0].nbytes)]
+    packed = sorted(fixed, key=lambda life: -life.nbytes)[:_MOST_PACKED]
+    end: Exact = _pack(packed)
+    offsets, placed = [], set(packed)
+    for room in _rooms([life for life in lives if life not in placed]):
+        for life in room:
+            _settle(life, end)
+        end = sizes.summed([*sizes.terms_of(end), *sizes.terms_of(_room_size(room))])
+        if isinstance(end, Formula):
+            offsets.append((f"_room{len(offsets) + 1}", end))
+            end = Formula.of(offsets[-1][0])
+    return Arena(offsets, end)
 
-    The largest go first, each into the lowest gap between those whose lives overlap its own.
-    """
-    order = sorted(tenancies(steps), key=lambda tenancy: -tenancy.nbytes)
-    first, last, start, end = np.zeros((4, len(order)), "int64")
-    for count, tenancy in enumerate(order):
-        offset = 0
-        met = np.flatnonzero((first[:count] <= tenancy.last) & (last[:count] >= tenancy.first))
-        for other_start, other_end in sorted(zip(start[met].tolist(), end[met].tolist())):
-            if other_start - offset >= tenancy.nbytes:
-                break
-            offset = max(offset, other_end)
-        first[count], last[count] = tenancy.first, tenancy.last
-        start[count], end[count] = offset, offset + tenancy.nbytes
-        for buffer in tenancy.buffers:
-            buffer.slot, buffer.offset = 0, offset
-    return int(end.max(initial=0))
+
+def _settle(life: Tenancy, offset: Exact) -> None:
+    for buffer in life.buffers:
+        buffer.slot, buffer.offset = ARENA_SLOT, offset
+
+
+def _pack(lives: Sequence[Tenancy]) -> int:
+    """Each goes into the lowest gap between those whose lives overlap its own."""
+    placed: list[tuple[int, int, int, int]] = []
+    for life in lives:
+        offset, size = 0, life.nbytes
+        for start, end, first, last in placed:
+            if first <= life.last and last >= life.first:
+                if start - offset >= size:
+                    break
+                offset = max(offset, end)
+        bisect.insort(placed, (offset, offset + size, life.first, life.last))
+        _settle(life, offset)
+    return max((end for _, end, _, _ in placed), default=0)
+
+
+def _rooms(lives: Sequence[Tenancy]) -> list[list[Tenancy]]:
+    """In order of birth, each takes the smallest free room that fits, or else the largest."""
+    rooms: list[list[Tenancy]] = []
+    free: list[tuple[int, int]] = []  # (size, room), sorted
+    busy: list[tuple[int, int, int]] = []  # (last step, size, room), a heap
+    for life in sorted(lives, key=lambda life: life.first):
+        while busy and busy[0][0] < life.first:
+            bisect.insort(free, heapq.heappop(busy)[1:])
+        if free:
+            size, room = free.pop(min(bisect.bisect(free, (life.nbytes, -1)), len(free) - 1))
+        else:
+            size, room = 0, len(rooms)
+            rooms.append([])
+        rooms[room].append(life)
+        heapq.heappush(busy, (life.last, max(size, life.nbytes), room))
+    return rooms
+
+
+def _room_size(room: Sequence[Tenancy]) -> Exact:
+    wanted = dict.fromkeys(formula_of(life.buffers[0].nbytes) for life in room)
+    fixed = max((size for size in wanted if isinstance(size, int)), default=0)
+    varying = [size for size in wanted if isinstance(size, Formula)]
+    # Dropping covered sizes takes quadratic time, so it is done for a few at a time.
+    batches = [varying[start : start + 16] for start in range(0, len(varying), 16)]
+    kept = [sizes.greatest(itertools.chain(batch, [fixed])) for batch in batches] or [fixed]
+    size = kept[0] if len(kept) == 1 else Formula.of(Atom("max", *kept))
+    if isinstance(size, int):
+        return -(-size // ALIGNMENT) * ALIGNMENT
+    if all(coefficient % ALIGNMENT == 0 for _, coefficient in size.terms):
+        return size
+    lines = Atom("//", sizes.summed([*size.terms, ((), ALIGNMENT - 1)]), ALIGNMENT)
+    return Formula((((lines,), ALIGNMENT),))

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from relaylite.ir.nodes import Binding, Constant, Var
 from relaylite.ir.types import TensorType
-from relaylite.planning.maps import Loop, is_elementwise, is_reshape, values_read
+from relaylite.planning.maps import Map, is_elementwise, is_reshape, values_read
 
 
 class Target(Protocol):
@@ -36,8 +36,8 @@ class Stage:
 
     bindings: list[Binding]
     anchor: Binding | None = None
-    before: Loop | None = None
-    after: Loop | None = None
+    before: Map | None = None
+    after: Map | None = None
 
     @property
     def result(self) -> Var:
@@ -135,8 +135,8 @@ def cut_into_stages(bindings: Sequence[Binding], result: Var, target: Target) ->
         anchor, before, after = piece.anchor, piece.before[::-1], piece.after[::-1]
         stage = Stage([*before, *([anchor] if anchor else []), *after], anchor)
         if anchor and target.takes_prologue(anchor):
-            stage.before = Loop(before, anchor.expr.operands[0], scalars)
+            stage.before = Map(before, anchor.expr.operands[0], scalars)
         if after:
-            stage.after = Loop(after, stage.result, scalars)
+            stage.after = Map(after, stage.result, scalars)
         stages.append(stage)
     return stages

@@ -1,133 +1,202 @@
-"""The steps of a schedule, and the state of one call that they work on."""
+"""What a plan is made of. All of it is data: there is no address and no closure in it."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from relaylite.errors import Span
-from relaylite.interpreter.operators import failure
-from relaylite.ir.operator import Array, ArrayModule, Op, OperandError
-from relaylite.ir.types import Type, leaves
-from relaylite.ops.unary import Elementwise
-from relaylite.planning.views import Storage, View, views_in
-from relaylite.values.session import is_whole, owner
+from relaylite.ir.guards import Guard, surely_equal
+from relaylite.ir.operator import Op
+from relaylite.ir.sizes import Exact
+from relaylite.ir.types import Type
+from relaylite.planning.views import Buffer, Known, View, views_in
 
 
-class Frame:
-    """One call's arrays, by slot. It is dropped after the call, and every alias with it."""
+@dataclass(eq=False, slots=True)
+class Origin:
+    """The group that some steps stand for, with its types in this plan."""
 
-    __slots__ = ("array", "bases", "skipped")
-
-    def __init__(self, bases: list[Array], array: Callable[[list[Array], View], Array]) -> None:
-        self.bases, self.array = bases, array
-        self.skipped: list[Step] = []
-
-    def open(self, value: Any) -> Any:
-        """The arrays for a view, or for tuples of views. An array stands for itself."""
-        if isinstance(value, View):
-            return self.array(self.bases, value)
-        return tuple([self.open(field) for field in value]) if isinstance(value, tuple) else value
-
-
-Action = Callable[[Frame], None]
+    name: str
+    span: Span | None
+    operands: Sequence[Type]
+    result: Type
+    # For each operator that runs on array code: its name, its place, and why.
+    fallbacks: list[tuple[str, Span | None, str]] = field(default_factory=list)
 
 
 class Step:
-    """Work on views. The memory plan knows a step only by these three lists.
+    """Work on views. Memory is laid out by these three lists alone.
 
-    `streams` are further reads, which the step's one write may take the place of: the step is
+    `streams` are further reads, which the step's first write may take the place of: the step is
     done with each of their positions before it writes that position.
     """
 
+    origin: Origin | None = None
+    reads: Sequence[View] = ()
+    writes: Sequence[View] = ()
+    streams: Sequence[View] = ()
+
+    @property
+    def blocks(self) -> Sequence[list["Step"]]:
+        return ()
+
+    def buffers(self) -> Iterator[Buffer]:
+        """All whose memory the step itself may touch."""
+        for view in (*self.reads, *self.streams, *self.writes):
+            yield from view.buffer.behind()
+
+    def can_overwrite(self, buffer: Buffer) -> bool:
+        """Whether the step reads each of the buffer's bytes only for the result that goes there."""
+        written = self.writes[0]
+        if not (written.fills_buffer and surely_equal(written.buffer.nbytes, buffer.nbytes)):
+            return False
+        if any(buffer in view.buffer.behind() for view in self.reads):
+            return False
+        return all(
+            view.buffer is buffer and view.fills_buffer and surely_equal(view.size, written.size)
+            for view in self.streams
+            if buffer in view.buffer.behind()
+        )
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Every step, each before those nested in it."""
+    for step in steps:
+        yield step
+        for block in step.blocks:
+            yield from walk(block)
+
+
+class ArrayCode(Step):
+    """An operator's `compute`, on NumPy or CuPy. Its attributes may be traced sizes.
+
+    An operand is a view, an array or a `Known` that is read on the host, or just a type.
+    """
+
     def __init__(
-        self, reads: Sequence[View], writes: Sequence[View], streams: Sequence[View] = ()
+        self, op: Op, operands: tuple[Any, ...], result: Any, type: Type, span: Span | None
     ) -> None:
-        self.reads, self.writes, self.streams = reads, writes, streams
-
-    def run(self, frame: Frame) -> None:
-        raise NotImplementedError
+        self.op, self.operands, self.result, self.type, self.span = op, operands, result, type, span
+        self.reads, self.writes = views_in(operands), views_in(result)
 
 
-class CopyStep(Step):
+class Launch(Step):
+    """A kernel with its fields. It reads every view among them but `writes` and `streams`.
+
+    If the kernel can find a fault in its operands, `fault` is the array code that names it.
+    """
+
+    fault: ArrayCode | None = None
+
+    def __init__(
+        self, kernel: str, fields: Any, writes: Sequence[View], streams: Sequence[View] = ()
+    ) -> None:
+        self.kernel, self.fields, self.writes, self.streams = kernel, fields, writes, streams
+        self.reads = reads = _views_among(fields, [])
+        for view in (*writes, *streams):
+            del reads[next(index for index, read in enumerate(reads) if read is view)]
+
+
+def _views_among(fields: Any, found: list[View]) -> list[View]:
+    for value in fields:
+        if isinstance(value, View):
+            found.append(value)
+        elif isinstance(value, tuple | list):
+            _views_among(value, found)
+    return found
+
+
+class Copy(Step):
+    """A copy by the array library."""
+
     def __init__(self, source: View, target: View) -> None:
-        super().__init__([source], [target])
-
-    def run(self, frame: Frame) -> None:
-        frame.open(self.writes[0])[...] = frame.open(self.reads[0])
+        self.streams, self.writes = [source], [target]
 
 
-class LibraryStep(Step):
-    """An operator's array code. `operands` are views, or arrays that are known beforehand."""
+class Fill(Step):
+    """A `Known`, written to memory by the array library."""
+
+    def __init__(self, known: Known, target: View) -> None:
+        self.known, self.writes = known, [target]
+
+
+class Inspect(Step):
+    """An operator's `identity_by_value`, whose answer goes to `flag`."""
+
+    def __init__(self, op: Op, operands: tuple[Any, ...], flag: View) -> None:
+        self.op, self.operands = op, operands
+        self.reads, self.writes = views_in(operands), [flag]
+
+
+class Point(Step):
+    """From here on, an alias or a cursor starts where `target` does."""
+
+    def __init__(self, buffer: Buffer, target: View) -> None:
+        self.buffer, self.reads = buffer, [target]
+
+
+class Tally(Step):
+    """Counts its origin as run or as skipped, for the statistics."""
+
+    def __init__(self, is_skipped: bool) -> None:
+        self.is_skipped = is_skipped
+
+
+class Branch(Step):
+    def __init__(self, condition: View, then: list[Step], otherwise: list[Step]) -> None:
+        self.reads, self.then, self.otherwise = [condition], then, otherwise
+
+    @property
+    def blocks(self) -> Sequence[list[Step]]:
+        return self.then, self.otherwise
+
+
+class Loop(Step):
+    """Runs `body` until a `Leave` in it, or until it has taken `turns` turns.
+
+    After each turn the `cursors` move on by so many bytes. The whole turns are counted in `taken`.
+    """
 
     def __init__(
         self,
-        xp: ArrayModule,
-        op: Op,
-        operands: Sequence[Any],
-        result: Any,
-        type: Type,
-        span: Span | None,
+        body: list[Step],
+        turns: int | None = None,
+        cursors: Sequence[tuple[Buffer, int]] = (),
+        taken: View | None = None,
     ) -> None:
-        reads = views_in(tuple(operands))
-        if isinstance(op, Elementwise):
-            super().__init__([], views_in(result), streams=reads)
-        else:
-            super().__init__(reads, views_in(result))
-        self.xp, self.op, self.operands, self.type, self.span = xp, op, tuple(operands), type, span
-        exact = not any(view.dtype.is_half for view in reads)
-        self._ufunc = op.ufunc if isinstance(op, Elementwise) and exact else None
-        self._tries_in_place = xp is np and op.__class__.compute_into is not Op.compute_into
+        self.body, self.turns, self.cursors = body, turns, cursors
+        self.writes = [taken] if taken else []
 
-    def run(self, frame: Frame) -> None:
-        operands = frame.open(self.operands)
-        try:
-            with np.errstate(all="ignore"):
-                if self._ufunc:
-                    getattr(self.xp, self._ufunc)(*operands, out=frame.open(self.writes[0]))
-                elif not (self._tries_in_place and self._wrote_in_place(frame, operands)):
-                    self._store(frame, self.op.evaluate_as(self.type, self.xp, *operands), operands)
-        except (OperandError, MemoryError) as error:
-            raise failure(self.op, error, self.span) from None
-
-    def _wrote_in_place(self, frame: Frame, operands: Any) -> bool:
-        return self.op.compute_into(frame.open(self.writes[0]), *operands)
-
-    def _store(self, frame: Frame, result: Any, operands: Any) -> None:
-        taken = leaves(operands)
-        for view, array in zip(self.writes, leaves(result)):
-            if view.buffer.storage is Storage.RESULT and _is_new(array, taken):
-                frame.bases[view.buffer.slot] = array
-                taken.append(array)
-            else:
-                frame.open(view)[...] = array
+    @property
+    def blocks(self) -> Sequence[list[Step]]:
+        return (self.body,)
 
 
-def _is_new(array: Array, others: Sequence[Array]) -> bool:
-    """Whether an array is contiguous and has its memory to itself, so that it can be handed out."""
-    return is_whole(array) and all(owner(array) is not owner(other) for other in others)
+class Leave(Step):
+    """Ends the innermost loop."""
 
 
-class SkippableStep(Step):
-    """A step that may turn out to repeat its first operand. Later steps read `alias`.
+class Symbol(NamedTuple):
+    """Where a call finds a size. If a name comes again, the sizes have to be equal."""
 
-    The step writes only ever to its own buffer, and later steps only ever read through the alias,
-    which this step sets anew in every call. So no call can write to what an earlier one borrowed.
+    name: str
+    input: int
+    axis: int
+
+
+@dataclass(eq=False)
+class Plan:
+    """What a segment does for all sizes of its inputs that pass the `guards`.
+
+    The slots after the arena's are those of `inputs`, of `results` and of `pointers`.
     """
 
-    def __init__(self, step: LibraryStep) -> None:
-        super().__init__(step.reads, step.writes)
-        self.step, (self.source, self.own) = step, (step.reads[0], step.writes[0])
-        self.alias = View.whole(Storage.ALIAS, self.own.type)
-        self.alias.buffer.sources = (self.source.buffer, self.own.buffer)
-
-    def run(self, frame: Frame) -> None:
-        data, *others = frame.open(self.step.operands)
-        if not self.step.op.identity_by_value(data, *others):
-            self.step.run(frame)
-            data = frame.open(self.own)
-        else:
-            frame.skipped.append(self)
-            if self.own.buffer.storage is Storage.RESULT:  # which must not alias anything
-                frame.open(self.own)[...] = data.reshape(self.own.shape)
-        frame.bases[self.alias.buffer.slot] = data
+    symbols: Sequence[Symbol]
+    guards: Sequence[Guard]
+    rooms: Sequence[tuple[str, Exact]]  # further symbols: offsets in the arena
+    arena_bytes: Exact
+    inputs: Sequence[View]
+    results: Sequence[View]
+    pointers: Sequence[Buffer]  # aliases and cursors
+    steps: list[Step]
+    output: Any  # a view, or tuples of views

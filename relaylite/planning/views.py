@@ -1,7 +1,11 @@
-"""Tensors as a schedule sees them: strided views of buffers that have no address yet."""
+"""Tensors as a plan sees them: strided views of buffers that have no address.
+
+Sizes, strides and offsets may be traced. Whether two axes can be merged is asked without a guard,
+since "no" is always safe.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple, Self
@@ -9,9 +13,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from relaylite.ir import sizes
 from relaylite.ir.dtypes import DType
-from relaylite.ir.operator import Array
-from relaylite.ir.types import TensorType
+from relaylite.ir.guards import formula_of, surely_equal
+from relaylite.ir.sizes import Exact
+from relaylite.ir.types import TensorType, leaves
+
+# A call's arrays are numbered: none for the constants, the arena, then each buffer outside it.
+CONSTANT_SLOT, ARENA_SLOT = 0, 1
 
 
 class Storage(Enum):
@@ -20,19 +29,27 @@ class Storage(Enum):
     INPUT = auto()  # the caller's; never written
     CONSTANT = auto()  # never written
     ALIAS = auto()  # owns nothing and is never written: each call points it at one of `sources`
+    CURSOR = auto()  # the part of its one source that the current turn of a loop writes
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Buffer:
-    """Contiguous memory. A schedule gives it a `slot` among a call's arrays and a byte offset."""
+    """Contiguous memory. A finished plan gives it a `slot` and a byte offset in that."""
 
     storage: Storage
     nbytes: int
-    slot: int = -1
-    offset: int = 0
+    slot: int = CONSTANT_SLOT
+    offset: Exact = 0
     sources: tuple["Buffer", ...] = ()
+    home: "Buffer | None" = None  # where it was going to be copied to, and so lies from the start
     constant: NDArray[Any] | None = None  # on the host, with any strides
-    resident: Array | None = None  # the same, contiguous and on the device, once a step needs it
+
+    def behind(self) -> Iterator["Buffer"]:
+        """The buffer, and all whose memory it may use."""
+        pending = [self]
+        while pending:
+            yield (buffer := pending.pop())
+            pending.extend((buffer.home,) if buffer.home else buffer.sources)
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
@@ -47,9 +64,9 @@ def merged_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[tuple[int
     """(size, stride in each tensor) for as few axes as give the same order; at least one."""
     axes: list[tuple[int, ...]] = []
     for size, *steps in zip(shape, *strides):
-        if size == 1:
+        if surely_equal(size, 1):
             continue
-        if axes and all(outer == step * size for outer, step in zip(axes[-1][1:], steps)):
+        if axes and all(map(surely_equal, axes[-1][1:], [step * size for step in steps])):
             size *= axes.pop()[0]
         axes.append((size, *steps))
     return axes or [(1,) * (1 + len(strides))]
@@ -85,18 +102,34 @@ class View(NamedTuple):
         return math.prod(self.shape)
 
     @property
-    def byte_offset(self) -> int:
-        """From the start of the call's array that holds the buffer."""
-        return self.buffer.offset + self.offset * self.dtype.size
+    def byte_offset(self) -> Exact:
+        """From the start of its slot, once the plan is finished."""
+        within = formula_of(self.offset * self.dtype.size)
+        if type(within) is int and type(self.buffer.offset) is int:
+            return self.buffer.offset + within
+        return sizes.summed([*sizes.terms_of(self.buffer.offset), *sizes.terms_of(within)])
 
     @property
     def is_contiguous(self) -> bool:
         axes = merged_axes(self.shape, self.strides)
-        return self.size == 0 or (len(axes) == 1 and axes[0][1] == 1)
+        return (len(axes) == 1 and surely_equal(axes[0][1], 1)) or surely_equal(self.size, 0)
 
     @property
     def fills_buffer(self) -> bool:
-        return self.size * self.dtype.size == self.buffer.nbytes and self.is_contiguous
+        return surely_equal(self.size * self.dtype.size, self.buffer.nbytes) and self.is_contiguous
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it is the same part of a constant in every call."""
+        numbers = (*self.shape, *self.strides, self.offset)
+        return self.buffer.storage is Storage.CONSTANT and all(type(n) is int for n in numbers)
+
+    def coincides(self, other: "View") -> bool:
+        """Whether the two are surely the same elements in the same order."""
+        if self.buffer is not other.buffer or len(self.shape) != len(other.shape):
+            return False
+        mine, theirs = ((*v.shape, *v.strides, v.offset) for v in (self, other))
+        return all(map(surely_equal, mine, theirs))
 
     def transposed(self, order: Sequence[int]) -> "View":
         shape, strides = (
@@ -117,10 +150,10 @@ class View(NamedTuple):
         return self._replace(shape=shape, strides=strides)
 
     def broadcast_to(self, shape: tuple[int, ...]) -> "View":
-        if shape == self.shape:
-            return self
-        own = (0 if size == 1 else stride for size, stride in zip(self.shape, self.strides))
-        return self._replace(shape=shape, strides=(*(0,) * (len(shape) - len(self.shape)), *own))
+        extra = len(shape) - len(self.shape)
+        axes = zip(self.shape, shape[extra:], self.strides)
+        own = [stride if size == wanted else 0 for size, wanted, stride in axes]
+        return self._replace(shape=shape, strides=(*(0,) * extra, *own))
 
     def sliced(self, axis: int, start: int, length: int, step: int = 1) -> "View":
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
@@ -130,53 +163,45 @@ class View(NamedTuple):
 
     def reshaped(self, shape: tuple[int, ...]) -> "View | None":
         """The same elements in the same order, or None if strides cannot say that."""
-        if self.size <= 1:
+        if self.is_contiguous:
             return self._replace(shape=shape, strides=dense_strides(shape))
         axes, strides = merged_axes(self.shape, self.strides), []
         left, stride = 1, 1
         for size in reversed(shape):
-            if left == 1 and axes:
+            if surely_equal(left, 1) and axes:
                 left, stride = axes.pop()
-            if left % size:
+            if sizes.quotient(formula_of(left), formula_of(size)) is None:
                 return None
             strides.append(stride)
             left, stride = left // size, stride * size
         return self._replace(shape=shape, strides=tuple(reversed(strides)))
 
-    def over(self, base: NDArray[Any]) -> NDArray[Any]:
-        """The view as a NumPy array, given the contiguous array that holds its buffer."""
-        if 0 in self.shape:
-            return np.empty(self.shape, self.dtype.numpy)
-        strides = [stride * self.dtype.size for stride in self.strides]
-        return np.ndarray(self.shape, self.dtype.numpy, base, self.byte_offset, strides)
-
-    def constant(self) -> NDArray[Any] | None:
-        """Its values, if they are known before the call."""
-        if (array := self.buffer.constant) is None:
-            return None
+    def constant(self) -> NDArray[Any]:
+        """The values of a view of a constant. Traced sizes are pinned."""
+        assert (array := self.buffer.constant) is not None
+        shape, strides = tuple(map(int, self.shape)), tuple(map(int, self.strides))
         # Weights are often stored transposed and then seen transposed again; neither is a copy.
-        order = sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
-        if (stored := self.transposed(order)).fills_buffer:
+        order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+        if (stored := self._replace(shape=shape, strides=strides).transposed(order)).fills_buffer:
             return array.reshape(stored.shape).transpose(np.argsort(order).tolist())
-        return self.over(np.ascontiguousarray(array))
+        if 0 in shape:
+            return np.empty(shape, array.dtype)
+        size, whole = self.dtype.size, np.ascontiguousarray(array)
+        steps = [stride * size for stride in strides]
+        return np.ndarray(shape, array.dtype, whole, int(self.offset) * size, steps)
 
-    def stand_in(self) -> NDArray[Any]:
-        """An array with the view's shape and strides, whose elements must never be read."""
-        strides = [stride * self.dtype.size for stride in self.strides]
-        return np.lib.stride_tricks.as_strided(
-            np.empty(1, f"u{self.dtype.size}"), self.shape, strides, writeable=False
-        )
 
-    def like(self, derived: NDArray[Any], stand_in: NDArray[Any]) -> "View":
-        """The view that is to this one as `derived` is to `stand_in`."""
-        size = self.dtype.size
-        moved = (derived.ctypes.data - stand_in.ctypes.data) // size if derived.size else 0
-        strides = tuple(stride // size for stride in derived.strides)
-        return self._replace(shape=derived.shape, strides=strides, offset=self.offset + moved)
+class Known(NamedTuple):
+    """A small tensor that follows from sizes. It is in memory only if some launch reads it."""
+
+    elements: NDArray[Any]  # objects: numbers and traced sizes
+    dtype: DType
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.elements.shape, self.dtype)
 
 
 def views_in(value: Any) -> list[View]:
     """The views within nested tuples, left to right."""
-    if isinstance(value, View):
-        return [value]
-    return [view for field in value for view in views_in(field)] if type(value) is tuple else []
+    return [leaf for leaf in leaves(value) if isinstance(leaf, View)]

@@ -138,7 +138,8 @@ def warn(
 def _levels_to_user() -> int:
     """The `stacklevel` that makes our caller's warning name the user's line."""
     level, frame = 1, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "relaylite":
+    ours = ("relaylite", "contextlib")  # the second has the wrappers of our decorators
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ours:
         level, frame = level + 1, frame.f_back
     return level
 

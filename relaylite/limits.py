@@ -1,9 +1,11 @@
 """Bounds far above real use, past which the answer is an error and not a hang or a crash."""
 
 import gc
+import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 MAX_FILE_BYTES = 2 << 30
 MAX_BRACKET_DEPTH = 20_000
@@ -16,18 +18,63 @@ MAX_TYPE_PARTS = 1 << 17  # of one type, written out in full
 MAX_TYPE_DEPTH = 256  # inferring a type takes time quadratic in its depth
 
 
-def reserve_stack() -> None:
-    """Let Python recurse through `MAX_BLOCK_DEPTH` nested blocks, at several frames for each."""
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), 16 * MAX_BLOCK_DEPTH))
+class _RaisedSetting:
+    """A setting of the whole process that is at least `least` while any thread holds it."""
+
+    def __init__(self, read: Callable[[], int], write: Callable[[int], object], least: int) -> None:
+        self._read, self._write, self._least = read, write, least
+        self._lock = threading.RLock()  # a signal handler may call the library too
+        self._holders: dict[object, int] = {}  # the thread of each hold
+        self._usual: int | None = None
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_other_threads)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        hold = object()
+        try:
+            with self._lock:
+                self._holders[hold] = threading.get_ident()
+                if (found := self._read()) < self._least:
+                    self._usual = found
+                    self._write(self._least)
+            yield
+        finally:
+            with self._lock:
+                self._holders.pop(hold, None)
+                self._restore_if_free()
+
+    def _restore_if_free(self) -> None:
+        if not self._holders and self._usual is not None:
+            if self._read() == self._least:  # any other value is the user's own, set meanwhile
+                self._write(self._usual)
+            self._usual = None
+
+    def _forget_other_threads(self) -> None:
+        self._lock, survivor = threading.RLock(), threading.get_ident()
+        self._holders = {hold: t for hold, t in self._holders.items() if t == survivor}
+        self._restore_if_free()
+
+
+_STACK = _RaisedSetting(sys.getrecursionlimit, sys.setrecursionlimit, 16 * MAX_BLOCK_DEPTH)
+_PAUSE = _RaisedSetting(
+    lambda: not gc.isenabled(), lambda paused: gc.disable() if paused else gc.enable(), True
+)
+
+
+@contextmanager
+def deep_stack() -> Iterator[None]:
+    """Let Python recurse through `MAX_BLOCK_DEPTH` nested blocks, at several frames for each.
+
+    Every way into the library holds it, so the layers below need not.
+    """
+    with _STACK.held():
+        yield
 
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For steps that make millions of objects and little garbage: collecting only costs time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
+    """For work that makes millions of objects and little garbage: collecting only costs time."""
+    # Joining another thread's pause could keep a busy process from ever collecting.
+    with _PAUSE.held() if gc.isenabled() else nullcontext():
         yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -24,8 +24,6 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    # relaylite raises the limit on first use, which may be within a property.
-    config.addinivalue_line("filterwarnings", "ignore:The recursion limit will not be reset")
     scratch = tempfile.TemporaryDirectory(prefix="relaylite-tests-")
     config.add_cleanup(scratch.cleanup)
     set_hypothesis_home_dir(Path(scratch.name, "hypothesis"))

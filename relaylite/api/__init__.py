@@ -14,7 +14,8 @@ from relaylite.errors import Error
 from relaylite.formats.tensors import load_tensors
 from relaylite.ir.devices import Device
 from relaylite.ir.nodes import Program
-from relaylite.limits import reserve_stack
+from relaylite.ir.traversal import nests_deeper
+from relaylite.limits import deep_stack
 from relaylite.passes.base import Context
 from relaylite.passes.bind import bind_params
 from relaylite.passes.pipeline import parse_pipeline, run_pipeline
@@ -25,7 +26,12 @@ from relaylite.values.session import Session, Stats
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from relaylite.api.pickling import Table
     from relaylite.runtime.runner import Runner
+
+# A program that nests no deeper runs within any usable recursion limit. Its calls leave the limit
+# alone, since changing it takes as long as a small call does.
+_SHALLOW = 24
 
 
 class Module:
@@ -50,17 +56,26 @@ class Module:
 
         return to_html(to_text(self, metadata=False).partition("\n#[metadata]")[0])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from relaylite.api.pickling import pack
+
+        return _unpickle_module, (pack(self._program), self._is_checked)
+
 
 class Executable:
     """A compiled function, from `compile`. Threads may share it, and it can be pickled."""
 
     def __init__(self, runner: "Runner") -> None:
         self._runner, self._last = runner, threading.local()
+        self._is_deep = nests_deeper(runner.program, _SHALLOW)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run it on `(a, b)`, `(x=a, y=b)` or `({"x": a, "y": b})`."""
         session = Session()
         self._last.stats = session.stats
+        if self._is_deep:
+            with deep_stack():
+                return self._runner.call(args, kwargs, session)
         return self._runner.call(args, kwargs, session)
 
     @property
@@ -69,7 +84,25 @@ class Executable:
         return getattr(self._last, "stats", None) or Stats()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Executable, (self._runner,)
+        from relaylite.api.pickling import pack
+
+        return _unpickle_executable, (pack((self._runner.program, vars(self._runner.options))),)
+
+
+# Pickles name these two functions. Those of version 1 name the two classes, `Module`'s slots and
+# `Executable`'s constructor.
+def _unpickle_module(table: "Table", is_checked: bool) -> Module:
+    from relaylite.api.pickling import unpack
+
+    return Module(unpack(table), is_checked=is_checked)
+
+
+def _unpickle_executable(table: "Table") -> Executable:
+    from relaylite.api.pickling import unpack
+    from relaylite.runtime.runner import Options, Runner
+
+    program, options = unpack(table)
+    return Executable(Runner(program, Options(**options)))
 
 
 def _require(value: object, kind: Any, what: str, expected: str) -> None:
@@ -79,10 +112,10 @@ def _require(value: object, kind: Any, what: str, expected: str) -> None:
 
 def _program_of(module: Module) -> Program:
     _require(module, Module, "module", "a Module, as relaylite.parse and relaylite.load give")
-    reserve_stack()
     return module._program
 
 
+@deep_stack()
 def checked_program(
     module: Module, params: Mapping[str, Any] | None = None, entry: str = "main"
 ) -> Program:
@@ -91,17 +124,17 @@ def checked_program(
     return bind_params(check(module)._program, params or {}, entry)
 
 
+@deep_stack()
 def parse(text: str) -> Module:
     """Read Relay text: a module, or a dump as it was pasted."""
     _require(text, str, "text", "a string (relaylite.load reads a file)")
-    reserve_stack()
     return Module(parse_text(text))
 
 
+@deep_stack()
 def load(path: str | os.PathLike[str]) -> Module:
     """Read a file of Relay text. Errors name the file."""
     _require(path, str | os.PathLike, "path", "a file's path")
-    reserve_stack()
     return Module(load_file(path))
 
 
@@ -111,12 +144,14 @@ def load_params(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
     return load_tensors(path)
 
 
+@deep_stack()
 def check(module: Module) -> Module:
     """Infer types and verify devices. The Error for a faulty program lists all its faults."""
     program = _program_of(module)
     return module if module._is_checked else Module(check_program(program), is_checked=True)
 
 
+@deep_stack()
 def transform(module: Module, pipeline: str, *, params: Mapping[str, Any] | None = None) -> Module:
     """Make `params` constants of @main, then run passes such as "fold-constant,fuse-ops"."""
     _require(pipeline, str, "pipeline", "a string of passes between commas")
@@ -124,6 +159,7 @@ def transform(module: Module, pipeline: str, *, params: Mapping[str, Any] | None
     return check(Module(run_pipeline(checked_program(module, params), steps, Context())))
 
 
+@deep_stack()
 def to_text(module: Module, *, types: bool = False, metadata: bool = True) -> str:
     """Print a module. `types` adds `ty=` comments; `metadata=False` omits large constants."""
     return print_program(
@@ -131,6 +167,7 @@ def to_text(module: Module, *, types: bool = False, metadata: bool = True) -> st
     )
 
 
+@deep_stack()
 def compile(
     module: Module,
     *,
@@ -165,6 +202,7 @@ def compile(
     return Executable(Runner(checked_program(module, params, entry), options))
 
 
+@deep_stack()
 def from_onnx(model: "ModelProto | str | os.PathLike[str]") -> Module:
     """Import an ONNX model, with its weights as constants. The Error lists all that it lacks."""
     from relaylite.onnx.importing.model import import_model
@@ -172,6 +210,7 @@ def from_onnx(model: "ModelProto | str | os.PathLike[str]") -> Module:
     return Module(import_model(model), is_checked=True)
 
 
+@deep_stack()
 def to_onnx(module: Module) -> "ModelProto":
     """@main as an ONNX model. The Error lists, by line, all that ONNX cannot say."""
     from relaylite.onnx.exporting.model import export_program

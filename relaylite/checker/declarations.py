@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from relaylite.checker.sizes import forget, names_in
 from relaylite.checker.solver import Solver
-from relaylite.checker.terms import parts, substitute, with_parts
+from relaylite.checker.terms import substitute, with_parts
 from relaylite.errors import Span
 from relaylite.ir.nodes import TypeDefinition
-from relaylite.ir.types import FunctionType, RefType, TensorType, Type, Unknown
+from relaylite.ir.types import FunctionType, RefType, TensorType, Type, Unknown, parts
 
 
 def counted(number: int, noun: str) -> str:

@@ -7,7 +7,7 @@ from relaylite.checker.coverage import TooIntricateError, missing_case
 from relaylite.checker.declarations import Declarations, holds_only_values
 from relaylite.checker.sizes import NO_NAMES, forget, names_in
 from relaylite.checker.solver import Solver, same_structure
-from relaylite.checker.terms import Hole, HoleKey, follow, parts
+from relaylite.checker.terms import Hole, HoleKey, follow
 from relaylite.errors import Span
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import (
@@ -43,6 +43,7 @@ from relaylite.ir.types import (
     TupleType,
     Type,
     Unknown,
+    parts,
     type_of,
 )
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from relaylite.checker.terms import Hole, map_atoms, parts
-from relaylite.ir.types import Dim, TensorType, TupleType, Type
+from relaylite.checker.terms import Hole, map_atoms
+from relaylite.ir.types import Dim, TensorType, TupleType, Type, parts
 
 NO_NAMES = frozenset[str]()
 

@@ -25,12 +25,11 @@ from relaylite.checker.terms import (
     Task,
     TooLargeError,
     follow,
-    parts,
     substitute,
     with_parts,
 )
 from relaylite.errors import Diagnostic, Span
-from relaylite.ir.types import DataType, FunctionType, RefType, TensorType, Type, TypeParam
+from relaylite.ir.types import DataType, FunctionType, RefType, TensorType, Type, TypeParam, parts
 from relaylite.limits import MAX_TYPE_PARTS
 
 

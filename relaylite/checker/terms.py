@@ -16,6 +16,7 @@ from relaylite.ir.types import (
     Type,
     TypeParam,
     Unknown,
+    parts,
 )
 from relaylite.limits import MAX_TYPE_DEPTH, MAX_TYPE_PARTS
 
@@ -90,19 +91,6 @@ def follow(type: Type) -> Type:
         type.read = True
         return type.target
     return type
-
-
-def parts(type: Type) -> tuple[Type, ...]:
-    match type:
-        case TupleType():
-            return type.fields
-        case FunctionType():
-            return (*type.params, type.result)
-        case RefType():
-            return (type.value,)
-        case DataType():
-            return type.args
-    return ()
 
 
 def with_parts(type: Type, new: Sequence[Type]) -> Type:

@@ -9,7 +9,7 @@ import typer
 
 from relaylite.cli import checking, console, editing, emitting, exchange, running, transforming
 from relaylite.errors import Diagnostic, Error, forward_notices
-from relaylite.limits import reserve_stack
+from relaylite.limits import deep_stack
 
 FAULT = 1  # in the user's program or data; Typer ends a wrong call with 2
 BUG = 70  # EX_SOFTWARE
@@ -54,8 +54,7 @@ def _common_flags(
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
-    reserve_stack()
-    with forward_notices(console.reporter()):
+    with deep_stack(), forward_notices(console.reporter()):
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
 
 

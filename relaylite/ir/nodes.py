@@ -324,16 +324,9 @@ class Program:
             raise Error(f"the program has no function @{name}{hint}")
         return self.functions[name]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Pickle recurses in C, to a depth that is fixed from Python 3.12 on. Given the innermost
-        # blocks first, it finds each one's children already written.
-        blocks = [function.body for function in self.functions.values()]
-        for outer in blocks:  # grows as it is read
-            blocks += [inner for binding in outer.bindings for inner in binding.expr.blocks]
-        return _unpickled, (blocks[::-1], self.functions, self.types)
-
 
 def _unpickled(
     _: list[Block], functions: Mapping[str, Function], types: Mapping[str, TypeDefinition]
 ) -> Program:
+    """Pickles of version 1 name this function, and the classes above with their fields."""
     return Program(functions, types)

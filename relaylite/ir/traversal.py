@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
-from relaylite.ir.nodes import Binding, Block, Function, Program, Var
+from relaylite.ir.nodes import Binding, Block, Destructure, Function, Match, Program, Var
+from relaylite.ir.types import parts
 
 
 def walk(block: Block) -> Iterator[Binding]:
@@ -66,6 +68,27 @@ def count_uses(block: Block) -> Counter[Var]:
         for inner in binding.expr.blocks:
             counts[inner.result] += 1
     return counts
+
+
+def nests_deeper(program: Program, depth: int) -> bool:
+    """Whether blocks, and the types and patterns within them, nest more than `depth` deep."""
+    level = [function.body for function in program.functions.values()]
+    for _ in range(depth):
+        # Types share their parts, and would be exponentially many if each use counted.
+        level = list({id(inner): inner for outer in level for inner in _within(outer)}.values())
+    return bool(level)
+
+
+def _within(outer: Any) -> Iterator[Any]:
+    if not isinstance(outer, Block):
+        yield from outer.fields if isinstance(outer, Destructure) else parts(outer)
+        return
+    yield from [param.type for param in outer.params]
+    for binding in outer.bindings:
+        yield binding.var.type
+        yield from binding.expr.blocks
+        if isinstance(binding.expr, Match):
+            yield from binding.expr.patterns
 
 
 def map_functions(program: Program, change: Callable[[Function], Function]) -> Program:

@@ -121,6 +121,20 @@ def type_of(value: Any) -> Type:
     return TensorType(value.shape, DType.of(value))
 
 
+def parts(type: Type) -> tuple[Type, ...]:
+    """The types directly within a type."""
+    match type:
+        case TupleType():
+            return type.fields
+        case FunctionType():
+            return (*type.params, type.result)
+        case RefType():
+            return (type.value,)
+        case DataType():
+            return type.args
+    return ()
+
+
 def tensors_in(type: Type) -> Iterator[TensorType]:
     """The tensor types within nested tuples, left to right."""
     if isinstance(type, TensorType):

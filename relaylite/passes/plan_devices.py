@@ -137,9 +137,9 @@ class _Writer:
             return Apply(self._copy(source, label, op), expr.args)
         if op.host_result and label != self.placement.host:
             written.append(Binding(shape := Var(None, binding.var.type), expr, binding.span))
-            devices = f"from {self.placement.device(self.placement.host)} to {self.placement.device(label)}"
+            src, dst = map(self.placement.device, (self.placement.host, label))
             why = self.placement.reason(self.wiring.place(binding.var))
-            self.context.explain(binding.span, f"{op.name} is copied {devices}: {why}")
+            self.context.explain(binding.span, f"{op.name} is copied from {src} to {dst}: {why}")
             return Apply(self._copy(self.placement.host, label, DeviceCopy()), (shape,))
         return expr
 
@@ -189,7 +189,8 @@ class _Writer:
         return (
             f"{f'%{value.name}' if value.name else name} ({size}) is copied from "
             f"{op.src_virtual_device} ({self.placement.reason(self.wiring.place(value))}) to "
-            f"{op.dst_virtual_device} for {_describe(use.user)} ({self.placement.reason(use.place)})"
+            f"{op.dst_virtual_device} for {_describe(use.user)} "
+            f"({self.placement.reason(use.place)})"
         )
 
 

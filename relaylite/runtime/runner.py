@@ -11,6 +11,7 @@ from relaylite.interpreter.machine import Intrinsic, Machine
 from relaylite.ir.devices import HOST, Device
 from relaylite.ir.nodes import Program, Var
 from relaylite.ir.types import map_leaves
+from relaylite.limits import deep_stack
 from relaylite.runtime.backend import Unavailable
 from relaylite.runtime.preparation import backend_for, optimised, placed, runnable_part
 from relaylite.runtime.segment import Segment
@@ -31,8 +32,9 @@ class Options:
 
 
 class Runner:
-    """It keeps the program and the options that it was made from, which are all that is pickled."""
+    """A compiled entry. Pickles of version 1 call this constructor, and hold an `Options`."""
 
+    @deep_stack()
     def __init__(self, program: Program, options: Options) -> None:
         self.program, self.options = runnable_part(program, options.entry), options
         self.signature = Signature(program.function(options.entry), options.entry)
@@ -45,9 +47,6 @@ class Runner:
         except Unavailable as reason:
             warn(f"{reason}; running at level 1, without generated kernels")
             self._build(1)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Runner, (self.program, self.options)
 
     def _build(self, level: int) -> None:
         device, entry = self.options.device, self.options.entry

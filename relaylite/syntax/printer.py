@@ -18,7 +18,7 @@ from relaylite.ir.nodes import Binding, Block, Function, Pattern, Program, Var
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.traversal import all_bindings
 from relaylite.ir.types import UNKNOWN, Type, leaves, type_of
-from relaylite.limits import collector_paused, reserve_stack
+from relaylite.limits import collector_paused
 from relaylite.ops.annotations import Opaque
 from relaylite.syntax.excerpts import CONSTANT
 from relaylite.syntax.graph import Task, finish
@@ -39,7 +39,6 @@ _KEYWORDS = {ir.RefNew: "ref", ir.RefRead: "ref_read", ir.RefWrite: "ref_write"}
 @collector_paused()
 def print_program(program: Program, *, types: bool = False, metadata: bool = True) -> str:
     """`types` adds `ty=` comments. Without `metadata`, large constants keep only their types."""
-    reserve_stack()
     module = _Module(program, types, metadata)
     parts = [module.type_definition(name, found) for name, found in program.types.items()]
     for name, function in program.functions.items():

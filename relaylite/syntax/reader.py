@@ -8,7 +8,7 @@ from collections import Counter
 from relaylite.errors import Error, Source, Span
 from relaylite.formats.files import FilePath, reading
 from relaylite.ir.nodes import Program
-from relaylite.limits import MAX_FILE_BYTES, collector_paused, reserve_stack
+from relaylite.limits import MAX_FILE_BYTES, collector_paused
 from relaylite.syntax.dumps import find_module
 from relaylite.syntax.lowering import lower
 from relaylite.syntax.tree import Tree
@@ -57,7 +57,6 @@ def read_tree(text: str, name: str = "<string>") -> Tree:
     _require_size(len(text), name)
     if text.count("\0", 0, _SAMPLE) > max(1, min(len(text), _SAMPLE) / 100):  # one gets a position
         raise Error(f"{name} is not text; expected a Relay program")
-    reserve_stack()
     text = text.removeprefix("\ufeff")
     if "\r" in text:  # a carriage return alone ends a line too
         text = re.sub(r"\r(?!\n)", "\n", text)

@@ -46,7 +46,7 @@ class Box:
 
 
 class Weight(NamedTuple):
-    """An operand that is written in its user. `derivation` are those that it went through first."""
+    """An operand that is written in its user. `derivation` has the nodes that it went through."""
 
     name: str
     type: Type

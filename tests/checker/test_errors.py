@@ -1,6 +1,6 @@
 import pytest
 
-from relaylite.limits import reserve_stack
+from relaylite.limits import deep_stack
 from tests.checker.programs import check, errors, spelled
 
 MAIN = "def @main(%x: F[4], %y: F[3], %c: bool)"
@@ -97,8 +97,8 @@ def test_match_has_to_cover_every_value(value, patterns, missing):
         pytest.param("@twin(%{0})", marks=pytest.mark.slow),
     ],
 )
+@deep_stack()
 def test_type_that_keeps_growing_is_refused(step):
-    reserve_stack()
     lines = "".join(f"%{i + 1} = {step.format(i)};" for i in range(1100))
     text = f"def @twin[A](%a: A) {{ (%a, %a) }} def @main() {{ %0 = 1; {lines} %1100 }}"
     assert "too large" in errors(text)[0].message

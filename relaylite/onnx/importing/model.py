@@ -16,7 +16,7 @@ from relaylite.errors import Error
 from relaylite.formats.files import FilePath, reading
 from relaylite.ir.nodes import Block, Constant, Function, Program, Var
 from relaylite.ir.types import Dim, TensorType
-from relaylite.limits import MAX_FILE_BYTES, MAX_RANK, collector_paused, reserve_stack
+from relaylite.limits import MAX_FILE_BYTES, MAX_RANK, collector_paused
 from relaylite.onnx.dtypes import ELEMENT_TYPES
 from relaylite.onnx.importing.builder import Builder, Refusal, Value
 from relaylite.onnx.importing.graphs import Unusable, Walk
@@ -53,7 +53,6 @@ def import_apart(source: ModelProto | FilePath) -> tuple[Program, dict[str, NDAr
 def _main_of(source: ModelProto | FilePath) -> tuple[Function, dict[Var, str | None]]:
     if not isinstance(source, ModelProto | str | os.PathLike):
         raise Error(f"model: expected a file's path or a ModelProto, found {type(source).__name__}")
-    reserve_stack()
     model, path = (
         (source, None) if isinstance(source, ModelProto) else (_read(source), Path(source))
     )

@@ -94,6 +94,12 @@ def test_every_spelling_of_an_import_is_seen(source, layers):
     assert layers_imported(source, ["relaylite", "ir"]) == layers
 
 
+def test_the_commands_leave_programs_and_tensors_to_the_library():
+    for path in PACKAGE.glob("cli/*.py"):
+        imported = layers_imported(path.read_text("utf-8"), ["relaylite", "cli"])
+        assert not imported & {"checker", "formats", "interpreter", "onnx", "syntax", "values"}
+
+
 def test_a_simple_run_loads_no_heavy_library():
     script = """if True:
         import sys, relaylite

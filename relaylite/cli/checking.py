@@ -4,10 +4,9 @@ from typing import Annotated
 
 import typer
 
-from relaylite.checker.check import check_program
 from relaylite.cli import console
 from relaylite.errors import Error
-from relaylite.workbench.loading import display_name, read_program
+from relaylite.workbench.loading import check_file, display_name
 
 
 def check(
@@ -20,7 +19,7 @@ def check(
     failed = False
     for file in files:
         try:
-            check_program(read_program(file))
+            check_file(file)
         except Error as error:
             console.report(*error.diagnostics)
             failed = True

@@ -6,14 +6,10 @@ from typing import Annotated
 
 import typer
 
-from relaylite.checker.check import check_program
 from relaylite.cli import console, options
 from relaylite.errors import Error
-from relaylite.formats.files import write_atomically
-from relaylite.passes.base import Context
-from relaylite.passes.pipeline import parse_pipeline, run_pipeline
-from relaylite.syntax.reader import read_bytes
-from relaylite.workbench.loading import STDIN, display_name, load_program, read_stdin
+from relaylite.workbench.converting import draw_file, format_file
+from relaylite.workbench.loading import STDIN, display_name
 
 
 def fmt(
@@ -38,17 +34,12 @@ def fmt(
 
 def _format_file(file: str, check: bool) -> bool:
     """Whether the file was out of style."""
-    from relaylite.editor.formatting.formatter import format_bytes
-
-    name, data = display_name(file), read_stdin() if file == STDIN else read_bytes(file)
-    formatted = format_bytes(data, name)
+    formatted, differs = format_file(file, rewrite=not check)
     if file == STDIN and not check:
         console.write_exactly(formatted)
-    elif formatted != data:
-        if not check:
-            write_atomically(file, formatted)
-        console.write(f"{name}: {'would be formatted' if check else 'formatted'}")
-    return formatted != data
+    elif differs:
+        console.write(f"{display_name(file)}: {'would be formatted' if check else 'formatted'}")
+    return differs
 
 
 def view(
@@ -59,15 +50,12 @@ def view(
     pipeline: options.Pipeline = None,
 ) -> None:
     """Draw a program's graph, as it is written or after some passes."""
-    from relaylite.view.dot import FORMATS, draw
+    from relaylite.view.dot import FORMATS
 
     if (format := Path(output).suffix.lower()[1:]) not in FORMATS:
         problem = f"expected a name that ends in .svg, .png or .dot, found {output!r}"
         raise typer.BadParameter(problem, param_hint="-o")
-    with options.faults_in("-p"):
-        steps = parse_pipeline(pipeline or "")
-    program = check_program(run_pipeline(load_program(file), steps, Context()))
-    write_atomically(output, draw(program, format))
+    draw_file(file, options.pipeline(pipeline), output, format)
 
 
 def lsp() -> None:

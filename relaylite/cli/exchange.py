@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from relaylite.cli import options
-from relaylite.errors import warn
-from relaylite.workbench.loading import STDIN, load_program
+from relaylite.workbench.converting import export_file, import_file
+from relaylite.workbench.loading import STDIN
 
 
 def import_(
@@ -22,11 +22,7 @@ def import_(
         raise typer.BadParameter(
             f"expected a name such as M.rly, found {output!r}", param_hint="-o"
         )
-    from relaylite.onnx.files import save_program
-    from relaylite.onnx.importing.model import import_apart
-
-    if weights := save_program(output, *import_apart(file)):
-        warn(f"the weights are in {weights}", severity="note")
+    import_file(file, output)
 
 
 def export(
@@ -39,8 +35,4 @@ def export(
         raise typer.BadParameter(
             f"expected a name such as M.onnx, found {output!r}", param_hint="-o"
         )
-    from relaylite.onnx.exporting.model import export_program
-    from relaylite.onnx.files import save_model
-
-    if weights := save_model(output, export_program(load_program(file, params))):
-        warn(f"the weights are in {weights}", severity="note")
+    export_file(file, params, output)

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from relaylite.errors import Error
+from relaylite.passes.pipeline import PassCall, parse_pipeline
 
 File = Annotated[
     str,
@@ -67,6 +68,11 @@ def faults_in(flag: str) -> Iterator[None]:
         raise typer.BadParameter(error.diagnostics[0].message, param_hint=flag) from None
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
+def pipeline(text: str | None) -> list[PassCall]:
+    with faults_in("-p"):
+        return parse_pipeline(text or "")
 
 
 def assignments(flag: str, words: list[str] | None) -> dict[str, str]:

@@ -1,42 +1,28 @@
 """`relaylite passes`."""
 
 import os
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from relaylite.checker.devices import names_devices
 from relaylite.cli import console, options
-from relaylite.errors import Error, did_you_mean
-from relaylite.formats.files import write_atomically
-from relaylite.ir.devices import HOST
-from relaylite.ir.nodes import Apply, Program
-from relaylite.ir.traversal import all_bindings
+from relaylite.errors import did_you_mean
 from relaylite.passes import pipeline as pipelines
-from relaylite.passes.base import Context
-from relaylite.syntax.printer import print_program
-from relaylite.values.display import show_seconds, table
 from relaylite.workbench.loading import load_program
-
-if TYPE_CHECKING:
-    from relaylite.workbench.verifying import Verifier
-
-_EVERY_PASS = "*"
-_ENTRY = "main"
 
 
 def mend_optional_values(words: Sequence[str]) -> list[str]:
     """Give each bare --print-after and --print-before a value: Typer has no optional ones."""
+    from relaylite.workbench.watching import EVERY_PASS
+
     mended = list(words)
     for position, word in enumerate(words):
         following = words[position + 1 : position + 2]
         if word == "--":
             break
         if word in ("--print-after", "--print-before") and not any(map(_means_a_pass, following)):
-            mended[position] = f"{word}={_EVERY_PASS}"
+            mended[position] = f"{word}={EVERY_PASS}"
     return mended
 
 
@@ -98,96 +84,22 @@ def passes(
 
     With no -p, the standard pipeline runs.
     """
-    from relaylite.inputs.request import Request, complete, read_values
+    from relaylite.inputs.request import InputFlags
+    from relaylite.workbench.watching import Watch, chosen_passes, standard_pipeline
 
     texts, shapes = options.assignments("--input", input), options.shapes(shape)
+    flags = InputFlags(texts, inputs, shapes, random, seed)
     with options.faults_in("--verify"):
-        if not verify and (texts or inputs is not None or random or seed or shapes):
+        if flags.is_used and not verify:
             raise ValueError("it is needed with --input, --inputs, --random, --seed and --shape")
-    with options.faults_in("-p"):
-        steps = pipelines.parse_pipeline(pipeline or "")
-    given = read_values(texts, inputs)
-    program = load_program(file, params, _ENTRY, inputs=given)
+    calls, request = options.pipeline(pipeline), flags.request()
+    program = load_program(file, params, inputs=request.values)
     if pipeline is None:
-        standard = pipelines.pipeline_for(1, HOST, names_devices=names_devices(program))
-        steps = pipelines.parse_pipeline(standard)
-    before = _chosen("--print-before", print_before, steps)
-    after = _chosen("--print-after", print_after, steps)
-    watch = _Watch(before, after, diff, types, metadata, explain)
-    if verify:
-        from relaylite.workbench.verifying import Verifier
-
-        request = Request(given, shapes, random or not (texts or inputs is not None), seed)
-        watch.verifier = Verifier(program, _ENTRY, complete(program, _ENTRY, request))
-    rows = [["pass", "time", "operators"], ["(as read)", "", _count_operators(program)]]
-    for step in steps:
-        program, seconds = watch.apply(step, program)
-        rows.append([step.name, show_seconds(seconds), _count_operators(program)])
-    if timed:
-        console.remark(table("<>>", rows))
-    if output not in (None, "-"):
-        write_atomically(output or "", print_program(program, types=types).encode())
-    elif output:
-        console.write_relay(print_program(program, types=types))
-    elif not (steps and steps[-1].name in after):
-        watch.show(program, "the result" if before or after or diff else "")
-
-
-def _chosen(flag: str, names: list[str] | None, steps: Sequence[pipelines.PassCall]) -> set[str]:
-    present, chosen = [step.name for step in steps], set[str]()
-    with options.faults_in(flag):
-        for name in names or ():
-            if name == _EVERY_PASS:
-                chosen.update(present)
-            elif (found := pipelines.find_pass(name)) is None:
-                raise ValueError(f"there is no pass {name}{did_you_mean(name, pipelines.passes())}")
-            elif found.name not in present:
-                raise ValueError(f"{name} is not in the pipeline ({','.join(present) or 'empty'})")
-            else:
-                chosen.add(found.name)
-    return chosen
-
-
-def _count_operators(program: Program) -> str:
-    return f"{sum(isinstance(binding.expr, Apply) for binding in all_bindings(program)):,}"
-
-
-@dataclass
-class _Watch:
-    """What the user wants to see of each pass."""
-
-    before: set[str]
-    after: set[str]
-    diff: bool
-    types: bool
-    metadata: bool
-    explain: bool
-    verifier: "Verifier | None" = None
-
-    def apply(self, step: pipelines.PassCall, program: Program) -> tuple[Program, float]:
-        """The step's result, and the seconds that the step alone took."""
-        if step.name in self.before:
-            self.show(program, f"before {step.name}")
-        context, start = Context(_ENTRY, self.explain), time.perf_counter()
-        result = step(program, context)
-        seconds = time.perf_counter() - start
-        if self.diff:
-            from relaylite.workbench.differences import diff_programs
-
-            lines = diff_programs(program, result, step.name, types=self.types)
-            console.write_diff(lines or [f"// {step.name} changes nothing"])
-        if step.name in self.after:
-            self.show(result, f"after {step.name}")
-        reasons = dict.fromkeys(context.reasons)
-        console.report_briefly(*sorted(reasons, key=lambda r: r.span.start if r.span else 0))
-        if self.verifier:
-            verdict = self.verifier.verify(step, result)
-            console.remark(f"verify: after {step.name} {verdict.summary}")
-            console.report_briefly(*verdict.notes)
-            if verdict.departure:
-                raise Error([verdict.departure])
-        return result, seconds
-
-    def show(self, program: Program, title: str) -> None:
-        text = print_program(program, types=self.types, metadata=self.metadata)
-        console.write_relay(f"\n// {title}\n{text}" if title else text)
+        calls = standard_pipeline(program)
+    with options.faults_in("--print-before"):
+        before = chosen_passes(print_before or [], calls)
+    with options.faults_in("--print-after"):
+        after = chosen_passes(print_after or [], calls)
+    values = request if verify else None
+    watch = Watch(console, before, after, diff, types, metadata, explain, timed, values)
+    watch.run(program, calls, output)

@@ -38,6 +38,32 @@ class Request:
     seed: int = 0
 
 
+class InputFlags(NamedTuple):
+    """The input flags of a command. Each of `texts` is a literal or the name of an .npy file."""
+
+    texts: Mapping[str, str]
+    file: str | None
+    shapes: Mapping[str, tuple[int, ...]]
+    random: bool
+    seed: int
+
+    @property
+    def has_values(self) -> bool:
+        return bool(self.texts) or self.file is not None
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.has_values or self.shapes or self.random or self.seed)
+
+    def request(self, *, draws_by_default: bool = True) -> Request:
+        """Read the values. Beside given ones, a missing one is drawn only with `random`."""
+        stored: dict[str, Any] = {} if self.file is None else load_tensors(self.file)
+        values = {name.removeprefix("%"): value for name, value in stored.items()}
+        values |= {name: _read_value(name, text) for name, text in self.texts.items()}
+        may_draw = self.random or (draws_by_default and not self.has_values)
+        return Request(values, self.shapes, may_draw, self.seed)
+
+
 class CallValues(NamedTuple):
     arguments: list[Any]  # one for each parameter
     stand_ins: dict[int, NDArray[Any]]  # by the index of the omitted constant
@@ -50,13 +76,6 @@ class _Slot(NamedTuple):
     param: Var
     path: tuple[int, ...]
     type: TensorType
-
-
-def read_values(texts: Mapping[str, str], file: str | None) -> dict[str, Any]:
-    """The tensors in a file, and over them those that are given as a literal or an .npy file."""
-    values: dict[str, Any] = {} if file is None else load_tensors(file)
-    values = {name.removeprefix("%"): value for name, value in values.items()}
-    return values | {name: _read_value(name, text) for name, text in texts.items()}
 
 
 def _read_value(name: str, text: str) -> Any:

@@ -46,6 +46,10 @@ def read_program(file: str) -> Program:
     return load_file(file)
 
 
+def check_file(file: str) -> Program:
+    return check_program(read_program(file))
+
+
 def load_program(
     file: str, params: str | None = None, entry: str = "main", inputs: Collection[str] = ()
 ) -> Program:
@@ -53,7 +57,7 @@ def load_program(
 
     The parameters named in `inputs` stay parameters, whatever the file holds.
     """
-    program = check_program(read_program(file))
+    program = check_file(file)
     if (source := weights_beside(file) if params is None else params) is None:
         return program
     tensors = {name.removeprefix("%"): value for name, value in load_tensors(source).items()}

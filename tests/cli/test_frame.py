@@ -38,7 +38,7 @@ def test_emit_for_cuda_needs_no_gpu():
 
 
 def test_our_own_bug_is_called_so(monkeypatch):
-    monkeypatch.setattr(checking, "check_program", lambda _: 1 / 0)
+    monkeypatch.setattr(checking, "check_file", lambda _: 1 / 0)
     ending = call("check", HELLO)
     assert ending.status == 70
     assert "ZeroDivisionError" in ending.err

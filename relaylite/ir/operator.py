@@ -265,7 +265,7 @@ def require_allocatable(type: Type) -> None:
     for tensor in tensors_in(type):
         if (size := tensor.nbytes or 0) > MAX_TENSOR_BYTES:
             limit = f"the limit is {MAX_TENSOR_BYTES >> 30} GiB"
-            raise OperandError("", f"{tensor} would take {size >> 30:,} GiB; {limit}")
+            raise OperandError("", f"{tensor} would take {size // 2**30:,} GiB; {limit}")
         # NumPy cannot describe such an empty tensor, and indices along its axes would not fit.
         if tensor.nbytes == 0 and math.prod(filter(None, tensor.sizes)) > MAX_TENSOR_BYTES:
             raise OperandError("", f"{tensor} is empty, but its other sizes are past the limit")

@@ -17,6 +17,11 @@ def is_number(dim: Dim) -> TypeGuard[int]:
     return dim is not None and not isinstance(dim, str)
 
 
+def shapes_equal(a: Shape, b: Shape) -> bool:
+    """`a == b`, but ranks first: Python would compare, and so guard, sizes of unrelated axes."""
+    return len(a) == len(b) and a == b
+
+
 def format_shape(shape: Iterable[Dim]) -> str:
     return f"({', '.join('?' if dim is None else str(dim) for dim in shape)})"
 

@@ -4,7 +4,7 @@ import math
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, OperandError
-from relaylite.ir.types import Dim, Shape, TensorType, format_shape
+from relaylite.ir.types import Dim, Shape, TensorType, format_shape, is_number
 from relaylite.ops import rules
 from relaylite.ops.activations import softmax
 from relaylite.ops.arrays import convert
@@ -86,14 +86,14 @@ class Attention(Product):
 
 
 def _require_sharing(heads: Dim, shared: Dim) -> None:
-    if isinstance(heads, int) and isinstance(shared, int) and heads != shared:
+    if is_number(heads) and is_number(shared) and heads != shared:
         problem = f"expected a number of heads that divides the query's {heads}, found {shared}"
         rules.require(shared > 0 and heads % shared == 0, "key", problem)
 
 
 def _require_broadcast(bias: Shape, scores: Shape) -> None:
     pairs = zip(reversed(bias), reversed(scores))
-    clash = any(isinstance(a, int) and isinstance(b, int) and a not in (1, b) for a, b in pairs)
+    clash = any(is_number(a) and is_number(b) and a not in (1, b) for a, b in pairs)
     if clash or len(bias) > len(scores):
         wanted = f"a shape that broadcasts to {format_shape(scores)}"
         raise OperandError("bias", f"expected {wanted}, found {format_shape(bias)}")

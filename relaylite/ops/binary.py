@@ -5,7 +5,7 @@ from typing import ClassVar
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Precision
 from relaylite.ir.scalar import CScalar, c_type
-from relaylite.ir.types import TensorType
+from relaylite.ir.types import TensorType, shapes_equal
 from relaylite.ops import rules
 from relaylite.ops.arrays import divide_toward_zero
 from relaylite.ops.registry import operator
@@ -24,7 +24,7 @@ class Binary(Elementwise):
     def infer(self, lhs: TensorType, rhs: TensorType) -> TensorType:
         rules.require_same_dtype("rhs", rhs, lhs)
         self.check_dtype(lhs)
-        if lhs.shape == rhs.shape or not rhs.shape:
+        if not rhs.shape or shapes_equal(lhs.shape, rhs.shape):
             return lhs
         return lhs.with_shape(rules.broadcast_shapes(lhs.shape, rhs.shape))
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule
-from relaylite.ir.types import Dim, Shape, TensorType
+from relaylite.ir.types import Dim, Shape, TensorType, is_number
 from relaylite.ops import rules, sizes
 from relaylite.ops.padding import Pad, Widths, require_pairs
 from relaylite.ops.registry import operator
@@ -48,7 +48,7 @@ class LayoutTransform(Moving):
 def _missing(shape: Shape, layout: Layout) -> list[int]:
     """How many elements each axis lacks to fill its last block."""
     pairs = zip(shape, layout.factors)
-    return [-dim % factor if factor and isinstance(dim, int) else 0 for dim, factor in pairs]
+    return [-dim % factor if factor and is_number(dim) else 0 for dim, factor in pairs]
 
 
 class DepthAndSpace(Moving):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from relaylite.ir.attributes import Unused
 from relaylite.ir.dtypes import DType
@@ -193,8 +193,8 @@ class Arange(Op):
 
 def _length(start: float, stop: float, step: float) -> int:
     rules.require(step != 0, "step", "expected a step other than 0")
-    if isinstance(start + stop + step, int):
-        return max(int(-((start - stop) // step)), 0)
+    if not any(isinstance(number, float) for number in (start, stop, step)):
+        return sizes.steps_between(*cast(tuple[int, int, int], (start, stop, step)))
     steps = (stop - start) / step
     if not (math.isfinite(steps) and math.isfinite(step)):
         raise OperandError("", f"expected a finite range, found {start} to {stop} by {step}")

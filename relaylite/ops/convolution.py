@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, OperandError, require_allocatable
-from relaylite.ir.types import Dim, Shape, TensorType, Type
+from relaylite.ir.types import Dim, Shape, TensorType, Type, is_number
 from relaylite.ops import rules, sizes
 from relaylite.ops.arrays import for_sum_of
 from relaylite.ops.matmul import Product, multiply_matrices
@@ -96,7 +96,7 @@ class Convolution(Product, Windowed):
         data_layout, kernel_layout, out_layout = self.layouts()
         data, weight = self.factors(xp, data, weight)
         data, weight = data_layout.to_canonical(data), kernel_layout.to_canonical(weight)
-        shape = [dim for dim in self.out_shape(data.shape, weight.shape) if isinstance(dim, int)]
+        shape = [dim for dim in self.out_shape(data.shape, weight.shape) if is_number(dim)]
         if 0 in shape or not data.size:
             return out_layout.from_canonical(xp.zeros(shape, data.dtype))
         return out_layout.from_canonical(self.convolve(xp, data, weight, shape))
@@ -112,13 +112,13 @@ class Conv(Convolution):
     def out_channels(self, channels: Dim, outputs: Dim, inputs: Dim) -> Dim:
         each = self.per_group("data", channels)
         could_be_depthwise = self.groups > 1 and all(
-            dim == self.groups or not isinstance(dim, int) for dim in (channels, outputs)
+            dim == self.groups or not is_number(dim) for dim in (channels, outputs)
         )
         if not could_be_depthwise:
             rules.same_dim("weight", inputs, each, "input channels (of a group) =")
             return outputs
         # In the depthwise form the I axis holds a channel multiplier.
-        if inputs == 1 or (isinstance(channels, int) and isinstance(outputs, int)):
+        if inputs == 1 or (is_number(channels) and is_number(outputs)):
             return rules.product([outputs, inputs])
         return None
 
@@ -234,10 +234,10 @@ class ConvTranspose(Convolution):
 
     def out_extent(self, axis: int, slide: Slide, extent: Dim, taps: Dim) -> Dim:
         extra = self.per_axis("output_padding", self.output_padding, least=0)[axis]
-        if not isinstance(taps, int):
+        if not is_number(taps):
             return None
         growth = slide.span(taps) - slide.begin - slide.end + extra
-        if not isinstance(extent, int):
+        if not is_number(extent):
             return extent if slide.stride == growth == 1 else None
         if (size := (extent - 1) * slide.stride + growth) < 0:
             raise OperandError("padding", f"expected it to leave a size of 0 or more, found {size}")

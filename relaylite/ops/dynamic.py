@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 from relaylite.ir.attributes import Unused
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, Op, OperandError, Precision, printed
-from relaylite.ir.types import Shape, TensorType, TupleType
+from relaylite.ir.types import Shape, TensorType, TupleType, is_number
 from relaylite.limits import MAX_RANK
 from relaylite.ops import rules, sizes
 from relaylite.ops.constructors import Full, OneHot, Ones, UniformLiteral, Zeros
@@ -27,7 +27,7 @@ def _length(subject: str, vector: TensorType) -> int:
     """The length of a vector of integers that decides the result's rank."""
     sizes.require_integer_vector(subject, vector)
     length = vector.shape[0]
-    if not isinstance(length, int) or length > MAX_RANK:
+    if not is_number(length) or length > MAX_RANK:
         problem = f"expected a static length of at most {MAX_RANK}, since it decides a rank"
         raise OperandError(subject, f"{problem}, found {vector}")
     return length
@@ -194,7 +194,7 @@ class DynStridedSlice(DynamicOp):
         require_bounds(data.rank, begin, end, strides)
         if self.axes is None:
             lengths = [vector.shape[0] for vector in (begin, end, strides)]
-            axes = tuple(range(max(n if isinstance(n, int) else data.rank for n in lengths)))
+            axes = tuple(range(max(n if is_number(n) else data.rank for n in lengths)))
         else:
             axes = rules.normalize_axes(self.axes, data.rank, "axes")
             rules.same_dim("begin", begin.shape[0], len(axes))

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from relaylite.ir.operator import Array, ArrayModule, OperandError
-from relaylite.ir.types import Shape, TensorType, TupleType
+from relaylite.ir.types import Shape, TensorType, TupleType, is_number
 from relaylite.ops import positions, rules, sizes
 from relaylite.ops.registry import operator
 from relaylite.ops.shapes import Moving
@@ -124,7 +124,7 @@ class GatherNd(Moving):
         sizes.require_at_least("index_rank", self.index_rank or 0, 0)
         rules.require_min_rank("indices", indices, 1 + paired)
         depth = rules.same_dim("index_rank", self.index_rank, indices.shape[0], "the first size")
-        if not isinstance(depth, int):
+        if not is_number(depth):
             problem = f"this attribute is required, since the first size of {indices} is open"
             raise OperandError("index_rank", problem)
         rules.require_min_rank("data", data, paired + depth)

@@ -80,7 +80,7 @@ class Split(Moving):
     def lengths(self, size: Dim) -> list[Dim]:
         """The sizes of the parts into which an axis of `size` is cut."""
         subject, cuts = "indices_or_sections", self.indices_or_sections
-        if isinstance(cuts, int):
+        if not isinstance(cuts, tuple):
             if not 1 <= cuts <= MAX_SPLIT_PARTS:
                 raise OperandError(subject, f"expected 1 to {MAX_SPLIT_PARTS} parts, found {cuts}")
             return [sizes.quotient(subject, size, cuts)] * cuts

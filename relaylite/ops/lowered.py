@@ -5,7 +5,7 @@ from typing import Literal
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion
 from relaylite.ir.scalar import CScalar
-from relaylite.ir.types import Shape, TensorType
+from relaylite.ir.types import Shape, TensorType, is_number
 from relaylite.ops import rules, sizes
 from relaylite.ops.activations import LogSoftmax, Softmax
 from relaylite.ops.arrays import convert
@@ -79,7 +79,7 @@ class SplitHeads(Reshaping):
         rules.require_rank("data", data, 3)
         sizes.require_at_least("heads", self.heads, 1)
         count, *matrix = data.shape
-        if not isinstance(count, int):
+        if not is_number(count):
             return data.with_shape((None, 1 if self.heads == 1 else None, *matrix))
         heads = 1 if count == 1 else self.heads
         return data.with_shape((sizes.quotient("data", count, heads), heads, *matrix))

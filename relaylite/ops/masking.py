@@ -6,7 +6,7 @@ import numpy as np
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, OperandError
-from relaylite.ir.types import Dim, TensorType
+from relaylite.ir.types import Dim, TensorType, is_number
 from relaylite.ops import positions, rules, sizes
 from relaylite.ops.constructors import filled, number
 from relaylite.ops.registry import operator
@@ -52,7 +52,7 @@ class MatrixSetDiag(Moving):
     sub_diag_right_align: bool = False
 
     def _longest(self, rows: Dim, columns: Dim) -> Dim:
-        if not (isinstance(rows, int) and isinstance(columns, int)):
+        if not (is_number(rows) and is_number(columns)):
             return None
         return min(rows + min(self.k2, 0), columns - max(self.k1, 0))
 

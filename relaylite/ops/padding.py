@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 from relaylite.ir.attributes import show
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, OperandError
-from relaylite.ir.types import Dim, TensorType
+from relaylite.ir.types import Dim, TensorType, is_number
 from relaylite.ops import positions, rules, sizes
 from relaylite.ops.constructors import filled, number
 from relaylite.ops.registry import operator
@@ -132,6 +132,6 @@ class Dilate(Resizing):
 
 
 def _dilated(dim: Dim, stride: int) -> Dim:
-    if isinstance(dim, int):
+    if is_number(dim):
         return max((dim - 1) * stride + 1, 0)
     return dim if stride == 1 else None

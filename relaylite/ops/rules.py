@@ -9,7 +9,15 @@ from collections.abc import Iterable, Sequence
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import OperandError
-from relaylite.ir.types import Dim, Shape, TensorType, TupleType, format_shape
+from relaylite.ir.types import (
+    Dim,
+    Shape,
+    TensorType,
+    TupleType,
+    format_shape,
+    is_number,
+    shapes_equal,
+)
 
 
 def require(condition: bool, subject: str, problem: str) -> None:
@@ -60,7 +68,7 @@ def normalize_axis(axis: int, rank: int, subject: str = "axis") -> int:
     if not -rank <= axis < rank:
         expected = f"an axis from {-rank} to {rank - 1}" if rank else "no axis for a scalar"
         raise OperandError(subject, f"expected {expected}, found {axis}")
-    return axis % rank
+    return int(axis) % rank
 
 
 def normalize_axes(axes: Iterable[int], rank: int, subject: str = "axis") -> tuple[int, ...]:
@@ -72,9 +80,9 @@ def normalize_axes(axes: Iterable[int], rank: int, subject: str = "axis") -> tup
 
 def same_dim(subject: str, found: Dim, expected: Dim, what: str = "size") -> Dim:
     """The more precise of two sizes that have to be equal."""
-    if isinstance(found, int) and isinstance(expected, int) and found != expected:
+    if is_number(found) and is_number(expected) and found != expected:
         raise OperandError(subject, f"expected {what} {expected}, found {found}")
-    return found if isinstance(found, int) or expected is None else expected
+    return found if is_number(found) or expected is None else expected
 
 
 def same_shape(subject: str, found: Sequence[Dim], expected: Sequence[Dim]) -> Shape:
@@ -88,23 +96,27 @@ def same_shape(subject: str, found: Sequence[Dim], expected: Sequence[Dim]) -> S
 
 def product(dims: Iterable[Dim]) -> Dim:
     """The number of elements, as far as it is known."""
-    factors = [dim for dim in dims if dim != 1]
-    numbers = [dim for dim in factors if isinstance(dim, int)]
+    factors = list(dims)
+    numbers = [dim for dim in factors if is_number(dim)]
     if len(numbers) == len(factors) or 0 in numbers:
         return math.prod(numbers)
+    factors = [dim for dim in factors if dim != 1]
     return factors[0] if len(factors) == 1 else None
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """NumPy's rule. An open size may turn out to be 1, so a name survives only against 1."""
-    if all(shape == shapes[0] for shape in shapes[1:]):
+    if all(shapes_equal(shape, shapes[0]) for shape in shapes[1:]):
         return shapes[0]
     result: list[Dim] = []
     for axis in range(-max(map(len, shapes)), 0):
-        dims = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
-        numbers = [dim for dim in dims if isinstance(dim, int)]
-        if len(numbers) > 1:
+        dims = [shape[axis] for shape in shapes if len(shape) >= -axis]
+        if len(dims) > 1:
+            dims = [dim for dim in dims if dim != 1] or [1]
+        first, *others = [dim for dim in dims if is_number(dim)] or dims
+        agree = all(other == first for other in others)
+        if is_number(first) and not agree:
             found = " and ".join(map(format_shape, shapes))
             raise OperandError("", f"expected shapes that broadcast, found {found}")
-        result.append(numbers[0] if numbers else None if len(dims) > 1 else next(iter(dims), 1))
+        result.append(first if agree else None)
     return tuple(result)

@@ -7,7 +7,7 @@ import numpy as np
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Op, OperandError
-from relaylite.ir.types import TensorType
+from relaylite.ir.types import TensorType, is_number
 from relaylite.ops import positions, rules, sizes
 from relaylite.ops.constructors import filled
 from relaylite.ops.registry import operator
@@ -154,7 +154,7 @@ class ScatterNd(Scattering):
         rules.require_min_rank("indices", indices, 1)
         rules.require_same_dtype("updates", updates, data)
         depth = indices.shape[0]
-        if not isinstance(depth, int):
+        if not is_number(depth):
             depth = max(data.rank + indices.rank - 1 - updates.rank, 0)
         rules.require_min_rank("data", data, depth)
         rules.same_shape("updates", updates.shape, indices.shape[1:] + data.shape[depth:])

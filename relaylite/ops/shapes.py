@@ -7,7 +7,7 @@ from typing import Any
 from relaylite.ir.attributes import Unused, show
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Movement, Op, OperandError, printed
 from relaylite.ir.scalar import CScalar
-from relaylite.ir.types import Dim, Shape, TensorType, format_shape, type_of
+from relaylite.ir.types import Dim, Shape, TensorType, format_shape, is_number, type_of
 from relaylite.limits import MAX_RANK
 from relaylite.ops import rules, sizes
 from relaylite.ops.registry import operator
@@ -37,7 +37,7 @@ class Reshaping(Moving):
 
 def _with_same_count(subject: str, data: TensorType, shape: Shape) -> TensorType:
     had, has = rules.product(data.shape), rules.product(shape)
-    if isinstance(had, int) and isinstance(has, int) and had != has:
+    if is_number(had) and is_number(has) and had != has:
         expected = f"a shape of {had} elements like {format_shape(data.shape)}"
         raise OperandError(subject, f"expected {expected}, found {format_shape(shape)} with {has}")
     return data.with_shape(shape)
@@ -104,8 +104,8 @@ class _ShapeReader:
     def _left_over(self) -> Dim:
         rules.require(self.stated != 0, "newshape", "-1 cannot be inferred beside a size of 0")
         dims = [dim for axis, dim in enumerate(self.shape) if axis not in self.carried]
-        known = math.prod(dim for dim in dims if isinstance(dim, int))
-        unknown = [dim for dim in dims if not isinstance(dim, int)]
+        known = math.prod(dim for dim in dims if is_number(dim))
+        unknown = [dim for dim in dims if not is_number(dim)]
         if known % self.stated == 0:
             return rules.product([known // self.stated, *unknown])
         if not unknown:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from relaylite.ir.attributes import show
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import OperandError
-from relaylite.ir.types import Dim, Shape, TensorType, format_shape
+from relaylite.ir.types import Dim, Shape, TensorType, format_shape, is_number
 from relaylite.ops import rules
 
 # Up to these, a float holds every whole number.
@@ -19,16 +19,23 @@ _WHOLE_FLOATS = {
 
 def total(dims: Iterable[Dim]) -> Dim:
     """The sum, as far as it is known."""
-    terms = [dim for dim in dims if dim != 0]
-    numbers = [dim for dim in terms if isinstance(dim, int)]
+    terms = list(dims)
+    numbers = [dim for dim in terms if is_number(dim)]
     if len(numbers) == len(terms):
         return sum(numbers)
+    terms = [dim for dim in terms if dim != 0]
     return terms[0] if len(terms) == 1 else None
+
+
+def steps_between(start: int, stop: int, step: int) -> int:
+    """`len(range(start, stop, step))`, which would pin traced sizes."""
+    distance, stride = (stop - start, step) if step > 0 else (start - stop, -step)
+    return (max(distance, 0) + stride - 1) // stride
 
 
 def quotient(subject: str, dim: Dim, divisor: int) -> Dim:
     """A size divided by a positive number that has to go into it evenly."""
-    if not isinstance(dim, int):
+    if not is_number(dim):
         return dim if divisor == 1 else None
     if dim % divisor:
         raise OperandError(subject, f"expected a size divisible by {divisor}, found {dim}")
@@ -37,7 +44,7 @@ def quotient(subject: str, dim: Dim, divisor: int) -> Dim:
 
 def exceeds(dim: Dim, limit: Dim) -> bool:
     """Whether one size is known to be greater than another."""
-    return isinstance(dim, int) and isinstance(limit, int) and dim > limit
+    return is_number(dim) and is_number(limit) and dim > limit
 
 
 def replaced(shape: Shape, axis: int, *dims: Dim) -> Shape:
@@ -53,8 +60,8 @@ def along(axis: int, rank: int, size: int) -> tuple[int, ...]:
 def stretched(subject: str, shape: Shape, target: Shape) -> Shape:
     """`target`, made as precise as the fact that `shape` broadcasts to it allows."""
     extra = len(target) - len(shape)
-    fixed = {extra + i: dim for i, dim in enumerate(shape) if isinstance(dim, int) and dim != 1}
-    if extra < 0 or any(isinstance(target[i], int) and target[i] != fixed[i] for i in fixed):
+    fixed = {extra + i: dim for i, dim in enumerate(shape) if is_number(dim) and dim != 1}
+    if extra < 0 or any(is_number(target[i]) and target[i] != fixed[i] for i in fixed):
         problem = f"expected a shape that broadcasts to {format_shape(target)}"
         raise OperandError(subject, f"{problem}, found {format_shape(shape)}")
     return tuple(fixed.get(axis, dim) for axis, dim in enumerate(target))
@@ -62,7 +69,7 @@ def stretched(subject: str, shape: Shape, target: Shape) -> Shape:
 
 def require_at_least(subject: str, value: int | tuple[int, ...], least: int) -> None:
     """For an attribute that is a number or a list of them."""
-    if any(item < least for item in ([value] if isinstance(value, int) else value)):
+    if any(item < least for item in (value if isinstance(value, tuple) else [value])):
         raise OperandError(subject, f"expected {least} or more, found {show(value)}")
 
 
@@ -74,7 +81,7 @@ def require_count(subject: str, items: Sequence[object], count: int, each: str) 
 
 def require_single(subject: str, tensor: TensorType) -> None:
     """A scalar, or one element of any rank, which is what some of TVM's frontends pass."""
-    if any(isinstance(dim, int) and dim != 1 for dim in tensor.shape):
+    if any(is_number(dim) and dim != 1 for dim in tensor.shape):
         raise OperandError(subject, f"expected a scalar, found {tensor}")
 
 
@@ -85,5 +92,5 @@ def require_integer_vector(subject: str, tensor: TensorType) -> None:
 
 def require_holds(subject: str, dtype: DType, greatest: Dim) -> None:
     """Refuse a dtype in which a size or a position would come out as another number."""
-    if isinstance(greatest, int) and greatest > _WHOLE_FLOATS.get(dtype, dtype.bounds[1]):
+    if is_number(greatest) and greatest > _WHOLE_FLOATS.get(dtype, dtype.bounds[1]):
         raise OperandError(subject, f"expected a dtype that holds {greatest}, found {dtype}")

@@ -1,10 +1,10 @@
 """Operators that pick, or overwrite, evenly spaced elements."""
 
 from itertools import zip_longest
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Movement, OperandError, printed
-from relaylite.ir.types import Dim, TensorType
+from relaylite.ir.types import Dim, TensorType, is_number
 from relaylite.ops import positions, rules, sizes
 from relaylite.ops.registry import operator
 from relaylite.ops.shapes import Moving, Resizing
@@ -13,12 +13,42 @@ from relaylite.ops.shapes import Moving, Resizing
 _LONGEST = 2**63 - 1
 
 
-def _as_slice(kept: range) -> slice:
-    """A slice with no bound out of range, so that no library has anything to clamp."""
-    if len(kept) <= 1:
-        return slice(kept.start, kept.start + 1) if kept else slice(0, 0)
-    stop = kept[-1] + (1 if kept.step > 0 else -1)
-    return slice(kept.start, stop if stop >= 0 else None, kept.step)
+class Kept(NamedTuple):
+    """Evenly spaced positions on an axis. Unlike a `range`, they may be traced.
+
+    If there are none, `start` may lie just outside the axis.
+    """
+
+    start: int
+    step: int
+    length: int
+
+    def as_slice(self) -> slice:
+        """A slice with no bound out of range, so that no library has anything to clamp."""
+        if self.length <= 1:
+            return slice(self.start, self.start + 1) if self.length else slice(0, 0)
+        stop = self.start + (self.length - 1) * self.step + (1 if self.step > 0 else -1)
+        return slice(self.start, stop if stop >= 0 else None, self.step)
+
+    def is_all_of(self, size: int) -> bool:
+        """Whether they are all positions of an axis, in order."""
+        return self.length == size and (self.step > 0 or size <= 1)
+
+
+def _sliced(size: int, start: int | None, stop: int | None, step: int) -> Kept:
+    """`range(size)[start:stop:step]`."""
+    first, end = (0, size) if step > 0 else (size - 1, -1)
+    low, high = (first, end) if step > 0 else (end, first)
+
+    def clamped(bound: int | None, default: int) -> int:
+        if bound is None:
+            return default
+        if bound < 0:
+            return bound + size if bound >= low - size else low
+        return min(bound, high)
+
+    first, end = clamped(start, first), clamped(stop, end)
+    return Kept(first, step, sizes.steps_between(first, end, step))
 
 
 @operator("strided_slice")
@@ -51,17 +81,19 @@ class StridedSlice(Moving):
             sizes.require_count(subject, items, len(self.axes), "of axes")
         return dict(zip(rules.normalize_axes(self.axes, rank, "axes"), bounds))
 
-    def kept(self, bounds: slice, size: int) -> range:
+    def kept(self, bounds: slice, size: int) -> Kept:
         """The positions that one entry of `slices` keeps of an axis."""
         if self.slice_mode == "end":
-            return range(size)[bounds]
-        rest = range(size)[bounds.start :]
-        return rest if bounds.stop is None or bounds.stop < 0 else rest[: bounds.stop]
+            return _sliced(size, bounds.start, bounds.stop, bounds.step or 1)
+        rest = _sliced(size, bounds.start, None, 1)
+        if bounds.stop is None or bounds.stop < 0:
+            return rest
+        return rest._replace(length=min(bounds.stop, rest.length))
 
     def _extent(self, bounds: slice, dim: Dim) -> Dim:
-        if isinstance(dim, int):
-            return len(self.kept(bounds, min(dim, _LONGEST)))
-        return dim if len(self.kept(bounds, _LONGEST)) == _LONGEST else None
+        if is_number(dim):
+            return self.kept(bounds, dim).length
+        return dim if self.kept(bounds, _LONGEST).length == _LONGEST else None
 
     def infer(self, data: TensorType) -> TensorType:
         shape = list(data.shape)
@@ -72,12 +104,12 @@ class StridedSlice(Moving):
     def compute(self, xp: ArrayModule, data: Array) -> Array:
         index = [slice(None)] * data.ndim
         for axis, bounds in self.slices(data.ndim).items():
-            index[axis] = _as_slice(self.kept(bounds, data.shape[axis]))
+            index[axis] = self.kept(bounds, data.shape[axis]).as_slice()
         return data[(*index, ...)]
 
     def identity_by_shape(self, data: TensorType) -> int | None:
         whole = all(
-            self.kept(bounds, data.sizes[axis]) == range(data.sizes[axis])
+            self.kept(bounds, data.sizes[axis]).is_all_of(data.sizes[axis])
             for axis, bounds in self.slices(data.rank).items()
         )
         return 0 if whole else None
@@ -167,7 +199,7 @@ class Reverse(Moving):
 
     def identity_by_shape(self, data: TensorType) -> int | None:
         lengths = [n for axis, n in enumerate(data.sizes) if self._reverses(axis, data.rank)]
-        return 0 if max(lengths, default=0) <= 1 else None
+        return 0 if all(length <= 1 for length in lengths) else None
 
 
 @operator("sliding_window")
@@ -202,7 +234,7 @@ class SlidingWindow(Moving):
 
 
 def _window_count(dim: Dim, window: int, stride: int) -> Dim:
-    if not isinstance(dim, int):
+    if not is_number(dim):
         return dim if window == stride == 1 else None
     if window > dim:
         raise OperandError("window_shape", f"expected a window of at most {dim}, found {window}")

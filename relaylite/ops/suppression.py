@@ -6,7 +6,7 @@ from typing import Literal
 from relaylite.ir.attributes import Unused
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Op, printed
-from relaylite.ir.types import TensorType, TupleType, Type
+from relaylite.ir.types import TensorType, TupleType, Type, is_number
 from relaylite.ops import rules, sizes
 from relaylite.ops.registry import operator
 
@@ -63,7 +63,7 @@ class OverDetections(Op):
 
     def check_columns(self, data: TensorType, subject: str, first: int, count: int = 1) -> None:
         width = data.shape[2]
-        fits = first >= 0 and not (isinstance(width, int) and first + count > width)
+        fits = first >= 0 and not (is_number(width) and first + count > width)
         what = "a column" if count == 1 else f"the first of {count} columns"
         rules.require(fits, subject, f"expected {what} of {data}, found {first}")
 

@@ -7,7 +7,7 @@ import numpy as np
 from relaylite.ir.attributes import Unused
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Op, printed
-from relaylite.ir.types import Dim, Shape, TensorType
+from relaylite.ir.types import Dim, Shape, TensorType, is_number
 from relaylite.ops import rules
 from relaylite.ops.registry import operator
 from relaylite.ops.resize import (
@@ -95,8 +95,10 @@ class Scaling(ByResize):
 
 def _scaled(subject: str, extent: Dim, scale: float) -> Dim:
     rules.require(0 < scale < 2**31, subject, f"expected a positive factor, found {scale}")
-    if scale == 1 or not isinstance(extent, int):
+    if scale == 1 or not is_number(extent):
         return extent if scale == 1 else None
+    if scale == int(scale) and extent * int(scale) <= 2**24:
+        return extent * int(scale)  # exact in float32, and a traced extent stays a formula
     # In float32, as TVM has it, so that 5 * 0.7f is 3.5 whether the scale is attribute or operand.
     return round(float(np.float32(extent * float(np.float32(scale)))))
 

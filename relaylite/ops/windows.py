@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 
 from relaylite.ir.attributes import show
 from relaylite.ir.operator import Array, ArrayModule, Op, OperandError
-from relaylite.ir.types import Dim, Shape, TensorType
+from relaylite.ir.types import Dim, Shape, TensorType, is_number
 from relaylite.ops import rules
 from relaylite.ops.arrays import for_sum_of
 from relaylite.ops.sizes import quotient, require_at_least
@@ -123,10 +123,10 @@ class Slide(NamedTuple):
 
     def positions(self, extent: Dim, taps: Dim, ceil_mode: bool = False) -> Dim:
         """The number of windows, as far as it is known."""
-        if not isinstance(taps, int):
+        if not is_number(taps):
             return None
         growth = self.begin + self.end - self.span(taps)
-        if not isinstance(extent, int):
+        if not is_number(extent):
             return extent if self.stride == 1 and growth == -1 else None
         count = (extent + growth + ceil_mode * (self.stride - 1)) // self.stride + 1
         if count < 0:

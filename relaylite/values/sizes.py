@@ -4,7 +4,15 @@ from typing import Any
 
 from relaylite.ir.nodes import Program
 from relaylite.ir.traversal import all_variables
-from relaylite.ir.types import TensorType, TupleType, Type, format_shape, tensors_in
+from relaylite.ir.types import (
+    TensorType,
+    TupleType,
+    Type,
+    format_shape,
+    is_number,
+    shapes_equal,
+    tensors_in,
+)
 
 
 def has_open_sizes(program: Program) -> bool:
@@ -23,12 +31,12 @@ def size_mismatch(value: Any, type: Type, names: dict[str, int] | None = None) -
         for field, field_type in zip(fields, type.fields):
             if problem := size_mismatch(field, field_type, names):
                 return problem
-    if not isinstance(type, TensorType) or value.shape == type.shape:
+    if not isinstance(type, TensorType) or shapes_equal(value.shape, type.shape):
         return None
     if len(value.shape) != type.rank:
         return _expected(type, value)
     for size, dim in zip(value.shape, type.shape):
-        if isinstance(dim, int) and size != dim:
+        if is_number(dim) and size != dim:
             return _expected(type, value)
         if isinstance(dim, str) and names is not None and names.setdefault(dim, size) != size:
             return f"{_expected(type, value)}, but {dim} is already {names[dim]}"

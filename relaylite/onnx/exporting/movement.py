@@ -236,9 +236,10 @@ def _strided_slice(g: Graph, op: slices.StridedSlice, data: Tensor) -> Tensor:
     rows = []
     for axis, bounds in op.slices(data.rank).items():
         if isinstance(dim := data.shape[axis], int):
-            kept = op.kept(bounds, dim) or range(0)
-            if kept != range(dim):
-                rows.append((kept.start, kept.stop if kept.stop >= 0 else _FIRST, axis, kept.step))
+            if not (kept := op.kept(bounds, dim)).is_all_of(dim):
+                part = kept.as_slice()
+                stop = _FIRST if part.stop is None else part.stop
+                rows.append((part.start, stop, axis, part.step or 1))
         elif op.slice_mode == "size" or (bounds.step or 1) < 0:
             data = _run_time_slice(g, op.slice_mode, data, axis, bounds)
         else:

@@ -12,10 +12,13 @@ checkers a traced size is an `int`.
 import math
 import operator
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, cast
 
+import numpy as np
+
 from relaylite.ir import sizes
-from relaylite.ir.sizes import Atom, Exact, Formula, Size
+from relaylite.ir.sizes import Atom, Exact, Formula, Size, Terms
 
 # Sizes of 0 and 1 are traced as those numbers, since they empty and broadcast tensors.
 LEAST_SYMBOL = 2
@@ -41,11 +44,19 @@ class Tracer:
 
     def __init__(self) -> None:
         self.example: dict[str, int] = {}
-        self.guards: dict[Guard, None] = {}
+        # An inequality is filed under its terms without the constant, so that the tightest one
+        # takes the place of the others. Any other guard is filed under itself.
+        self._guards: dict[Guard | Terms, Guard] = {}
         # Symbols that a guard has made equal to something else, in terms of those that remain.
         self._solved: dict[str, Exact] = {}
+        self._zeros: list[Formula] = []  # from the equations that no symbol was solved for
         self._simplified: dict[Formula, Exact] = {}
         self.is_closed = False
+
+    @property
+    def guards(self) -> dict[Guard, None]:
+        """An ordered set. A guard may divide by what an earlier one keeps from being 0."""
+        return dict.fromkeys(self._guards.values())
 
     def symbol(self, name: str, value: int) -> int:
         """A new size, whose value in the example is `value`. The name is a Python identifier."""
@@ -73,22 +84,34 @@ class Tracer:
         size = self.simplified(size)
         if isinstance(size, Formula):
             size = _shifted(_negated(size), -1) if is_negative else size
-            if not _exceeds(size, -1):
+            if not self._is_at_least(size, 0):
                 self._record(_reduced(size), ">=")
 
     def note_zero(self, size: Exact, is_zero: bool) -> None:
         if not isinstance(size := self.simplified(size), Formula):
             return
-        if not is_zero and (_exceeds(size, 0) or _exceeds(_negated(size), 0)):
+        if not is_zero and (self._is_at_least(size, 1) or self._is_at_least(_negated(size), 1)):
             return
-        if sum(n for factors, n in size.terms if not factors) % _common_factor(size) == 0:
-            self._record(size := _reduced(size), "==" if is_zero else "!=")
+        if is_zero and any(sizes.quotient(size, zero) is not None for zero in self._zeros):
+            return
+        if _constant(size) % _common_factor(size) == 0:
+            size = _reduced(size if size.terms[-1][1] > 0 else _negated(size))
+            self._record(size, "==" if is_zero else "!=")
             if is_zero:
                 self._solve(size)
 
+    def _is_at_least(self, size: Formula, number: int) -> bool:
+        """Whether that follows from one of the guards, or from the least value of symbols."""
+        gap = _reduced(_shifted(size, -number))
+        known = self._guards.get(_varying(gap))
+        return bool(known and _constant(known.formula) <= _constant(gap)) or _never_negative(gap)
+
     def _record(self, formula: Formula, relation: Literal["==", "!=", ">="]) -> None:
-        assert not self.is_closed, "a finished plan decides nothing more"
-        self.guards[Guard(formula, relation)] = None
+        guard = Guard(formula, relation)
+        key = _varying(formula) if relation == ">=" else guard
+        if key not in self._guards or _constant(formula) < _constant(self._guards[key].formula):
+            assert not self.is_closed, "a finished plan decides nothing more"
+            self._guards[key] = guard
 
     def _solve(self, zero: Formula) -> None:
         """Replace a symbol that stands alone in an equation; that with the simplest sign first."""
@@ -103,6 +126,7 @@ class Tracer:
             self._solved = {k: v for k, v in solved.items() if v is not None} | {name: rest}
             self._simplified.clear()
             return
+        self._zeros.append(zero)
 
 
 def _shifted(size: Formula, by: int) -> Formula:
@@ -113,8 +137,21 @@ def _negated(size: Formula) -> Formula:
     return Formula(tuple([(factors, -n) for factors, n in size.terms]))
 
 
-def _exceeds(size: Formula, number: int) -> bool:
-    return (bound := sizes.lower_bound(size, LEAST_SYMBOL)) is not None and bound > number
+def _constant(size: Formula) -> int:
+    return sum(n for factors, n in size.terms if not factors)
+
+
+def _varying(size: Formula) -> Terms:
+    return tuple([term for term in size.terms if term[0]])
+
+
+@lru_cache(maxsize=4096)
+def _never_negative(size: Formula) -> bool:
+    if (bound := sizes.lower_bound(size, LEAST_SYMBOL)) is not None:
+        return bound >= 0
+    # Counting symbols from their least value cancels negative terms, such as that of a * b - b.
+    raised = {name: _shifted(Formula.of(name), LEAST_SYMBOL) for name in size.symbols}
+    return sizes.at_least(sizes.substituted(size, raised), 0)
 
 
 def _common_factor(size: Formula) -> int:
@@ -140,7 +177,8 @@ def _arithmetic(
     """An operator's method and its reflection. Where there is no formula, they pin the size."""
 
     def apply(tracer: Tracer, a: Any, b: Any) -> Any:
-        if on_formulas and _is_whole(a) and _is_whole(b):
+        if on_formulas and _is_whole(_unboxed(a)) and _is_whole(_unboxed(b)):
+            a, b = _unboxed(a), _unboxed(b)
             if on_numbers in (operator.floordiv, operator.mod) and b == 0:
                 raise ZeroDivisionError("a size was divided by 0")
             if (formula := on_formulas(formula_of(a), formula_of(b))) is not None:
@@ -150,18 +188,25 @@ def _arithmetic(
     return (lambda a, b: apply(a.tracer, a, b)), (lambda a, b: apply(a.tracer, b, a))
 
 
+def _unboxed(value: Any) -> Any:
+    """A NumPy scalar as a Python number."""
+    return value.item() if isinstance(value, np.generic | np.ndarray) and not value.ndim else value
+
+
 def _is_whole(value: Any) -> bool:
-    return hasattr(value, "__index__") and not getattr(value, "ndim", 0)
+    return isinstance(value, int | Traced)
 
 
 def _comparison(flips: bool, negates: bool) -> _Method:
     """One of the four orderings, from `<`."""
 
-    def compare(size: Any, other: Any) -> bool:
-        if isinstance(other, float):
+    def compare(size: Any, other: Any) -> Any:
+        if isinstance(other := _unboxed(other), float):
             if not math.isfinite(other):
                 return other == other and (other > 0) ^ flips ^ negates
             other = math.floor(other) if flips else math.ceil(other)
+        if not _is_whole(other):
+            return NotImplemented
         a, b = (other, size) if flips else (size, other)
         size.tracer.note_sign(_gap(a, b), is_less := example_of(a) < example_of(b))
         return is_less ^ negates
@@ -189,14 +234,18 @@ class Traced:
     __mod__, __rmod__ = _arithmetic(operator.mod, _remainder)
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv, None)
     __pow__, __rpow__ = _arithmetic(operator.pow, None)
+    __lshift__, __rlshift__ = _arithmetic(operator.lshift, None)
+    __rshift__, __rrshift__ = _arithmetic(operator.rshift, None)
+    __and__, __rand__ = _arithmetic(operator.and_, None)
+    __or__, __ror__ = _arithmetic(operator.or_, None)
     __lt__, __ge__ = _comparison(False, False), _comparison(False, True)
     __gt__, __le__ = _comparison(True, False), _comparison(True, True)
 
     def __eq__(self, other: Any) -> bool:
-        if isinstance(other, float) and other.is_integer():
+        if isinstance(other := _unboxed(other), float) and other.is_integer():
             other = int(other)
         if not _is_whole(other):
-            return False
+            return NotImplemented
         is_equal = self.example == example_of(other)
         self.tracer.note_zero(_gap(cast(int, self), other), is_equal)
         return is_equal
@@ -209,6 +258,9 @@ class Traced:
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
 
     def __bool__(self) -> bool:
         return self != 0

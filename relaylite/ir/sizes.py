@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import lru_cache, reduce
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 Factors: TypeAlias = tuple[str, ...]  # symbols and atoms, sorted
 Terms: TypeAlias = tuple[tuple[Factors, int], ...]
@@ -30,6 +30,9 @@ class Atom(str):
         atom = super().__new__(cls, text)
         atom.kind, atom.args = kind, args
         return atom
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return self.kind, *self.args
 
 
 def _enclosed(size: "Exact") -> str:

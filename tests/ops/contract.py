@@ -10,6 +10,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Movement, OperandError
 from relaylite.ir.types import TensorType, TupleType, leaves, tensors_in, type_of
 from relaylite.ops.registry import operators
+from tests.ops.tracing import assert_traces
 from tests.support import assert_same
 
 DTYPES = [dtype.numpy for dtype in DType]
@@ -51,6 +52,7 @@ def call(operator, *operands):
         else:
             _assert_describes(inferred, result, exact=False, named=_named(opened, types))
     _assert_aliasing(operator, operands, result)
+    assert_traces(operator, operands)
     if isinstance(result, np.ndarray) and operator.compute_into(
         out := np.empty_like(result), *operands
     ):
@@ -71,6 +73,7 @@ def assert_moves_any_dtype(operator, reference, data, *others):
 def assert_refuses(operator, operands, message):
     with pytest.raises(OperandError, match=re.escape(message)):
         operator.evaluate(np, *operands)
+    assert_traces(operator, operands)
 
 
 def _strided(value):

@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, IntEnum
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar, dataclass_transform
 
 from relaylite.errors import did_you_mean
 from relaylite.ir.attributes import Attributes, Unused, Value, convert, describe, show
@@ -17,6 +17,14 @@ from relaylite.limits import MAX_RANK, MAX_TENSOR_BYTES
 
 Array: TypeAlias = Any  # a NumPy or a CuPy array
 ArrayModule: TypeAlias = Any  # `numpy` or `cupy`
+Rule = TypeVar("Rule")
+
+_BUILT_IN = "relaylite.ops."
+# What an operator claims about its `compute`, on the strength of which that may never be run.
+_CLAIMS = {
+    *("scalar", "ufunc", "compute_into", "movement", "identity_by_shape", "identity_by_value"),
+    *("fusion", "type_only_operands", "host_result"),
+}
 
 
 class OperandError(Exception):
@@ -119,17 +127,43 @@ class _Record:
         return type(self)(**kept | attributes)
 
 
-class Op(_Record):
+class _ByMeaning(type):
+    """Makes `isinstance`, `issubclass` and `case` go by an operator's meaning, not by its code.
+
+    Every rule picks its operators in one of those ways, so none can catch a mere subclass.
+    """
+
+    _kinds: tuple[type, ...] = ()  # the classes whose rules hold for this one, nearest first
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return cls in getattr(type(instance), "_kinds", ())
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return cls is other or cls in getattr(other, "_kinds", ())
+
+
+class Op(_Record, metaclass=_ByMeaning):
     """An operator together with the values of its attributes, which are its annotated fields.
 
     A subclass defines `infer` and `compute`, with one parameter for each operand, and overrides
     whatever else applies to it. Its docstring is its entry in the operator reference.
+
+    Inheritance only shares code. A subclass of `Relu` is not an instance of `Relu` or of
+    `Elementwise`, and has none of their `_CLAIMS`. There are two ways to share rules as well:
+
+    - A *family* is a class in `ops/` that has no name, such as `Reduction`. A class in `ops/` that
+      derives straight from it is a member, and has to mean what the family's docstring says.
+    - `class FastExp(Exp, variant=True)` declares that every rule for `Exp` holds for it.
     """
 
     name: ClassVar[str]
     fusion: ClassVar[Fusion] = Fusion.OPAQUE
     precision: ClassVar[Precision] = Precision.FOLLOW
     movement: ClassVar[Movement] = Movement.NONE
+    # The function of `xp` that is the whole of `compute`, if one is. It can write in place.
+    ufunc: ClassVar[str | None] = None
+    # The function of `xp` that a family's `compute` calls; by default `ufunc`. Subclasses keep it.
+    array_function: ClassVar[str]
     # Convolutions, matrix products and attention: worth keeping on the default device.
     heavy: ClassVar[bool] = False
     # Whether `compute` gets float32 in place of float16 and bfloat16. Off where data only moves.
@@ -143,6 +177,19 @@ class Op(_Record):
     host_operands: ClassVar[tuple[int, ...]] = ()
     type_only_operands: ClassVar[tuple[int, ...]] = ()
     wide_operands: ClassVar[tuple[int, ...]] = ()
+
+    def __init_subclass__(cls, variant: bool = False) -> None:
+        is_built_in = cls.__module__.startswith(_BUILT_IN)
+        kinds: set[type] = {cls, Op}
+        for base in cls.__bases__:
+            if variant or (is_built_in and not hasattr(base, "name")):
+                kinds.update(getattr(base, "_kinds", ()))
+        cls._kinds = tuple([base for base in cls.__mro__ if base in kinds])
+        if ufunc := vars(cls).get("ufunc"):
+            cls.array_function = ufunc
+        if not kinds.issuperset(cls.__bases__):
+            for claim in _CLAIMS - vars(cls).keys():
+                setattr(cls, claim, getattr(Op, claim))
 
     def infer(self, *args: Any, **kwargs: Any) -> Type:
         """The result's type, or OperandError. It runs again on the concrete shapes of each call."""
@@ -191,6 +238,11 @@ class Op(_Record):
         The other operands are NumPy arrays; of the first only the shape may be read.
         """
         return False
+
+    @classmethod
+    def rule_in(cls, table: Mapping[Any, Rule]) -> Rule | None:
+        """The entry for this class, or else for what it is a variant or a member of."""
+        return next((table[kind] for kind in cls._kinds if kind in table), None)
 
     @classmethod
     def fields(cls) -> Mapping[str, Field]:

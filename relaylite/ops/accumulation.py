@@ -13,8 +13,6 @@ from relaylite.ops.registry import operator
 
 
 class Scan(Op):
-    """The function of `xp` has the operator's name."""
-
     axis: int | None = None
     dtype: DType | None = None
     exclusive: bool | None = False
@@ -37,7 +35,7 @@ class Scan(Op):
         terms = convert(xp, convert(xp, data, dtype), self.accumulator(dtype))
         terms = terms.reshape(terms.size) if self.axis is None else terms
         axis = (self.axis or 0) % terms.ndim
-        running = getattr(xp, self.name)(terms, axis=axis)
+        running = getattr(xp, self.array_function)(terms, axis=axis)
         if not self.exclusive:
             return running
         before = (slice(None),) * axis
@@ -54,7 +52,7 @@ class Cumsum(Scan):
     out its own element, so the first is 0.
     """
 
-    identity = 0
+    identity, array_function = 0, "cumsum"
 
     def accumulator(self, dtype: DType) -> DType:
         # In float32 a running sum of ones would stop growing at 2^24.
@@ -65,7 +63,7 @@ class Cumsum(Scan):
 class Cumprod(Scan):
     """Running products, as `cumsum` gives sums. With `exclusive` the first is 1."""
 
-    identity = 1
+    identity, array_function = 1, "cumprod"
 
 
 class Collapsing(Op):

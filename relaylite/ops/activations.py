@@ -40,7 +40,7 @@ class Softmax(SoftmaxBase):
 
 
 @operator("nn.fast_softmax")
-class FastSoftmax(Softmax):
+class FastSoftmax(Softmax, variant=True):
     """The same as `nn.softmax`; TVM used a rougher approximation."""
 
 

@@ -29,8 +29,7 @@ class Binary(Elementwise):
         return lhs.with_shape(rules.broadcast_shapes(lhs.shape, rhs.shape))
 
     def compute(self, xp: ArrayModule, lhs: Array, rhs: Array) -> Array:
-        assert self.ufunc is not None
-        return getattr(xp, self.ufunc)(lhs, rhs)
+        return getattr(xp, self.array_function)(lhs, rhs)
 
     def scalar(self, c: CScalar, lhs: str, rhs: str) -> str | None:
         return f"{lhs} {self.symbol} {rhs}"
@@ -169,7 +168,7 @@ class Mod(NumericBinary):
 
 
 @operator("trunc_mod")
-class TruncMod(Mod):
+class TruncMod(Mod, variant=True):
     """The same as `mod`."""
 
 

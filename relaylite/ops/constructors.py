@@ -57,7 +57,7 @@ class UniformLiteral(Uniform):
         return self.typed(DType.FLOAT32)
 
     def compute(self, xp: ArrayModule) -> Array:
-        return getattr(xp, self.name)(self.shape, self.infer().dtype.numpy)
+        return getattr(xp, self.array_function)(self.shape, self.infer().dtype.numpy)
 
     def scalar(self, c: CScalar) -> str:
         return c.literal(self.literal)
@@ -67,14 +67,14 @@ class UniformLiteral(Uniform):
 class Zeros(UniformLiteral):
     """A tensor of zeros, float32 unless `dtype` is set."""
 
-    literal = 0
+    literal, array_function = 0, "zeros"
 
 
 @operator("ones")
 class Ones(UniformLiteral):
     """A tensor of ones, float32 unless `dtype` is set."""
 
-    literal = 1
+    literal, array_function = 1, "ones"
 
 
 @operator("full")

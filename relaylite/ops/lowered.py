@@ -17,21 +17,21 @@ from relaylite.ops.unary import Unary
 
 
 @operator("lower.winograd_conv2d")
-class WinogradConv2d(Conv2d):
+class WinogradConv2d(Conv2d, variant=True):
     """`nn.conv2d`, to be computed in Winograd tiles of `tile` x `tile` results."""
 
     tile: Literal[2, 4] = 4
 
 
 @operator("lower.softmax")
-class RowSoftmax(Softmax):
+class RowSoftmax(Softmax, variant=True):
     """`nn.softmax`, fused with what comes before it rather than with what comes after."""
 
     fusion = Fusion.REDUCE
 
 
 @operator("lower.log_softmax")
-class RowLogSoftmax(LogSoftmax):
+class RowLogSoftmax(LogSoftmax, variant=True):
     """`nn.log_softmax`, fused with what comes before it rather than with what comes after."""
 
     fusion = Fusion.REDUCE
@@ -86,7 +86,7 @@ class SplitHeads(Reshaping):
 
 
 @operator("lower.attention")
-class BroadcastAttention(Attention):
+class BroadcastAttention(Attention, variant=True):
     """`nn.attention` of `heads` heads, which stretches a size of 1 as its spelled-out form does.
 
     So it takes whatever the batched products and the sum with the bias take, at any open size.

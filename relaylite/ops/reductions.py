@@ -43,7 +43,7 @@ class OverAxes(Op):
 
 
 class Reduction(OverAxes):
-    """A fold with `combine`, from `identity`. The function of `xp` has the operator's name."""
+    """A fold with `combine`, from `identity`."""
 
     combine: ClassVar[type[Binary]]
     averages: ClassVar[bool] = False
@@ -55,7 +55,9 @@ class Reduction(OverAxes):
         return data.with_shape(self.reduced(data.shape))
 
     def compute(self, xp: ArrayModule, data: Array) -> Array:
-        return getattr(xp, self.name)(data, axis=self.axes(data.ndim), keepdims=self.keepdims)
+        return getattr(xp, self.array_function)(
+            data, axis=self.axes(data.ndim), keepdims=self.keepdims
+        )
 
 
 def accurate_sum(xp: ArrayModule, data: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
@@ -100,7 +102,7 @@ def _divide_by_count(xp: ArrayModule, total: Array, count: int) -> Array:
 class Prod(Reduction):
     """The product, in the operand's dtype: integers wrap."""
 
-    combine, precision = Multiply, Precision.NEVER
+    combine, array_function, precision = Multiply, "prod", Precision.NEVER
 
     def identity(self, dtype: DType) -> float:
         return 1
@@ -110,7 +112,7 @@ class Prod(Reduction):
 class Max(Reduction):
     """The greatest element: NaN if any is, and the dtype's least value if there is none."""
 
-    combine = Maximum
+    combine, array_function = Maximum, "max"
 
     def identity(self, dtype: DType) -> float:
         return dtype.bounds[0]
@@ -123,7 +125,7 @@ class Max(Reduction):
 class Min(Reduction):
     """The least element: NaN if any is, and the dtype's greatest value if there is none."""
 
-    combine = Minimum
+    combine, array_function = Minimum, "min"
 
     def identity(self, dtype: DType) -> float:
         return dtype.bounds[1]
@@ -146,7 +148,7 @@ class LogicalReduction(Reduction):
 class All(LogicalReduction):
     """Whether every element is true."""
 
-    combine = LogicalAnd
+    combine, array_function = LogicalAnd, "all"
 
     def identity(self, dtype: DType) -> float:
         return 1
@@ -156,7 +158,7 @@ class All(LogicalReduction):
 class AnyOf(LogicalReduction):
     """Whether some element is true."""
 
-    combine = LogicalOr
+    combine, array_function = LogicalOr, "any"
 
 
 class Position(OverAxes):
@@ -170,7 +172,7 @@ class Position(OverAxes):
         axes, count = self.axes(data.ndim), self.count(data)
         kept = [axis for axis in range(data.ndim) if axis not in axes]
         rows = data.transpose(*kept, *axes).reshape(data.size // count, count)
-        find = getattr(xp, self.name)
+        find = getattr(xp, self.array_function)
         found = count - 1 - find(rows[:, ::-1], axis=1) if self.select_last_index else find(rows, 1)
         return found.reshape(self.reduced(data.shape))
 
@@ -182,10 +184,14 @@ class ArgMax(Position):
     Ties give the first, or with `select_last_index` the last. NaN counts as the greatest.
     """
 
+    array_function = "argmax"
+
 
 @operator("argmin")
 class ArgMin(Position):
     """The int32 position of the least element, as for `argmax`. NaN counts as the least."""
+
+    array_function = "argmin"
 
 
 @operator("variance")

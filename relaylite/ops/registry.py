@@ -7,6 +7,7 @@ from functools import cache
 from typing import TypeVar
 
 import relaylite.ops
+from relaylite.errors import Error
 from relaylite.ir.operator import Op
 
 OpClass = TypeVar("OpClass", bound=type[Op])
@@ -15,9 +16,15 @@ _OPERATORS: dict[str, type[Op]] = {}
 
 
 def operator(name: str) -> Callable[[OpClass], OpClass]:
-    """Register a class under its name in Relay text."""
+    """Register a class under its name in Relay text, which no other may have."""
 
     def register(cls: OpClass) -> OpClass:
+        if not cls.__module__.startswith(f"{relaylite.ops.__name__}."):
+            operators()  # else a built-in name would be free until its family is loaded
+        if name in _OPERATORS:
+            raise Error(f"there is an operator {name} already")
+        if "name" in vars(cls):
+            raise Error(f"{cls.__name__} is the operator {cls.name}, and cannot be {name} too")
         cls.name = name
         _OPERATORS[name] = cls
         return cls

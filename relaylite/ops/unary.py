@@ -17,8 +17,6 @@ class Elementwise(Op):
     """An operator whose every element comes from the same position of its operands."""
 
     fusion = Fusion.ELEMENTWISE
-    # The function of `xp` that is the whole of `compute`, if one is. It can write in place.
-    ufunc: ClassVar[str | None] = None
 
 
 class Unary(Elementwise):
@@ -26,8 +24,7 @@ class Unary(Elementwise):
         return data
 
     def compute(self, xp: ArrayModule, data: Array) -> Array:
-        assert self.ufunc is not None
-        return getattr(xp, self.ufunc)(data)
+        return getattr(xp, self.array_function)(data)
 
 
 class FloatFunction(Unary):
@@ -51,7 +48,7 @@ class Exp(FloatFunction):
 
 
 @operator("fast_exp")
-class FastExp(Exp):
+class FastExp(Exp, variant=True):
     """The same as `exp`; TVM used a rougher approximation."""
 
 
@@ -66,7 +63,7 @@ class Erf(FloatFunction):
 
 
 @operator("fast_erf")
-class FastErf(Erf):
+class FastErf(Erf, variant=True):
     """The same as `erf`; TVM used a rougher approximation."""
 
     precision = Precision.FOLLOW
@@ -80,7 +77,7 @@ class Tanh(FloatFunction):
 
 
 @operator("fast_tanh")
-class FastTanh(Tanh):
+class FastTanh(Tanh, variant=True):
     """The same as `tanh`; TVM used a rougher approximation."""
 
 
@@ -213,7 +210,7 @@ class Sigmoid(FloatFunction):
 
 class Rounding(Unary):
     def compute(self, xp: ArrayModule, data: Array) -> Array:
-        return getattr(xp, self.name)(data) if DType.of(data).is_float else data
+        return getattr(xp, self.array_function)(data) if DType.of(data).is_float else data
 
     def scalar(self, c: CScalar, data: str) -> str:
         return c.math(self.name, data) if c.dtype.is_float else data
@@ -223,15 +220,21 @@ class Rounding(Unary):
 class Floor(Rounding):
     """Round down. Integers are unchanged."""
 
+    array_function = "floor"
+
 
 @operator("ceil")
 class Ceil(Rounding):
     """Round up. Integers are unchanged."""
 
+    array_function = "ceil"
+
 
 @operator("trunc")
 class Trunc(Rounding):
     """Round toward zero. Integers are unchanged."""
+
+    array_function = "trunc"
 
 
 @operator("round")

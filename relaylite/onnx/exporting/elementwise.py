@@ -49,7 +49,7 @@ _MOST_MULTIPLIED = 64
 
 @exports(*_SAME, keeps_half=True)
 def _same(g: Graph, op: Op, *operands: Tensor) -> Tensor:
-    return g.op(next(_SAME[kind] for kind in type(op).__mro__ if kind in _SAME), *operands)
+    return g.op(str(op.rule_in(_SAME)), *operands)
 
 
 @exports(annotations.Annotation, conversion.Copy)

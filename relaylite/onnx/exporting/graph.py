@@ -83,7 +83,7 @@ _RULES: dict[type, _Rule] = {}
 
 
 def exports(*kinds: type[Op], keeps_half: bool = False) -> Callable[[RuleT], RuleT]:
-    """Register `rule(graph, op, *operands)` for some operators and their subclasses.
+    """Register `rule(graph, op, *operands)` for some operators or families, and their variants.
 
     As `Op.compute` does, it gets float32 for half operands, unless it `keeps_half`, and its result
     is converted to the inferred dtype.
@@ -138,8 +138,7 @@ class Graph:
                 return self.apply(op.specialise(*values), *op.remaining(operands))
         if (folded := self._fold(op, operands, result)) is not None:
             return folded
-        rule = next((_RULES[kind] for kind in type(op).__mro__ if kind in _RULES), None)
-        if rule is None:
+        if (rule := op.rule_in(_RULES)) is None:
             raise Refusal
         if op.widen and not rule.keeps_half:
             operands = map_leaves(lambda x: self.cast(x, x.dtype.widened), operands)

@@ -1,77 +1,11 @@
-"""Building typed blocks, and rebuilding them one binding at a time."""
+"""Rebuilding typed blocks, one binding at a time."""
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
-from relaylite.errors import Span
-from relaylite.ir.nodes import (
-    Apply,
-    Binding,
-    Block,
-    Constant,
-    Expr,
-    Function,
-    Program,
-    Project,
-    Tuple,
-    Var,
-)
-from relaylite.ir.operator import Op
+from relaylite.ir.builder import Builder
+from relaylite.ir.nodes import Binding, Block, Function, Program, Var
 from relaylite.ir.traversal import count_uses, map_functions
-from relaylite.ir.types import TupleType, Type, type_of
-
-OpT = TypeVar("OpT", bound=Op)
-
-
-class Builder:
-    """Appends typed bindings to a block under construction. They get the current `span`."""
-
-    def __init__(self) -> None:
-        self.bindings: list[Binding] = []
-        self.definitions: dict[Var, Expr] = {}
-        self.span: Span | None = None
-
-    def keep(self, binding: Binding) -> Var:
-        self.bindings.append(binding)
-        self.definitions[binding.var] = binding.expr
-        return binding.var
-
-    def emit(self, expr: Expr, type: Type) -> Var:
-        return self.keep(Binding(Var(None, type), expr, self.span))
-
-    def apply(self, op: Op, *args: Var) -> Var:
-        """Call an operator; OperandError if it refuses the operands."""
-        result = op.result_type(*[arg.type for arg in args])
-        return self.emit(Apply(op, args), op.refine(result, [self.value(arg) for arg in args]))
-
-    def constant(self, value: NDArray[Any] | np.generic) -> Var:
-        array = np.asarray(value)
-        return self.emit(Constant(array), type_of(array))
-
-    def pack(self, *fields: Var) -> Var:
-        return self.emit(Tuple(fields), TupleType(tuple(field.type for field in fields)))
-
-    def project(self, value: Var, index: int) -> Var:
-        if isinstance(packed := self.definitions.get(value), Tuple):
-            return packed.args[index]
-        assert isinstance(value.type, TupleType)
-        return self.emit(Project(value, index), value.type.fields[index])
-
-    def value(self, var: Var) -> NDArray[Any] | None:
-        """The array of a variable that is bound to a constant."""
-        expr = self.definitions.get(var)
-        return expr.value if isinstance(expr, Constant) else None
-
-    def producer(self, var: Var, kind: type[OpT]) -> tuple[OpT, tuple[Var, ...]] | None:
-        """The operator and the operands that gave `var`, if it is an operator of that class."""
-        expr = self.definitions.get(var)
-        if isinstance(expr, Apply) and isinstance(expr.op, kind):
-            return expr.op, expr.args
-        return None
 
 
 class Rewriter(Builder):
@@ -101,9 +35,8 @@ class Rewriter(Builder):
         return replace(function, body=self.block(function.body))
 
     def block(self, block: Block) -> Block:
-        outer, self.bindings = self.bindings, []
-        result = self.splice(block)
-        inner, self.bindings = self.bindings, outer
+        with self.nested() as inner:
+            result = self.splice(block)
         return Block(block.params, tuple(inner), result)
 
     def splice(self, block: Block) -> Var:

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import relaylite.ops
 from relaylite.errors import Error
+from relaylite.ir.builder import Builder
 from relaylite.ir.operator import Op
 
 OpClass = TypeVar("OpClass", bound=type[Op])
@@ -38,3 +39,6 @@ def operators() -> Mapping[str, type[Op]]:
     for family in pkgutil.iter_modules(relaylite.ops.__path__):
         importlib.import_module(f"relaylite.ops.{family.name}")
     return _OPERATORS
+
+
+Builder.operators = operators

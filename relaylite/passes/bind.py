@@ -6,8 +6,8 @@ from typing import Any
 
 from relaylite.checker.sizes import rename
 from relaylite.errors import Error
+from relaylite.ir.builder import Builder
 from relaylite.ir.nodes import Alias, Binding, Block, Constant, Expr, Global, Program, Tuple, Var
-from relaylite.ir.rewrite import Builder
 from relaylite.ir.traversal import all_bindings, all_variables
 from relaylite.ir.types import type_of
 from relaylite.values.arguments import Signature

@@ -17,7 +17,6 @@ from relaylite.ir.nodes import (
     Apply,
     Binding,
     Block,
-    Constant,
     Expr,
     Function,
     Program,
@@ -29,7 +28,7 @@ from relaylite.ir.nodes import (
 from relaylite.ir.operator import OperandError
 from relaylite.ir.rewrite import Rewriter
 from relaylite.ir.traversal import all_bindings, count_uses
-from relaylite.ir.types import TupleType, Type, type_of
+from relaylite.ir.types import Type
 from relaylite.ops.annotations import DeviceCopy, OnDevice
 from relaylite.ops.conversion import Copy
 from relaylite.passes.dead_code import without_dead_code
@@ -155,23 +154,11 @@ class Sweep(Rewriter):
         return expr.rebuilt(operands)
 
     def _infer(self, expr: Expr) -> Type | None:
-        """The type that follows from the operands, if the expression has such a rule."""
-        match expr:
-            case Apply(op=op, args=args):
-                try:
-                    result = op.result_type(*[arg.type for arg in args])
-                    return op.refine(result, [self.value(arg) for arg in args])
-                except OperandError:
-                    return None
-            case Constant():
-                return type_of(expr.value)
-            case Tuple():
-                return TupleType(tuple([field.type for field in expr.args]))
-            case Project(value=Var(type=TupleType(fields=fields))):
-                return fields[expr.index]
-            case Alias():
-                return expr.value.type
-        return None
+        """The type that follows from the operands, if the expression has a rule that takes them."""
+        try:
+            return self.type_of(expr)
+        except OperandError:
+            return None
 
     def _forward(self, binding: Binding) -> Var | None:
         expr = binding.expr
@@ -186,16 +173,13 @@ class Sweep(Rewriter):
         if not says_more(var.type, value.type):
             return value
         if contradicts(value.type, var.type):
-            value = self._annotated(value, "open", opened(value.type))
-        return self._annotated(value, var.name or "checked", var.type)
+            value = self.annotated("open", value, opened(value.type))
+        return self.annotated(var.name or "checked", value, var.type)
 
     def _all_as_before(self, values: Vars, originals: Vars) -> Vars:
         return tuple([self._as_before(*pair) for pair in zip(values, originals)])
 
     def _as_before(self, value: Var, original: Var) -> Var:
         if says_more(value.type, original.type):
-            return self._annotated(value, original.name or "open", original.type)
+            return self.annotated(original.name or "open", value, original.type)
         return value
-
-    def _annotated(self, value: Var, name: str, type: Type) -> Var:
-        return self.keep(Binding(Var(name, type, None, self.span), Alias(value), self.span))

@@ -9,25 +9,23 @@ run time, and that code reads the sizes from where they first appeared.
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from relaylite.errors import Span
+from relaylite.ir import builder, sizes
 from relaylite.ir import elements as folding
 from relaylite.ir import nodes as ir
-from relaylite.ir import sizes
+from relaylite.ir.builder import Value, make_operator
 from relaylite.ir.dtypes import DType
-from relaylite.ir.elements import Elements
 from relaylite.ir.nodes import Binding, Var
 from relaylite.ir.operator import Op, OperandError
-from relaylite.ir.rewrite import OpT
+from relaylite.ir.propagation import type_of_expr
 from relaylite.ir.sizes import Formula, Size
-from relaylite.ir.types import Dim, Shape, TensorType, TupleType, Type, leaves, tensors_in, type_of
-from relaylite.ops.registry import operators
+from relaylite.ir.types import Dim, TensorType, TupleType, Type, leaves, tensors_in, type_of
 from relaylite.ops.unary import Elementwise
 from relaylite.passes.refinement import says_more
 
@@ -43,102 +41,32 @@ class Refusal(OperandError):
         super().__init__("", problem)
 
 
-@dataclass(frozen=True, eq=False)
-class Value:
-    """A tensor of the model. It has a variable, a constant `array`, or `elements` all known."""
+class Builder(builder.Builder):
+    """Values carry the types here. The variables get theirs when the whole model is checked."""
 
-    builder: "Builder"
-    type: TensorType
-    var: Var | None = None
-    array: NDArray[Any] | None = None
-    elements: Elements | None = None
-    name: str | None = None  # what to call a constant if it is stored as a weight
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
-
-    @property
-    def shape(self) -> Shape:
-        return self.type.shape
-
-    @property
-    def rank(self) -> int:
-        return self.type.rank
-
-    @property
-    def sizes(self) -> list[Size]:
-        return [self.builder.size_named(dim) for dim in self.shape]
-
-    @property
-    def known(self) -> Elements:
-        """Each element as a `Size`, for a small tensor of a static shape."""
-        if self.array is not None:
-            return self.array.astype(object)
-        return np.full(self.type.sizes, None, object) if self.elements is None else self.elements
-
-    def cast(self, dtype: DType) -> "Value":
-        return self if dtype is self.dtype else self.builder.op("cast", self, dtype=dtype)
-
-    def __add__(self, other: "Operand") -> "Value":
-        return self.builder.op("add", self, other)
-
-    def __sub__(self, other: "Operand") -> "Value":
-        return self.builder.op("subtract", self, other)
-
-    def __mul__(self, other: "Operand") -> "Value":
-        return self.builder.op("multiply", self, other)
-
-    def __truediv__(self, other: "Operand") -> "Value":
-        return self.builder.op("divide", self, other)
-
-    def __floordiv__(self, other: "Operand") -> "Value":
-        return self.builder.op("floor_divide", self, other)
-
-    def __rsub__(self, other: float) -> "Value":
-        return self.builder.op("subtract", other, self)
-
-    def __rtruediv__(self, other: float) -> "Value":
-        return self.builder.op("divide", other, self)
-
-    def __neg__(self) -> "Value":
-        return self.builder.op("negative", self)
-
-    def __lt__(self, other: "Operand") -> "Value":
-        return self.builder.op("less", self, other)
-
-    def __gt__(self, other: "Operand") -> "Value":
-        return self.builder.op("greater", self, other)
-
-
-# A number takes the dtype of the tensor beside it.
-Operand: TypeAlias = Value | float
-
-
-class Builder:
     def __init__(self) -> None:
-        self.span: Span | None = None
-        self.bindings: list[Binding] = []
+        super().__init__()
         # They go first in @main, so that every branch and loop sees them.
         self.constants: list[tuple[Binding, str | None]] = []
         self.origins: dict[str, tuple[Var, int]] = {}  # of each symbol: a tensor and an axis
         self._constant_vars: dict[Any, Var] = {}
-        self._calls: dict[Var | None, tuple[Op, tuple[Var, ...]]] = {}
         self._written: ChainMap[Any, Var] = ChainMap()
         self._formulas: dict[str, Formula] = {}
         self._names: dict[Formula, str] = {}
         self._broadcast_from: dict[str, frozenset[str]] = {}
 
-    def constant(self, value: Any, dtype: DType | None = None, name: str | None = None) -> Value:
-        with np.errstate(all="ignore"):
-            array = np.asarray(value, dtype.numpy if dtype else None)
-        return Value(self, TensorType(array.shape, DType.of(array)), array=array, name=name)
+    # flow.py and recurrent.py call `literal` and `var_of` by these two names.
+    def constant(self, value: Any, dtype: DType | None = None) -> Value:  # type: ignore[override]
+        return self.literal(value, dtype)
+
+    def pack(self, values: Sequence[Value]) -> Var:  # type: ignore[override]
+        return self.var_of(values)
 
     def integers(self, entries: Any, dtype: DType = DType.INT64) -> Value:
         """The tensor of a `Size`, or of a list of them, none of which is None."""
         elements = folding.elements_of(entries)
         if all(isinstance(entry, int) for entry in elements.flat):
-            return self.constant(elements.astype(np.int64).astype(dtype.numpy))
+            return self.literal(elements.astype(np.int64).astype(dtype.numpy))
         return Value(self, TensorType(elements.shape, dtype), elements=elements)
 
     def size(self, value: Value, axis: int) -> Value:
@@ -183,31 +111,17 @@ class Builder:
         )
         if not says_more(type, value.type):
             return replace(value, type=type)
-        return replace(
-            value, type=type, var=self.let("sized", ir.Alias(value.var), self.public(type))
-        )
+        return replace(value, type=type, var=self.annotated("sized", value.var, self.public(type)))
 
-    def op(self, name: str, /, *operands: Operand | Sequence[Value], **attributes: Any) -> Value:
-        """Call a Relay operator that gives a tensor. A list of tensors is a tuple."""
-        (result,) = self.ops(name, *operands, **attributes)
-        return result
-
-    def ops(
-        self, name: str, /, *given: Operand | Sequence[Value], **attributes: Any
-    ) -> list[Value]:
-        """Call a Relay operator, and take its result apart if that is a tuple."""
-        op = _operator(name, attributes)
-        data = [x for x in given[name == "where" :] if isinstance(x, Value)]
-        operands = tuple(self._operand(x, data[0].dtype if data else None) for x in given)
-        result = op.result_type(*[_each(x, lambda v: v.type, TupleType) for x in operands])
+    def _results_of(self, op: Op, operands: Sequence[Any]) -> list[Value]:
         arrays = [_each(x, lambda value: value.array) for x in operands]
-        result = op.refine(result, arrays)
-        inputs, types = leaves(operands), list(tensors_in(result))
+        result = _result_type(op, operands, arrays)
+        inputs, types = leaves(tuple(operands)), list(tensors_in(result))
         # Only `argwhere` has a result of open size that small operands keep small.
-        bounded = [value.type for value in inputs] + ([] if name == "argwhere" else types)
+        bounded = [value.type for value in inputs] + ([] if op.name == "argwhere" else types)
         if all(value.array is not None for value in inputs) and all(map(_is_small, bounded)):
             with np.errstate(all="ignore"):
-                return [self.constant(array) for array in leaves(op.evaluate(np, *arrays))]
+                return [self.literal(array) for array in leaves(op.evaluate(np, *arrays))]
         if not isinstance(result, TensorType):
             whole = self._apply(op, operands)
             return [self.variable(self.emit(ir.Project(whole, i)), t) for i, t in enumerate(types)]
@@ -218,16 +132,7 @@ class Builder:
                 return [self.integers(elements, result.dtype)]
         return [replace(self._result(op, operands, result), elements=elements)]
 
-    def _operand(self, given: Operand | Sequence[Value], dtype: DType | None) -> Any:
-        if isinstance(given, Sequence):
-            return tuple(given)
-        if isinstance(given, Value):
-            return given
-        if dtype and not dtype.is_float and given != int(given):
-            raise Refusal(f"{given:g} is not a number of the dtype {dtype}")
-        return self.constant(given, dtype)
-
-    def _result(self, op: Op, operands: tuple[Any, ...], type: TensorType) -> Value:
+    def _result(self, op: Op, operands: Sequence[Any], type: TensorType) -> Value:
         """Open sizes that were broadcast against each other before give the same size again."""
         shape, merged = list(type.shape), {}
         for axis in range(-type.rank, 0) if isinstance(op, Elementwise) else ():
@@ -241,43 +146,26 @@ class Builder:
         return value
 
     def _apply(self, op: Op, operands: Sequence[Any]) -> Var:
-        args = tuple(self.pack(x) if isinstance(x, tuple) else self.var_of(x) for x in operands)
-        return self._once(op, args)
+        return self._once(op, tuple(map(self.var_of, operands)))
 
     def _once(self, op: Op, args: tuple[Var, ...]) -> Var:
         if (op, args) not in self._written:
-            self._written[op, args] = var = self.emit(ir.Apply(op, args))
-            self._calls[var] = op, args
+            self._written[op, args] = self.emit(ir.Apply(op, args))
         return self._written[op, args]
-
-    def producer(self, var: Var | None, kind: type[OpT]) -> tuple[OpT, tuple[Var, ...]] | None:
-        op, args = self._calls.get(var, (None, ()))
-        return (op, args) if isinstance(op, kind) else None
-
-    def emit(self, expr: ir.Expr) -> Var:
-        self.bindings.append(Binding(Var(), expr, self.span))
-        return self.bindings[-1].var
-
-    def let(self, name: str, expr: ir.Expr, type: Type) -> Var:
-        self.bindings.append(Binding(Var(name, type, span=self.span), expr, self.span))
-        return self.bindings[-1].var
-
-    def pack(self, values: Iterable[Value]) -> Var:
-        return self.emit(ir.Tuple(tuple(map(self.var_of, values))))
 
     @contextmanager
     def nested(self) -> Iterator[list[Binding]]:
-        """Collect the bindings of a branch or a function."""
-        outer, written = self.bindings, self._written
-        self.bindings, self._written = [], written.new_child()
+        written, self._written = self._written, self._written.new_child()
         try:
-            yield self.bindings
+            with super().nested() as bindings:
+                yield bindings
         finally:
-            self.bindings, self._written = outer, written
+            self._written = written
 
-    def var_of(self, value: Value) -> Var:
-        if value.var is not None:
-            return value.var
+    def type_of(self, expr: ir.Expr) -> None:
+        return None
+
+    def _new_var_for(self, value: Value) -> Var:
         if value.array is not None:
             return self._constant_var(value.array, value.name)
         entries = tuple(value.known.flat)
@@ -296,7 +184,7 @@ class Builder:
         return self._constant_vars[key]
 
     def _plain(self, name: str, /, *args: Var, **attributes: Any) -> Var:
-        return self._once(_operator(name, attributes), args)
+        return self._once(make_operator(name, attributes), args)
 
     def _spell_all(self, entries: tuple[Size, ...], type: TensorType) -> Var:
         scalars = tuple(map(self._spell, entries))
@@ -320,11 +208,12 @@ class Builder:
         return self._plain("take", shape, self._constant_var(np.array(axis, np.int32)), axis=0)
 
 
-def _operator(name: str, attributes: dict[str, Any]) -> Op:
-    def frozen(value: Any) -> Any:
-        return tuple(map(frozen, value)) if isinstance(value, list | tuple | range) else value
-
-    return operators()[name].from_attributes({key: frozen(v) for key, v in attributes.items()})
+def _result_type(op: Op, operands: Sequence[Any], arrays: Sequence[Any]) -> Type:
+    """By way of stand-ins, since asking for an operand's variable would write its code."""
+    args = tuple([Var(None, _each(x, lambda value: value.type, TupleType)) for x in operands])
+    result = type_of_expr(ir.Apply(op, args), lambda var: var.type, dict(zip(args, arrays)).get)
+    assert result is not None
+    return result
 
 
 def _each(operand: Any, read: Any, gather: Any = tuple) -> Any:

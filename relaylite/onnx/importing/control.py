@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from relaylite.ir.builder import Value
 from relaylite.onnx.importing import flow
-from relaylite.onnx.importing.builder import Builder, Refusal, Value
+from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.rules import Ints, Subgraph, imports
 from relaylite.onnx.importing.shaping import element, moved, scalar
 
@@ -20,7 +21,7 @@ def _loop(
     b: Builder, count: Value | None = None, cond: Value | None = None, *state: Any, body: Subgraph
 ) -> tuple[Any, ...]:
     """With no `cond` the standard ignores the body's condition, but runtimes heed it."""
-    holds = b.constant(True)
+    holds = b.literal(True)
 
     def step(number: Value, current: list[Any]) -> tuple[Value, list[Any], list[Value]]:
         goes_on, *results = body(number, holds, *current)

@@ -4,8 +4,9 @@ import math
 from functools import reduce
 from typing import Literal
 
+from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing.builder import Builder, Refusal, Value
+from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.rules import Node, constant_of, imports
 from relaylite.onnx.importing.shaping import scalar
 from relaylite.ops.reductions import Sum

@@ -10,6 +10,7 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
 from relaylite.errors import Diagnostic, Error, Source, Span
+from relaylite.ir.builder import Value
 from relaylite.ir.operator import OperandError
 from relaylite.onnx.importing import (  # noqa: F401  (they register their rules)
     control,
@@ -26,7 +27,7 @@ from relaylite.onnx.importing import (  # noqa: F401  (they register their rules
     vision,
     windows,
 )
-from relaylite.onnx.importing.builder import Builder, Refusal, Value
+from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.rules import RULES, Expand, Node, Subgraph
 from relaylite.onnx.importing.standard import (
     defaults_of,
@@ -100,7 +101,7 @@ class Walk:
 
     def _initializer(self, tensor: Any) -> Value | Unusable:
         try:
-            return self.builder.constant(read_tensor(tensor, self._path), name=tensor.name)
+            return self.builder.literal(read_tensor(tensor, self._path), name=tensor.name)
         except Refusal as problem:
             return Unusable(f"the initializer {tensor.name!r}: {problem}")
 
@@ -215,7 +216,7 @@ class Walk:
             case AttributeProto.GRAPH:
                 return Subgraph(lambda inputs: self._subgraph(attribute.g, inputs, scope))
             case AttributeProto.TENSOR:
-                return self.builder.constant(read_tensor(attribute.t, self._path))
+                return self.builder.literal(read_tensor(attribute.t, self._path))
             case AttributeProto.STRING:
                 return attribute.s.decode(errors="replace")
             case AttributeProto.STRINGS:

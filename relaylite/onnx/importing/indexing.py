@@ -2,9 +2,10 @@
 
 from typing import Literal, TypeAlias
 
+from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
 from relaylite.onnx.importing import shaping
-from relaylite.onnx.importing.builder import Builder, Refusal, Value
+from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.rules import imports, static
 from relaylite.onnx.importing.shaping import element, known, moved, reshaped, scalar, sliced
 from relaylite.ops.rules import normalize_axis

@@ -14,11 +14,12 @@ from onnx import ModelProto, ValueInfoProto
 from relaylite.checker.check import check_program
 from relaylite.errors import Error
 from relaylite.formats.files import FilePath, reading
+from relaylite.ir.builder import Value
 from relaylite.ir.nodes import Block, Constant, Function, Program, Var
 from relaylite.ir.types import Dim, TensorType
 from relaylite.limits import MAX_FILE_BYTES, MAX_RANK, collector_paused, reserve_stack
 from relaylite.onnx.dtypes import ELEMENT_TYPES
-from relaylite.onnx.importing.builder import Builder, Refusal, Value
+from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.graphs import Unusable, Walk
 from relaylite.onnx.importing.tensors import dtype_numbered
 from relaylite.passes.dead_code import prune
@@ -73,7 +74,7 @@ def _main_of(source: ModelProto | FilePath) -> tuple[Function, dict[Var, str | N
         if output.type.tensor_type.elem_type not in (0, ELEMENT_TYPES[value.dtype]):
             problem = f"the model gives it as {value.dtype}, but declares another dtype"
             raise Error(f"cannot import the output {output.name!r}: {problem}")
-    result = b.var_of(results[0]) if len(results) == 1 else b.pack(results)
+    result = b.var_of(results[0] if len(results) == 1 else results)
     params = tuple(b.var_of(value) for value in inputs.values() if isinstance(value, Value))
     body = Block(params, (*[binding for binding, _ in b.constants], *b.bindings), result)
     return prune(Function(body), set()), {binding.var: name for binding, name in b.constants}

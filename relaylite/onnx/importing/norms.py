@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing.builder import Builder, Refusal, Value
+from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.rules import Node, imports, static
 from relaylite.ops.rules import normalize_axis
 

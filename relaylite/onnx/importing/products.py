@@ -3,9 +3,10 @@
 import math
 
 from relaylite.ir import sizes
+from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
 from relaylite.onnx.importing import shaping
-from relaylite.onnx.importing.builder import Builder, Refusal, Value
+from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.rules import Expand, Node, imports
 from relaylite.onnx.importing.shaping import reshaped, transposed
 
@@ -98,7 +99,7 @@ def _attention(
     if is_causal and (bias or past_key):
         places = shaping.counting(b, b.size(queries, 1)) + (b.size(past_key, 2) if past_key else 0)
         is_later = shaping.counting(b, b.size(keys, 1)) > b.op("expand_dims", places, axis=1)
-        future = b.op("where", is_later, b.constant(-math.inf, query.dtype), 0)
+        future = b.op("where", is_later, b.literal(-math.inf, query.dtype), 0)
         bias, is_causal = bias + future if bias else future, False
     operands = [queries, keys, values, *([bias] if bias else [])]
     result = b.op("nn.attention", *operands, scale=scale, causal=is_causal)
@@ -124,7 +125,7 @@ def _by_head(b: Builder, operand: Value, heads: int | None) -> Value:
 
 def _bias(b: Builder, mask: Value, keys: Value) -> Value:
     """Keys beyond the end of a mask are masked."""
-    hidden = b.constant(-math.inf, DType.FLOAT32)
+    hidden = b.literal(-math.inf, DType.FLOAT32)
     bias = b.op("where", mask, 0, hidden) if mask.dtype is DType.BOOL else mask.cast(hidden.dtype)
     none = b.integers(0)
     widths = [(none, none)] * (bias.rank - 1) + [(none, keys - b.size(bias, -1))]

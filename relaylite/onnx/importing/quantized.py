@@ -1,9 +1,10 @@
 """Quantized operators, spelt out: Relay's `qnn` ones round halves otherwise."""
 
 from relaylite.ir import sizes
+from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
 from relaylite.onnx.importing import shaping
-from relaylite.onnx.importing.builder import Builder, Refusal, Value
+from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.elementwise import round_to_even
 from relaylite.onnx.importing.products import matmul
 from relaylite.onnx.importing.rules import Ints, imports

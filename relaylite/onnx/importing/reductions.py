@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from relaylite.ir import sizes
+from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
 from relaylite.onnx.importing import flow, shaping
-from relaylite.onnx.importing.builder import Builder, Value
+from relaylite.onnx.importing.builder import Builder
 from relaylite.onnx.importing.rules import Expand, Ints, Node, imports
 from relaylite.onnx.importing.shapes import axes_of, from_start
 from relaylite.onnx.importing.shaping import numbers, reshaped

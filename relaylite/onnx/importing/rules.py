@@ -13,8 +13,9 @@ from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from relaylite.ir.attributes import convert, describe, show
+from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing.builder import Builder, Refusal, Value
+from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.tensors import dtype_numbered
 from relaylite.ops.rules import normalize_axis
 

@@ -6,10 +6,11 @@ from typing import Any, Literal
 import numpy as np
 
 from relaylite.ir import sizes
+from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
 from relaylite.limits import MAX_SPLIT_PARTS
 from relaylite.onnx.importing import shaping
-from relaylite.onnx.importing.builder import Builder, Refusal, Value
+from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.rules import Ints, Node, constant_of, imports, static
 from relaylite.onnx.importing.shaping import END, entries, known, numbers, reshaped, scalar, sliced
 from relaylite.ops.rules import normalize_axes, normalize_axis
@@ -25,8 +26,8 @@ def _constant(
     value_int: int | None = None,
     value_ints: Ints | None = None,
 ) -> Value:
-    given = [b.constant(x, DType.FLOAT32) for x in (value_float, value_floats) if x is not None]
-    given += [b.constant(x, DType.INT64) for x in (value_int, value_ints) if x is not None]
+    given = [b.literal(x, DType.FLOAT32) for x in (value_float, value_floats) if x is not None]
+    given += [b.literal(x, DType.INT64) for x in (value_int, value_ints) if x is not None]
     given += [value] if value else []
     if len(given) != 1:
         raise Refusal(f"expected one value, found {len(given)}")
@@ -50,7 +51,7 @@ def _size(b: Builder, data: Value) -> Value:
 
 @imports("ConstantOfShape")
 def _constant_of_shape(b: Builder, shape: Value, *, value: Value | None = None) -> Value:
-    fill = scalar(b, value) if value else b.constant(0, DType.FLOAT32)
+    fill = scalar(b, value) if value else b.literal(0, DType.FLOAT32)
     return shaping.broadcast(b, fill, entries(b, shape))
 
 
@@ -245,7 +246,7 @@ def _pad(
     sides = flat[: len(listed)], flat[len(listed) :]
     widths = list(zip(*[_by_axis(b, listed, side, data.rank, 0) for side in sides]))
     has_fill = constant_value and 0 not in constant_value.shape
-    fill = scalar(b, constant_value) if constant_value and has_fill else b.constant(0, data.dtype)
+    fill = scalar(b, constant_value) if constant_value and has_fill else b.literal(0, data.dtype)
     for axis, pair in enumerate(widths if mode != "constant" else ()):
         # What a negative width crops is not there to be copied.
         before, after = (b.op("maximum", -width, 0) for width in pair)
@@ -272,7 +273,7 @@ def _space_to_depth(
     if mode == "DCR":
         return result
     order = np.arange(static(result, 1, "the number of channels")).reshape(blocksize**2, -1)
-    return shaping.element(b, result, b.constant(order.T.ravel()), axis=1)
+    return shaping.element(b, result, b.literal(order.T.ravel()), axis=1)
 
 
 # A sequence exists only while importing, as a list, so its length has to be known.

@@ -6,9 +6,10 @@ Each takes the static Relay operator where the sizes allow it, and otherwise the
 from collections.abc import Sequence
 
 from relaylite.ir import sizes
+from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.sizes import Size
-from relaylite.onnx.importing.builder import Builder, Refusal, Value
+from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.ops.rules import normalize_axis, require_integer
 
 END = 2**63 - 1
@@ -24,7 +25,7 @@ def entries(b: Builder, vector: Value) -> list[Value]:
     if not isinstance(count, int) or count > _MOST_ENTRIES:
         raise Refusal("a list of sizes or axes has to be of a fixed length")
     if vector.array is not None:
-        return [b.constant(entry) for entry in vector.array.astype("int64").flat]
+        return [b.literal(entry) for entry in vector.array.astype("int64").flat]
     flat = reshaped(b, vector.cast(DType.INT64), [count])
     return [element(b, flat, position) for position in range(count)]
 

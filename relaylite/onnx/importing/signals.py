@@ -3,9 +3,10 @@
 import math
 from typing import Literal
 
+from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
 from relaylite.onnx.importing import shaping
-from relaylite.onnx.importing.builder import Builder, Refusal, Value
+from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.rules import Node, constant_of, imports, static
 from relaylite.onnx.importing.shaping import element, moved, scalar, sliced
 from relaylite.ops.rules import normalize_axis

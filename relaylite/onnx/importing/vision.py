@@ -3,8 +3,9 @@
 import math
 from typing import Literal
 
+from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing.builder import Builder, Refusal, Value
+from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.rules import Node, imports
 from relaylite.onnx.importing.shaping import moved, scalar, sliced
 
@@ -69,7 +70,7 @@ def _non_max_suppression(
         first, second = first - second * 0.5, first + second * 0.5
     corners = [b.op(extreme, first, second) for extreme in ("minimum", "maximum")]
     # ONNX drops a box whose overlap is above the threshold, and Relay one that reaches it.
-    overlap = scalar(b, iou_threshold) if iou_threshold else b.constant(0, DType.FLOAT32)
+    overlap = scalar(b, iou_threshold) if iou_threshold else b.literal(0, DType.FLOAT32)
     bits = b.op("reinterpret", b.op("abs", overlap), dtype=DType.INT32)
     rows, count = b.ops(
         "vision.all_class_non_max_suppression",
@@ -77,6 +78,6 @@ def _non_max_suppression(
         scores,
         b.op("maximum", scalar(b, limit), 0) if limit else b.integers(0),
         b.op("reinterpret", bits + 1, dtype=DType.FLOAT32),
-        scalar(b, score_threshold) if score_threshold else b.constant(-math.inf, DType.FLOAT32),
+        scalar(b, score_threshold) if score_threshold else b.literal(-math.inf, DType.FLOAT32),
     )
     return sliced(b, rows, 0, 0, scalar(b, count))

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from relaylite.ir.builder import Value
 from relaylite.onnx.importing import shaping
-from relaylite.onnx.importing.builder import Builder, Refusal, Value
+from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.rules import Ints, Node, imports, static
 from relaylite.onnx.importing.shaping import numbers
 
@@ -69,7 +70,7 @@ def kernel_of(weight: Value, kernel_shape: Ints) -> Ints:
 def _padded(b: Builder, data: Value, pads: Sequence[Value], fill: float) -> Value:
     none, count = b.integers(0), data.rank - 2
     widths = [(none, none)] * 2 + list(zip(pads[:count], pads[count:]))
-    return shaping.padded(b, data, widths, b.constant(fill, data.dtype))
+    return shaping.padded(b, data, widths, b.literal(fill, data.dtype))
 
 
 def convolved(b: Builder, data: Value, weight: Value, window: Window, group: int) -> Value:

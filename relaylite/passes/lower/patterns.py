@@ -1,9 +1,10 @@
 """What the lowering passes share: a rewriter that tidies up, and small questions about values."""
 
+from relaylite.ir.builder import OpT
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Program, Var, Vars
 from relaylite.ir.operator import Op
-from relaylite.ir.rewrite import OpT, Rewriter
+from relaylite.ir.rewrite import Rewriter
 from relaylite.ir.types import TensorType
 from relaylite.ops.conversion import Cast
 from relaylite.ops.shapes import Reshape, Transpose

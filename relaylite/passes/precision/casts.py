@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from relaylite.ir.builder import Builder
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Constant, Project, Tuple, Var, Vars
-from relaylite.ir.rewrite import Builder
 from relaylite.ir.types import TensorType, TupleType, Type, leaves
 from relaylite.ops.annotations import Annotation, Opaque
 from relaylite.ops.conversion import Cast

@@ -1,9 +1,10 @@
-"""Fit the coefficients of the vectorised exp, log, erf and tanh, and write coefficients.h.
+"""Fit the coefficients of the vectorised functions of float32, and write coefficients.h.
 
 usage: python scripts/fit_polynomials.py
 """
 
 from collections.abc import Callable
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,35 @@ def series(name: str, what: str, x: Floats, y: Floats, degree: int) -> str:
     return f"\n/* {what}; relative error {error:.0e} */\n{array(name + '_SERIES', p)}"
 
 
+def wide_series(name: str, what: str, x: Floats, y: Floats, degree: int) -> str:
+    """A series that is evaluated in double."""
+    p, _, error = fit(x, y, degree)
+    lines = "".join(f"    {value:.16e},\n" for value in p)
+    definition = f"static const double {name}_SERIES[] = {{\n{lines}}};\n"
+    return f"\n/* {what}; relative error {error:.0e} */\n{definition}"
+
+
+def precise_pi() -> Fraction:
+    """Pi to 300 bits, by the series of Bailey, Borwein and Plouffe."""
+    parts = ((4, 1), (-2, 4), (-1, 5), (-1, 6))
+    terms = (Fraction(above, (8 * k + below) * 16**k) for k in range(75) for above, below in parts)
+    return sum(terms, Fraction(0))
+
+
+def half_turns() -> str:
+    """The bits of 1 / pi that matter to the sine of a float, for each exponent from 24 on."""
+    inverse, rows = 1 / precise_pi(), []
+    for exponent in range(24, 128):
+        # Such a float is a multiple of 2 / period, so bits from `period` up add whole turns.
+        period = Fraction(2) ** (24 - exponent)
+        low = inverse % (period / 2**29)
+        rows.append(f"    {float(inverse % period - low).hex()}, {float(low).hex()},\n")
+    return (
+        "\n/* 1 / pi modulo 2^-i, in row i: its first 29 bits, and the rest */\n"
+        f"static const double HALF_TURNS[] = {{\n{''.join(rows)}}};\n"
+    )
+
+
 def horner(coefficients: Floats, x: NDArray[np.float32], fused: bool) -> NDArray[np.float32]:
     """As the C computes it."""
     *rest, value = np.float32(coefficients)
@@ -84,15 +114,29 @@ def rational(
     )
 
 
+def past_linear(function: Callable[[Floats], Floats], x: Floats) -> Floats:
+    """The factor of x^3 in an odd function that starts as x, and so stays exact for small x."""
+    return (function(x) - x) / x**3
+
+
 def main() -> None:
     r = nodes(-np.log(2) / 2, np.log(2) / 2)
     s = nodes(0, (np.sqrt(2) - 1) / (np.sqrt(2) + 1))
+    # Closer to 0, `past_linear` would cancel to noise.
+    half, unit, centred = nodes(1e-3, 0.5), nodes(1e-3, 1), nodes(-0.5, 0.5)
+    log2, exp2 = 2 * np.arctanh(s) / np.log(2), np.expm1(centred * np.log(2))
     HEADER.write_text(
         "/* Written by scripts/fit_polynomials.py. The lowest power comes first. */\n#pragma once\n"
         + series("EXP", "(e^r - 1) / r", r, np.expm1(r) / r, 5)
         + series("LOG", "ln((1 + s) / (1 - s)) / s in s^2", s * s, 2 * np.arctanh(s) / s, 3)
         + rational("ERF", erf, ERF_RANGE, 5, 5)
         + rational("TANH", np.tanh, TANH_RANGE, 4, 4)
+        + series("ASIN", "(asin(x) - x) / x^3 in x^2", half**2, past_linear(np.arcsin, half), 5)
+        + series("ATAN", "(atan(x) - x) / x^3 in x^2", unit**2, past_linear(np.arctan, unit), 8)
+        + wide_series("EXP2", "(2^r - 1) / r", centred, exp2 / centred, 6)
+        + wide_series("LOG2", "log2((1 + s) / (1 - s)) / s in s^2", s * s, log2 / s, 4)
+        + wide_series("SIN", "sin(pi r) / r in r^2", half**2, np.sin(np.pi * half) / half, 4)
+        + half_turns()
     )
 
 

@@ -32,12 +32,12 @@ class Binary(Elementwise):
         assert self.ufunc is not None
         return getattr(xp, self.ufunc)(lhs, rhs)
 
-    def scalar(self, c: CScalar, lhs: str, rhs: str) -> str | None:
+    def scalar(self, c: CScalar, lhs: str, rhs: str) -> str:
         return f"{lhs} {self.symbol} {rhs}"
 
 
 class Arithmetic(Binary):
-    def scalar(self, c: CScalar, lhs: str, rhs: str) -> str | None:
+    def scalar(self, c: CScalar, lhs: str, rhs: str) -> str:
         return c.wrapping(lhs, self.symbol, rhs)
 
 
@@ -99,8 +99,14 @@ class Power(NumericBinary):
         unit = xp.where(xp.abs(lhs) == 1, xp.power(lhs, rhs & 1), 0)
         return xp.where(rhs < 0, unit, xp.power(lhs, xp.maximum(rhs, 0)))
 
-    def scalar(self, c: CScalar, lhs: str, rhs: str) -> str | None:
-        return c.math("pow", lhs, rhs) if c.dtype.is_float else None
+    def scalar(self, c: CScalar, lhs: str, rhs: str) -> str:
+        if c.dtype.is_float:
+            return c.math("pow", lhs, rhs)
+        power = f"rl_integer_power({lhs}, {rhs})"
+        if c.dtype.is_unsigned:
+            return power
+        unit = f"{lhs} == 1 || {lhs} == -1 ? (({rhs} & 1) ? {lhs} : 1) : 0"
+        return f"{rhs} < 0 ? ({unit}) : ({c_type(c.dtype)}){power}"
 
 
 def _quotient(c: CScalar, lhs: str, rhs: str) -> str:

@@ -90,7 +90,7 @@ class Full(Uniform):
     def compute(self, xp: ArrayModule, value: Array) -> Array:
         return filled(xp, self.shape, value, self.dtype or DType.of(value))
 
-    def scalar(self, c: CScalar, value: str) -> str | None:
+    def scalar(self, c: CScalar, value: str) -> str:
         return c_convert(value, c.dtype, c.result)
 
 
@@ -109,7 +109,7 @@ class FullLike(Op):
     def compute(self, xp: ArrayModule, like: Array, value: Array) -> Array:
         return filled(xp, like.shape, value, DType.of(like))
 
-    def scalar(self, c: CScalar, like: str, value: str) -> str | None:
+    def scalar(self, c: CScalar, like: str, value: str) -> str:
         return c_convert(value, c.operands[1], c.result)
 
 

@@ -10,10 +10,10 @@ from relaylite.ops.registry import operator
 from relaylite.ops.unary import Elementwise, Unary
 
 
-def c_convert(data: str, source: DType, target: DType) -> str | None:
+def c_convert(data: str, source: DType, target: DType) -> str:
     """`arrays.convert` in C."""
     if source is DType.FLOAT64 and target is DType.FLOAT16:
-        return None  # by way of `float` it would be rounded twice
+        return f"rl_round_to_odd({data})"  # a plain `float` would be rounded twice
     if not (source.is_float and target.is_integer):
         return data
     via = saturation_dtype(target)
@@ -44,7 +44,7 @@ class Cast(Unary):
     def compute(self, xp: ArrayModule, data: Array) -> Array:
         return convert(xp, data, self.dtype)
 
-    def scalar(self, c: CScalar, data: str) -> str | None:
+    def scalar(self, c: CScalar, data: str) -> str:
         return c_convert(data, c.dtype, c.result)
 
     def identity_by_shape(self, data: TensorType) -> int | None:
@@ -64,7 +64,7 @@ class CastLike(Elementwise):
     def compute(self, xp: ArrayModule, data: Array, like: Array) -> Array:
         return convert(xp, data, DType.of(like))
 
-    def scalar(self, c: CScalar, data: str, like: str) -> str | None:
+    def scalar(self, c: CScalar, data: str, like: str) -> str:
         return c_convert(data, c.dtype, c.result)
 
 
@@ -85,6 +85,12 @@ class Reinterpret(Unary):
 
     def compute(self, xp: ArrayModule, data: Array) -> Array:
         return data.view(self.dtype.numpy)
+
+    def scalar(self, c: CScalar, data: str) -> str | None:
+        if c.dtype.is_half or c.result.is_half:
+            return None  # a local holds a half as `float`, which loses the bits of a NaN
+        bits = f"rl_bits_of_{c.dtype}({data})" if c.dtype.is_float else data
+        return f"rl_{c.result}_of_bits({bits})" if c.result.is_float else bits
 
 
 @operator("copy")

@@ -208,7 +208,7 @@ class Sigmoid(FloatFunction):
         return 1 / (1 + xp.exp(-data))
 
     def scalar(self, c: CScalar, data: str) -> str:
-        return f"{c.literal(1)} / ({c.literal(1)} + {c.math('exp', '-' + data)})"
+        return f"1.0 / (1.0 + exp(-{data}))" if c.dtype is DType.FLOAT64 else f"rl_sigmoidf({data})"
 
 
 class Rounding(Unary):

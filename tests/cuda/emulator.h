@@ -24,6 +24,8 @@ template <class To, class From> static To same_bits(From from) {
 
 static float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
 static unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
+static double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
+static long long __double_as_longlong(double value) { return same_bits<long long>(value); }
 static uint16_t to_float16(float value) { return same_bits<uint16_t>((_Float16)value); }
 static float from_float16(uint16_t bits) { return same_bits<_Float16>(bits); }
 static uint64_t __umul64hi(uint64_t a, uint64_t b) { return (unsigned __int128)a * b >> 64; }

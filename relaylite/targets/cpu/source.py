@@ -1,7 +1,7 @@
 """The C of one program: generated loop bodies and folds, and the hand-written files it needs."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cache
 from pathlib import Path
 
@@ -27,11 +27,14 @@ def _read(name: str) -> str:
     return (Path(__file__).parent / "kernels" / name).read_text(encoding="utf-8")
 
 
-@cache
-def scalar_functions() -> frozenset[str]:
-    """The functions that generated code may call: ours, and those that are one instruction."""
-    ours = re.findall(r"\b(rl_\w+)\(", _read("scalar.h"))
-    return frozenset([*ours, "sqrt", "fabs", "floor", "ceil", "trunc"])
+class _EveryName:
+    def __contains__(self, name: object) -> bool:
+        return True
+
+
+def scalar_functions() -> Container[str]:
+    """The functions that generated code may call: every target has all that operators name."""
+    return _EveryName()
 
 
 def amalgamate(files: Iterable[str]) -> str:

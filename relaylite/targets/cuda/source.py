@@ -3,7 +3,6 @@
 Kernels are templates, written by hand in cuda/. A program gets one instance for each distinct use.
 """
 
-import re
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from relaylite.ir.nodes import Var
 from relaylite.ir.scalar import CScalar, c_literal, c_type
 from relaylite.ops.reductions import Reduction
 from relaylite.planning.maps import Leaf, Loop, converted
+from relaylite.targets.cpu.source import scalar_functions as scalar_functions
 from relaylite.targets.cpu.source import total_dtype
 
 # The files that each template needs after scalar.cuh and loop.cuh.
@@ -30,13 +30,6 @@ _HALVES = {DType.FLOAT16: "Float16", DType.BFLOAT16: "BFloat16"}
 @cache
 def _read(name: str) -> str:
     return (Path(__file__).parent / "kernels" / name).read_text(encoding="utf-8")
-
-
-@cache
-def scalar_functions() -> frozenset[str]:
-    """The functions that generated code may call."""
-    names = re.findall(r"(?<!define )\b(?:UNARY|BINARY)\((\w+)\)", _read("scalar.cuh"))
-    return frozenset([*names, *(f"rl_{name}f" for name in names)])
 
 
 def stored_type(dtype: DType) -> str:

@@ -69,3 +69,25 @@ UNARY(exp) UNARY(log) UNARY(log2) UNARY(log10) UNARY(erf)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 BINARY(pow) BINARY(fmod) BINARY(copysign)
+
+RL_INLINE float rl_sigmoidf(float x) { return 1.0f / (1.0f + expf(-x)); }
+
+RL_INLINE uint32_t rl_bits_of_float32(float value) { return __float_as_uint(value); }
+RL_INLINE uint64_t rl_bits_of_float64(double value) { return __double_as_longlong(value); }
+RL_INLINE float rl_float32_of_bits(uint32_t bits) { return __uint_as_float(bits); }
+RL_INLINE double rl_float64_of_bits(uint64_t bits) { return __longlong_as_double(bits); }
+
+/* Modulo 2^64, and so modulo the range of every narrower integer, signed or not. */
+RL_INLINE uint64_t rl_integer_power(uint64_t base, uint64_t exponent) {
+    uint64_t power = 1;
+    for (; exponent; exponent >>= 1, base *= base) power *= exponent & 1 ? base : 1;
+    return power;
+}
+
+/* x truncated to a float, with the last bit set if that lost anything. Rounding the result to
+ * float16 is then the same as rounding x. */
+RL_INLINE float rl_round_to_odd(double x) {
+    const float nearest = (float)x;
+    const u32 truncated = __float_as_uint(nearest) - (fabsf(nearest) > fabs(x));
+    return __uint_as_float(truncated | (nearest != x));
+}

@@ -1,10 +1,11 @@
-"""Fit the coefficients of the vectorised functions of float32, and write coefficients.h.
+"""Fit the coefficients of the vectorised functions, and write coefficients.h.
 
 usage: python scripts/fit_polynomials.py
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
+from math import factorial
 from pathlib import Path
 
 import numpy as np
@@ -54,12 +55,23 @@ def series(name: str, what: str, x: Floats, y: Floats, degree: int) -> str:
     return f"\n/* {what}; relative error {error:.0e} */\n{array(name + '_SERIES', p)}"
 
 
+def wide_array(name: str, what: str, values: Iterable[float]) -> str:
+    lines = "".join(f"    {value:.16e},\n" for value in values)
+    return f"\n/* {what} */\nstatic const double {name}[] = {{\n{lines}}};\n"
+
+
 def wide_series(name: str, what: str, x: Floats, y: Floats, degree: int) -> str:
     """A series that is evaluated in double."""
     p, _, error = fit(x, y, degree)
-    lines = "".join(f"    {value:.16e},\n" for value in p)
-    definition = f"static const double {name}_SERIES[] = {{\n{lines}}};\n"
-    return f"\n/* {what}; relative error {error:.0e} */\n{definition}"
+    return wide_array(f"{name}_SERIES", f"{what}; relative error {error:.0e}", p)
+
+
+def taylor_series() -> str:
+    """The series for float64 results, which a fit that is itself in float64 cannot reach."""
+    exp, log = [1 / factorial(k) for k in range(2, 14)], [2 / k for k in range(3, 23, 2)]
+    return wide_array("EXP_TAYLOR", "(e^r - 1 - r) / r^2", exp) + wide_array(
+        "LOG_TAYLOR", "(ln((1 + s) / (1 - s)) - 2s) / s^3 in s^2", log
+    )
 
 
 def precise_pi() -> Fraction:
@@ -136,6 +148,7 @@ def main() -> None:
         + wide_series("EXP2", "(2^r - 1) / r", centred, exp2 / centred, 6)
         + wide_series("LOG2", "log2((1 + s) / (1 - s)) / s in s^2", s * s, log2 / s, 4)
         + wide_series("SIN", "sin(pi r) / r in r^2", half**2, np.sin(np.pi * half) / half, 4)
+        + taylor_series()
         + half_turns()
     )
 

@@ -2,7 +2,7 @@
 
 Locals have the type that arithmetic is done in: float16 and bfloat16 values are held as `float`,
 and bool as a byte that is 0 or 1. The code generator converts an expression to the result's
-type. Functions named `rl_*` are supplied by each target.
+type. Functions named `rl_*` are supplied by every target.
 """
 
 import math
@@ -52,9 +52,9 @@ class CScalar:
         return c_literal(value, self.dtype)
 
     def math(self, function: str, *args: str) -> str:
-        """A call of a <math.h> function, named without its precision suffix."""
-        name = function if self.dtype is DType.FLOAT64 else f"rl_{function}f"
-        return f"{name}({', '.join(args)})"
+        """A call of the target's `sigmoid` or <math.h> function, named without its suffix."""
+        suffix = "" if self.dtype is DType.FLOAT64 else "f"
+        return f"rl_{function}{suffix}({', '.join(args)})"
 
     def wrapping(self, a: str, symbol: str, b: str) -> str:
         """`a symbol b`, such that integers wrap: signed overflow is undefined in C."""

@@ -207,9 +207,6 @@ class Sigmoid(FloatFunction):
     def compute(self, xp: ArrayModule, data: Array) -> Array:
         return 1 / (1 + xp.exp(-data))
 
-    def scalar(self, c: CScalar, data: str) -> str:
-        return f"1.0 / (1.0 + exp(-{data}))" if c.dtype is DType.FLOAT64 else f"rl_sigmoidf({data})"
-
 
 class Rounding(Unary):
     def compute(self, xp: ArrayModule, data: Array) -> Array:

@@ -1,7 +1,7 @@
 /* The functions that operators' scalar expressions may call.
  *
- * Those of float are free of branches and calls, but for fmod, so that a loop over them vectorises.
- * Their NaNs, infinities and signed zeros are those of <math.h>, which double calls directly.
+ * They are free of branches and calls, so that a loop over them vectorises, but for those that only
+ * name a function of libm. All give the NaNs, infinities and signed zeros that libm does.
  */
 #pragma once
 #include <math.h>
@@ -143,7 +143,8 @@ __attribute__((used)) static float sigmoid_limits[] = {-88.5f, 32.0f};
 RL_INLINE float rl_sigmoidf(float x) {
     int32_t n;
     float r = exp_remainder(clamped(x, sigmoid_limits[0], sigmoid_limits[1]), &n);
-    float even = MULTIPLY_ADD(r * r, 1.0f / 10, 1.0f), slope = MULTIPLY_ADD(r * r, 1.0f / 120, 0.5f);
+    float even = MULTIPLY_ADD(r * r, 1.0f / 10, 1.0f);
+    float slope = MULTIPLY_ADD(r * r, 1.0f / 120, 0.5f);
     float sum = MULTIPLY_ADD(r, slope, even), difference = MULTIPLY_ADD(-r, slope, even);
     return sum / MULTIPLY_ADD(power_of_two(-n), difference, sum);
 }
@@ -196,36 +197,51 @@ RL_INLINE float rl_sinf(float x) { return (float)shifted_sine(x, 0.0); }
 RL_INLINE float rl_cosf(float x) { return (float)shifted_sine(x, 0.5); }
 RL_INLINE float rl_tanf(float x) { return (float)(shifted_sine(x, 0.0) / shifted_sine(x, 0.5)); }
 
+RL_INLINE double wide_clamped(double x, double low, double high) {
+    x = high < x ? high : x;
+    return x < low ? low : x;
+}
+
+/* 2^n, for the n that was added to WIDE_ROUNDER. */
+RL_INLINE double wide_power_of_two(double shifted) {
+    return double_of((wide_bits_of(shifted) + 1023) << 52);
+}
+
 /* Powers of two that are well outside the range of float. */
 __attribute__((used)) static double exp2_limits[] = {-200.0, 200.0};
 
 /* 2^x, to 9 digits. */
 RL_INLINE double wide_exp2(double x) {
-    double low = exp2_limits[0], high = exp2_limits[1];
-    x = high < x ? high : x;
-    x = x < low ? low : x;
+    x = wide_clamped(x, exp2_limits[0], exp2_limits[1]);
     double shifted = x + WIDE_ROUNDER, r = x - (shifted - WIDE_ROUNDER);
-    double scale = double_of((wide_bits_of(shifted) + 1023) << 52);
-    return WIDE_MULTIPLY_ADD(WIDE_POLYNOMIAL(EXP2_SERIES, r), r, 1.0) * scale;
+    return WIDE_MULTIPLY_ADD(WIDE_POLYNOMIAL(EXP2_SERIES, r), r, 1.0) * wide_power_of_two(shifted);
 }
 
-/* log2(x) to 11 digits, reduced as in `log_reduced`. No float is subnormal as a double. */
-RL_INLINE double wide_log2(double x) {
+/* A normal x as 2^n m, with m between sqrt(1/2) and sqrt(2). Returns m. */
+RL_INLINE double wide_mantissa(double x, double *n) {
     uint64_t bits = wide_bits_of(x), one = wide_bits_of(1.0);
     uint64_t biased = (bits + one - wide_bits_of(0.7071067811865476)) >> 52;
-    double m = double_of(bits + one - (biased << 52)), s = (m - 1.0) / (m + 1.0);
     /* Before AVX-512 no vector instruction converts a 64-bit integer. */
-    double n = double_of(wide_bits_of(WIDE_ROUNDER) + biased) - (WIDE_ROUNDER + 1023.0);
-    double value = WIDE_MULTIPLY_ADD(s, WIDE_POLYNOMIAL(LOG2_SERIES, s * s), n);
+    *n = double_of(wide_bits_of(WIDE_ROUNDER) + biased) - (WIDE_ROUNDER + 1023.0);
+    return double_of(bits + one - (biased << 52));
+}
+
+/* A logarithm of x: `value` where x is positive and finite. */
+RL_INLINE double logarithm_or_special(double x, double value) {
     double special = x == 0.0 ? -INFINITY : x < 0.0 ? NAN : x;
     return ((x > 0.0) & (x < INFINITY)) ? value : special;
+}
+
+/* log2(x) to 11 digits. No float is subnormal as a double. */
+RL_INLINE double wide_log2(double x) {
+    double n, m = wide_mantissa(x, &n), s = (m - 1.0) / (m + 1.0);
+    return logarithm_or_special(x, WIDE_MULTIPLY_ADD(s, WIDE_POLYNOMIAL(LOG2_SERIES, s * s), n));
 }
 
 RL_INLINE float rl_log10f(float x) { return (float)(wide_log2(x) * 0.3010299956639812); }
 
 RL_INLINE float rl_powf(float x, float y) {
-    /* The exponents of norms and of GELU are literals, so these tests cost nothing. */
-    if (__builtin_constant_p(y) && y == 2.0f) return x * x;
+    /* GELU's cube. The test is made at compile time; squares are products before they get here. */
     if (__builtin_constant_p(y) && y == 3.0f) return (float)((double)x * x * x);
     float size = (float)wide_exp2(y * wide_log2(fabsf(x)));
     size = ((y == 0.0f) | (fabsf(x) == 1.0f)) ? 1.0f : size;
@@ -261,6 +277,53 @@ RL_INLINE float rl_acoshf(float x) {
 
 RL_INLINE float rl_atanhf(float x) {
     return odd_function(x, 0.5 * LN_2 * wide_log2((1.0 + fabsf(x)) / (1.0 - fabsf(x))));
+}
+
+/* The functions of double: libm's, and then ours for those that activations are made of. */
+
+#define UNARY(name) RL_INLINE double rl_##name(double x) { return name(x); }
+#define BINARY(name) RL_INLINE double rl_##name(double x, double y) { return name(x, y); }
+UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(round) UNARY(sqrt)
+UNARY(log2) UNARY(log10) UNARY(erf)
+UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
+UNARY(sinh) UNARY(cosh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
+BINARY(pow) BINARY(fmod) BINARY(copysign)
+
+/* ln(2) in two parts, the first short enough to make its product with an exponent exact. */
+#define LN_2_HIGH 0x1.62e42fefp-1
+#define LN_2_LOW 7.440617110012397e-11
+
+/* e^x as 2^n e^r, as in `exp_reduced`. Returns e^r - 1. */
+RL_INLINE double wide_exp_reduced(double x, double *n) {
+    *n = WIDE_MULTIPLY_ADD(x, 1.0 / LN_2, WIDE_ROUNDER) - WIDE_ROUNDER;
+    double r = WIDE_MULTIPLY_ADD(*n, -LN_2_LOW, WIDE_MULTIPLY_ADD(*n, -LN_2_HIGH, x));
+    return WIDE_MULTIPLY_ADD(r * r, WIDE_POLYNOMIAL(EXP_TAYLOR, r), r);
+}
+
+RL_INLINE double rl_exp(double x) {
+    double n, value = 1.0 + wide_exp_reduced(x < -746.0 ? 0.0 : x > 710.0 ? 710.0 : x, &n);
+    /* As in `rl_expf`: two factors, and no arithmetic on results that vanish. */
+    double half = 0.5 * n + WIDE_ROUNDER, other_half = n - (half - WIDE_ROUNDER) + WIDE_ROUNDER;
+    value = value * wide_power_of_two(half) * wide_power_of_two(other_half);
+    return x < -746.0 ? 0.0 : value;
+}
+
+RL_INLINE double rl_sigmoid(double x) { return 1.0 / (1.0 + rl_exp(-x)); }
+
+/* g / (g + 2) for g = e^2|x| - 1, which does not cancel near 0. From 20 on it rounds to 1. */
+RL_INLINE double rl_tanh(double x) {
+    double n, rest = wide_exp_reduced(2.0 * (fabs(x) > 20.0 ? 20.0 : fabs(x)), &n);
+    double scale = wide_power_of_two(n + WIDE_ROUNDER);
+    double growth = WIDE_MULTIPLY_ADD(scale, rest, scale - 1.0);
+    return copysign(growth / (growth + 2.0), x);
+}
+
+RL_INLINE double rl_log(double x) {
+    double n, f = wide_mantissa(x < 0x1p-1022 ? x * 0x1p52 : x, &n) - 1.0, s = f / (f + 2.0);
+    n -= x < 0x1p-1022 ? 52.0 : 0.0;
+    /* The series' first term, 2s, is f - sf: so its larger part is exact. */
+    double rest = f - s * WIDE_MULTIPLY_ADD(-s * s, WIDE_POLYNOMIAL(LOG_TAYLOR, s * s), f);
+    return logarithm_or_special(x, n * LN_2_HIGH + WIDE_MULTIPLY_ADD(n, LN_2_LOW, rest));
 }
 
 /* Modulo 2^64, and so modulo the range of every narrower integer, signed or not. */

@@ -61,9 +61,13 @@ template <class T, class V> RL_INLINE void store(T &to, V value) { to = (T)value
 template <class V> RL_INLINE void store(Float16 &to, V value) { to.bits = to_float16(value); }
 template <class V> RL_INLINE void store(BFloat16 &to, V value) { to.bits = to_bfloat16(value); }
 
-/* Each line names functions of <math.h>, for double, and makes their rl_*f for float. */
-#define UNARY(name) RL_INLINE float rl_##name##f(float x) { return name##f(x); }
-#define BINARY(name) RL_INLINE float rl_##name##f(float x, float y) { return name##f(x, y); }
+/* The functions of <math.h>, as rl_*f for float and rl_* for double. */
+#define UNARY(name)                                              \
+    RL_INLINE float rl_##name##f(float x) { return name##f(x); } \
+    RL_INLINE double rl_##name(double x) { return name(x); }
+#define BINARY(name)                                                         \
+    RL_INLINE float rl_##name##f(float x, float y) { return name##f(x, y); } \
+    RL_INLINE double rl_##name(double x, double y) { return name(x, y); }
 UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(round) UNARY(sqrt)
 UNARY(exp) UNARY(log) UNARY(log2) UNARY(log10) UNARY(erf)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
@@ -71,6 +75,7 @@ UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 BINARY(pow) BINARY(fmod) BINARY(copysign)
 
 RL_INLINE float rl_sigmoidf(float x) { return 1.0f / (1.0f + expf(-x)); }
+RL_INLINE double rl_sigmoid(double x) { return 1.0 / (1.0 + exp(-x)); }
 
 RL_INLINE uint32_t rl_bits_of_float32(float value) { return __float_as_uint(value); }
 RL_INLINE uint64_t rl_bits_of_float64(double value) { return __double_as_longlong(value); }

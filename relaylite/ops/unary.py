@@ -204,9 +204,6 @@ class Sigmoid(FloatFunction):
     def compute(self, xp: ArrayModule, data: Array) -> Array:
         return 1 / (1 + xp.exp(-data))
 
-    def scalar(self, c: CScalar, data: str) -> str:
-        return f"{c.literal(1)} / ({c.literal(1)} + {c.math('exp', '-' + data)})"
-
 
 class Rounding(Unary):
     def compute(self, xp: ArrayModule, data: Array) -> Array:

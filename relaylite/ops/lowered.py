@@ -1,16 +1,17 @@
 """Operators that only the `lower.*` passes make."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from relaylite.ir.dtypes import DType
-from relaylite.ir.operator import Array, ArrayModule, Fusion
+from relaylite.ir.operator import Array, ArrayModule, Fusion, Op
 from relaylite.ir.scalar import CScalar
-from relaylite.ir.types import Shape, TensorType, is_number
+from relaylite.ir.types import Shape, TensorType, TupleType, is_number
 from relaylite.ops import rules, sizes
 from relaylite.ops.activations import LogSoftmax, Softmax
 from relaylite.ops.arrays import convert
 from relaylite.ops.attention import Attention
 from relaylite.ops.convolution import Conv2d
+from relaylite.ops.joining import Concatenate
 from relaylite.ops.registry import operator
 from relaylite.ops.shapes import Reshaping
 from relaylite.ops.unary import Unary
@@ -53,6 +54,25 @@ class RoundTo(Unary):
 
     def scalar(self, c: CScalar, data: str) -> str:
         return f"rl_to_{self.dtype}({data})"
+
+
+@operator("lower.append")
+class Append(Op):
+    """`concatenate` of what a loop has collected and one more piece, which a plan does in place."""
+
+    axis: int
+    in_front: bool = False
+
+    widen = False
+
+    def infer(self, collected: TensorType, piece: TensorType) -> TensorType:
+        return Concatenate(axis=self.axis).infer(TupleType(self.in_order(collected, piece)))
+
+    def compute(self, xp: ArrayModule, collected: Array, piece: Array) -> Array:
+        return xp.concatenate(self.in_order(collected, piece), axis=self.axis)
+
+    def in_order(self, collected: Any, piece: Any) -> tuple[Any, Any]:
+        return (piece, collected) if self.in_front else (collected, piece)
 
 
 @operator("lower.nonempty")

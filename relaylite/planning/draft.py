@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relaylite.ir.guards import Traced, surely_equal
-from relaylite.ir.nodes import Apply, Var
+from relaylite.ir.nodes import Apply, Binding, Var
 from relaylite.ir.types import TensorType, Type
 from relaylite.planning.maps import Map
-from relaylite.planning.steps import Launch, Step, walk
+from relaylite.planning.steps import Launch, Origin, Step, walk
 from relaylite.planning.target import Target, Unsupported
 from relaylite.planning.views import Buffer, Known, Storage, View
 
@@ -47,7 +47,10 @@ class Draft:
             return value
         if id(value) not in self._filled:
             self._filled[id(value)] = value, (view := View.whole(Storage.ARENA, value.type))
-            self.fills += self.target.fill(value, view)
+            origin = Origin("sizes", None, [], view.type)
+            for step in self.target.fill(value, view):
+                step.origin = origin
+                self.fills.append(step)
         return self._filled[id(value)][1]
 
     @staticmethod
@@ -68,6 +71,10 @@ class Draft:
     def allocate_result(self, var: Var, matrices: tuple[int, ...]) -> View:
         """Room for a stage's result, seen as `matrices` by a kernel that can skip between rows."""
         return self.allocate(self.tensor(var))
+
+    def name_faults(self, launch: Launch, binding: Binding) -> None:
+        """If the kernel reports a fault, have the operator's array code say what is wrong."""
+        raise NotImplementedError
 
     def launch(
         self, kernel: str, fields: Any, writes: Sequence[View], streams: Sequence[View] = ()

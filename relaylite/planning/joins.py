@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from relaylite.ir.nodes import Tuple, Var
 from relaylite.ops.joining import Concatenate
-from relaylite.planning.groups import Kernel
+from relaylite.planning.groups import Group
 
-# One concatenation: its kernel's variable and its own, since a fused function may be called twice.
+# One concatenation: its group's variable and its own, since a fused function may be called twice.
 Join = tuple[Var, Var]
 
 
@@ -20,21 +20,21 @@ class Share(NamedTuple):
     total: int
 
 
-def find_shares(kernels: Sequence[Kernel]) -> dict[Var, Share]:
+def find_shares(groups: Sequence[Group]) -> dict[Var, Share]:
     """For each value that is concatenated, where it goes (in one such use, if it has several)."""
-    return {var: share for kernel in kernels for var, share in _shares_in(kernel)}
+    return {var: share for group in groups for var, share in _shares_in(group)}
 
 
-def _shares_in(kernel: Kernel) -> Iterator[tuple[Var, Share]]:
-    outer = dict(zip(kernel.params, kernel.args))
-    tuples = {b.var: b.expr.args for b in kernel.bindings if isinstance(b.expr, Tuple)}
-    for binding, call in kernel.calls():
-        if not isinstance(call.op, Concatenate) or call.args[0] not in tuples:
+def _shares_in(group: Group) -> Iterator[tuple[Var, Share]]:
+    outer = dict(zip(group.params, group.args))
+    tuples = {b.var: b.expr.args for b in group.bindings if isinstance(b.expr, Tuple)}
+    for binding, call in group.calls:
+        if type(call.op) is not Concatenate or call.args[0] not in tuples:
             continue
         axis, start = call.op.axis % binding.var.tensor.rank, 0
         parts = tuples[call.args[0]]
         lengths = [size for part in parts if isinstance(size := part.tensor.shape[axis], int)]
         for part, length in zip(parts, lengths) if len(lengths) == len(parts) else ():
             if part in outer:
-                yield outer[part], Share((kernel.var, binding.var), axis, start, sum(lengths))
+                yield outer[part], Share((group.var, binding.var), axis, start, sum(lengths))
             start += length

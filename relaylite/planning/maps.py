@@ -1,7 +1,7 @@
-"""Fused elementwise loops, and their statements in the C that CUDA also reads."""
+"""Maps: fused elementwise operators, and their statements in the C that CUDA also reads."""
 
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -39,15 +39,18 @@ def _expression(binding: Binding, names: Sequence[str]) -> str | None:
     return call.op.scalar(CScalar(dtypes, binding.var.tensor.dtype), *names)
 
 
-def is_elementwise(binding: Binding, functions: Container[str]) -> bool:
-    """Whether the binding has a scalar expression that calls only these C functions."""
+def is_elementwise(binding: Binding) -> bool:
+    """Whether the binding has a scalar expression."""
     expr = binding.expr
     if not isinstance(expr, Apply):
         return False
     if not all(isinstance(var.type, TensorType) for var in (binding.var, *expr.args)):
         return False
-    text = _expression(binding, ["x"] * len(expr.args))
-    return text is not None and all(name in functions for name in _CALLED.findall(text))
+    return _expression(binding, ["x"] * len(expr.args)) is not None
+
+
+def _calls_a_function(binding: Binding) -> bool:
+    return bool(_CALLED.search(_expression(binding, ["x"] * len(binding.expr.operands)) or ""))
 
 
 def converted(expression: str, dtype: DType) -> str:
@@ -58,7 +61,7 @@ def converted(expression: str, dtype: DType) -> str:
 
 
 class Leaf(NamedTuple):
-    """A tensor that a loop reads. Broadcast to the shape of `frame`, it is in the loop's order."""
+    """A tensor that a map reads. Broadcast to the shape of `frame`, it is in the map's order."""
 
     var: Var
     frame: Var
@@ -93,7 +96,7 @@ class Map:
     def is_light(self) -> bool:
         """Whether it does so little for each leaf that memory, not arithmetic, sets its pace."""
         work = [b for b in self.bindings if not is_reshape(b)]
-        return 0 < len(work) <= 3 * len(self.leaves) and all(is_elementwise(b, ()) for b in work)
+        return 0 < len(work) <= 3 * len(self.leaves) and not any(map(_calls_a_function, work))
 
     def statements(self) -> tuple[list[str], str]:
         """C statements over the locals x0, x1, ... (one for each leaf), and the root's local."""

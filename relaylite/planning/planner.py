@@ -1,109 +1,112 @@
-"""Choosing the steps of a run of kernels, for one set of input shapes.
+"""Choosing the steps of straight runs of groups.
 
 Operators that only rearrange data become views and cost nothing here; whoever reads the view
-follows its strides. The others get a generated kernel, or else a call of their array code.
+follows its strides. Arithmetic on shapes becomes formulas. The others get a kernel, or else a call
+of their array code.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from relaylite.errors import Error, Span
 from relaylite.interpreter.operators import failure
-from relaylite.ir.devices import HOST
-from relaylite.ir.nodes import Alias, Apply, Binding, Constant, Project, Tuple, Var
+from relaylite.ir import elements
+from relaylite.ir.dtypes import DType
+from relaylite.ir.nodes import Apply, Binding, Constant, Project, Tuple, Var
 from relaylite.ir.operator import Movement, Op, OperandError, require_allocatable
-from relaylite.ir.types import TensorType, TupleType, Type, tensors_in, type_of
+from relaylite.ir.propagation import type_of_expr
+from relaylite.ir.types import TensorType, TupleType, Type, leaves, map_leaves, tensors_in
 from relaylite.ops.annotations import Annotation
+from relaylite.ops.constructors import Measure, ShapeOf
 from relaylite.ops.joining import Concatenate
 from relaylite.ops.sizes import replaced
 from relaylite.ops.specialise import DynamicOp
-from relaylite.planning.groups import Kernel
+from relaylite.planning.catalog import Catalog
+from relaylite.planning.draft import Draft
+from relaylite.planning.groups import Group
 from relaylite.planning.joins import Join, Share
+from relaylite.planning.moves import MOVES, join
+from relaylite.planning.segments import Segment
 from relaylite.planning.stages import Stage
-from relaylite.planning.steps import LibraryStep, SkippableStep
-from relaylite.planning.views import Storage, View, views_in
-from relaylite.runtime.backend import Backend, Launch, Plan, Unsupported
+from relaylite.planning.steps import ArrayCode, Branch, Launch, Origin, Point, Tally, walk
+from relaylite.planning.target import Choice, Unsupported, one_by_one
+from relaylite.planning.views import Buffer, Known, Storage, View, views_in
 from relaylite.values.sizes import size_mismatch
 
-
-@dataclass(eq=False)
-class Outcome:
-    """What became of one kernel: its steps are those from `first` up to the next kernel's."""
-
-    kernel: Kernel
-    first: int
-    nbytes: int = 0
-    works: bool = False  # whether it has anything to do, other than its skippable steps
-    found_no_op: bool = False
-    skippable: list[SkippableStep] = field(default_factory=list)
+# A use of an alias keeps all that it may stand for alive, so chains of them are cut short.
+_MOST_BEHIND = 8
 
 
-def map_views(change: Any, value: Any) -> Any:
-    """Apply `change` to the views, or to the tensor types, within tuples."""
-    if isinstance(value, View | TensorType):
-        return change(value)
-    fields = value.fields if isinstance(value, TupleType) else value
-    return tuple([map_views(change, inner) for inner in fields])
+def type_of_value(value: Any) -> Type:
+    """The type of a view or a `Known`, or of tuples of them."""
+    if type(value) is tuple:
+        return TupleType(tuple([type_of_value(field) for field in value]))
+    tensor: TensorType = value.type
+    return tensor
 
 
-def _placeholder(type: TensorType) -> Any:
-    """An array of that type which takes no memory."""
-    return np.broadcast_to(np.zeros((), type.dtype.numpy), type.sizes)
+def nested_like(type: Type, items: Sequence[Any]) -> Any:
+    """One item for each tensor of a type, in that type's tuples."""
+    remaining = iter(items)
+
+    def nest(part: Type) -> Any:
+        return tuple(map(nest, part.fields)) if isinstance(part, TupleType) else next(remaining)
+
+    return nest(type)
 
 
-def _as_constants(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple([_as_constants(inner) for inner in value])
-    return View.of_constant(value)
-
-
-@lru_cache(maxsize=256)
-def _result_type(op: Op, *operands: Type) -> Type:
-    """Layers repeat, so a plan asks the same few questions many times."""
-    require_allocatable(result := op.result_type(*operands))
-    return result
-
-
-class Planner(Plan):
-    def __init__(self, backend: Backend, shares: Mapping[Var, Share]) -> None:
-        super().__init__(backend)
-        self._shares = shares
+class Planner(Draft):
+    def __init__(self, segment: Segment, catalog: Catalog) -> None:
+        super().__init__(segment.target)
+        self.segment, self.catalog = segment, catalog
+        self.shares: Mapping[Var, Share] = {}  # of the block at hand
+        self.skippable: dict[Buffer, tuple[Branch, View]] = {}  # by alias, with its own result
         self._joined: dict[Join, View] = {}  # concatenations that have some parts in place
-        self.outcomes: list[Outcome] = []
-        self._calls: dict[Var, Apply] = {}  # with dynamic operators made static
+        # Of the group at hand: what it has turned out to do, other than its skippable steps.
+        self._group: Group
+        self._origin: Origin
+        self._works = self._found_no_op = False
 
     def give(self, var: Var, value: Any) -> None:
-        self.values[var], self.types[var] = value, _type_of_views(value)
+        self.values[var], self.types[var] = value, type_of_value(value)
 
-    def add(self, kernel: Kernel) -> None:
-        self.outcomes.append(outcome := Outcome(kernel, len(self.steps)))
+    def value(self, var: Var) -> Any:
+        if var not in self.values:
+            self.give(var, self.target.constant(self.catalog.constants[var]))
+        return self.values[var]
+
+    def require(
+        self, var: Var, promised: Type, span: Span | None, names: dict[str, int] | None = None
+    ) -> None:
+        if problem := size_mismatch(self.types[var], promised, names):
+            raise Error(f"{f'%{var.name}' if var.name else 'this value'}: {problem}", span)
+
+    def add_group(self, group: Group) -> None:
         names: dict[str, int] = {}
-        for param, arg in zip(kernel.params, kernel.args):
+        for param, arg in zip(group.params, group.args):
+            self.values[param], self.types[param] = self.value(arg), self.types[arg]
             if param is not arg:
-                self.values[param], self.types[param] = self.values[arg], self.types[arg]
-                self._require(param, param.type, kernel.span, names)
-        for binding in kernel.bindings:
-            self.types[binding.var] = self._infer(binding)
-            self._require(binding.var, binding.var.type, binding.span)
-            if kernel.is_known:
-                self._compute_now(binding)
-        for stage, launch in () if kernel.is_known else kernel.stages:
-            self._add_stage(stage, launch, outcome)
-        var = kernel.var
-        self.values[var], self.types[var] = self.values[kernel.result], self.types[kernel.result]
-        self._require(var, kernel.result_type, kernel.span)
-        self._require(var, var.type, kernel.span)
-        touched = [self.types[other] for other in (*kernel.args, var)]
-        outcome.nbytes = sum(tensor.nbytes or 0 for type in touched for tensor in tensors_in(type))
+                self.require(param, param.type, group.span, names)
+        is_known = group.var in self.segment.known
+        for binding in group.bindings:
+            self._infer(binding)
+            if is_known or not group.calls:
+                self._work_out(binding)
+        if group.calls and not is_known:
+            self._add_stages(group)
+        var = group.var
+        self.values[var], self.types[var] = self.values[group.result], self.types[group.result]
+        if var is not group.result:
+            self.require(var, group.result_type, group.span)
+            self.require(var, var.type, group.span)
 
     def allocate_result(self, var: Var, matrices: tuple[int, ...]) -> View:
         """Its place within the concatenation that it is a part of, if the kernel can go there."""
-        kernel, type = self.outcomes[-1].kernel, self.tensor(var)
-        if var is not kernel.result or (share := self._shares.get(kernel.var)) is None:
+        group, type = self._group, self.tensor(var)
+        if var is not group.result or (share := self.shares.get(group.var)) is None:
             return self.allocate(type)
         whole = type.with_shape(replaced(type.shape, share.axis, share.total))
         joined = self._joined.setdefault(share.join, self.allocate(whole))
@@ -111,168 +114,215 @@ class Planner(Plan):
         seen = part.reshaped(matrices) if joined.type == whole else None
         return part if seen and seen.strides[-1] == 1 else self.allocate(type)
 
-    def _require(
-        self, var: Var, promised: Type, span: Span | None, names: dict[str, int] | None = None
-    ) -> None:
-        if problem := size_mismatch(self.types[var], promised, names):
-            raise Error(f"{f'%{var.name}' if var.name else 'this value'}: {problem}", span)
-
-    def _infer(self, binding: Binding) -> Type:
-        match expr := binding.expr:
-            case Apply():
-                try:
-                    return self._infer_call(binding.var, expr)
-                except OperandError as error:
-                    raise failure(expr.op, error, binding.span) from None
-            case Constant():
-                self.values[binding.var] = self.backend.constant(expr.value)
-                return type_of(expr.value)
-            case Tuple():
-                return TupleType(tuple([self.types[arg] for arg in expr.args]))
-            case Project() if isinstance(packed := self.types[expr.value], TupleType):
-                return packed.fields[expr.index]
-        return self.types[expr.operands[0]]
+    def _infer(self, binding: Binding) -> None:
+        var, expr = binding.var, binding.expr
+        if isinstance(expr, Constant):
+            self.give(var, self.target.constant(expr.value))
+        elif isinstance(expr, Apply):
+            try:
+                self.types[var] = self._infer_call(var, expr)
+            except OperandError as error:
+                raise failure(expr.op, error, binding.span) from None
+        else:
+            self.types[var] = type_of_expr(expr, self.types.__getitem__, lambda _: None) or var.type
+        self.require(var, var.type, binding.span)
 
     def _infer_call(self, var: Var, call: Apply) -> Type:
-        op, args = call.op, call.args
-        result = _result_type(op, *[self.types[arg] for arg in args])
+        op = call.op
+        on_host = {call.args[i]: self.on_host(self.values[call.args[i]]) for i in op.host_operands}
+        result = type_of_expr(call, self.types.__getitem__, on_host.get)
+        assert result is not None
         if isinstance(op, DynamicOp):
-            static = op.specialise(*[self.view(args[i]).constant() for i in op.host_operands])
-            return self._infer_call(var, Apply(static, tuple(op.remaining(args))))
-        if op.data_dependent:
-            known = [
-                self.view(a).constant() if i in op.host_operands else None
-                for i, a in enumerate(args)
-            ]
-            require_allocatable(result := op.refine(result, known))
-        self._calls[var] = call
+            static = op.specialise(*[on_host[call.args[i]] for i in op.host_operands])
+            return self._infer_call(var, Apply(static, tuple(op.remaining(call.args))))
+        require_allocatable(result)
+        self.calls[var] = call
         return result
 
-    def _operands(self, call: Apply, known: bool = False) -> list[Any]:
-        """Views, or arrays for what is not read from the device's memory."""
-        operands = []
-        for index, arg in enumerate(call.args):
-            if index in call.op.type_only_operands:
-                operands.append(map_views(_placeholder, self.types[arg]))
-            elif known or index in call.op.host_operands:
-                operands.append(map_views(View.constant, self.values[arg]))
-            else:
-                operands.append(self.values[arg])
-        return operands
-
-    def _compute_now(self, binding: Binding) -> None:
-        if (call := self._calls.get(binding.var)) is None:
-            self._forward(binding)
-            return
-        try:
-            with np.errstate(all="ignore"):
-                value = call.op.evaluate(np, *self._operands(call, known=True))
-        except OperandError as error:
-            raise failure(call.op, error, binding.span) from None
-        self.values[binding.var] = _as_constants(value)
-
-    def _forward(self, binding: Binding) -> None:
+    def _work_out(self, binding: Binding) -> None:
+        """Give a binding its value without a step."""
         match expr := binding.expr:
-            case Tuple():
-                self.values[binding.var] = tuple([self.values[arg] for arg in expr.args])
-            case Project():
-                self.values[binding.var] = self.values[expr.value][expr.index]
-            case Alias():
-                self.values[binding.var] = self.values[expr.value]
-
-    def _add_stage(self, stage: Stage, launch: Launch | None, outcome: Outcome) -> None:
-        if launch and self._suits_a_kernel(stage):
-            count = len(self.steps)
-            try:
-                self.values[stage.result] = launch(self)
-                outcome.works = True
+            case Constant():
                 return
-            except Unsupported:
-                del self.steps[count:]
-        for binding in stage.bindings:
-            if call := self._calls.get(binding.var):
-                self.values[binding.var] = self._library_value(binding, call, outcome)
-            else:
-                self._forward(binding)
+            case Apply():
+                try:
+                    value = self._known_result(self.calls[binding.var], self.types[binding.var])
+                except OperandError as error:
+                    raise failure(expr.op, error, binding.span) from None
+            case Tuple():
+                value = tuple([self.values[arg] for arg in expr.args])
+            case Project():
+                value = self.values[expr.value][expr.index]
+            case _:
+                value = self.values[expr.operands[0]]
+        self.values[binding.var] = value
 
-    def _suits_a_kernel(self, stage: Stage) -> bool:
-        """Generated kernels are spared empty tensors, and operators that have nothing to do."""
+    def _known_result(self, call: Apply, result: Type) -> Any:
+        op, types = call.op, [self.types[arg] for arg in call.args]
+        if isinstance(op, Measure):
+            shape = self.tensor(call.args[0]).sizes
+            found = elements.elements_of(shape if isinstance(op, ShapeOf) else math.prod(shape))
+        elif elements.can_follow(op, types, result):
+            found = elements.follow(op, self._known_operands(call, _objects), result)
+        else:
+            with np.errstate(all="ignore"):
+                found = op.evaluate(np, *self._known_operands(call, _pinned))
+        return nested_like(result, list(map(self.known, leaves(found), tensors_in(result))))
+
+    def _known_operands(self, call: Apply, read: Callable[[Any], Any]) -> list[Any]:
+        return [
+            nested_like(self.types[arg], [_placeholder(t) for t in tensors_in(self.types[arg])])
+            if index in call.op.type_only_operands
+            else map_leaves(read, self.values[arg])
+            for index, arg in enumerate(call.args)
+        ]
+
+    def _add_stages(self, group: Group) -> None:
+        operands, first = [self.types[arg] for arg in group.args], len(self.steps)
+        origin = self._origin = Origin(group.name, group.span, operands, self.types[group.result])
+        self._group, self._works, self._found_no_op = group, False, False
+        reason = "its operands were to follow from shapes"
+        for choice in one_by_one(group.bindings, reason) if group.choices is None else group.choices:
+            self._add_stage(choice)
+        branches = [step for step in self.steps[first:] if isinstance(step, Branch)]
+        if len(branches) == 1 and not self._works:
+            branches[0].then.append(Tally(True))
+            branches[0].otherwise.append(Tally(False))
+        elif branches or self._works or self._found_no_op:
+            self.steps.append(Tally(not (branches or self._works)))
+        for step in walk(self.steps[first:]):
+            step.origin = origin
+
+    def _add_stage(self, choice: Choice) -> None:
+        [binding, *others] = choice.stage.bindings
+        call = self.calls.get(binding.var)
+        if others or call is None or not self._may_repeat(call, self.types[binding.var]):
+            self._add_work(choice)
+            return
+        source, *indices = operands = tuple([self.view(arg) for arg in call.args])
+        if all(view.is_constant for view in indices):  # inspected once, for any device
+            if call.op.identity_by_value(_placeholder(source.type), *map(View.constant, indices)):
+                self.values[binding.var] = self.reshaped(source, self.tensor(binding.var).sizes)
+                self._found_no_op = True
+                return
+        elif self.target.inspects_indices and len(list(source.buffer.behind())) < _MOST_BEHIND:
+            self._add_skippable(choice, call.op, operands)
+            return
+        self._add_work(choice)
+
+    def _may_repeat(self, call: Apply, result: Type) -> bool:
+        if type(call.op).identity_by_value is Op.identity_by_value:
+            return False
+        assert isinstance(result, TensorType)
+        source = self.view(call.args[0])
+        return source.is_contiguous and source.type.nbytes == result.nbytes
+
+    def _add_skippable(self, choice: Choice, op: Op, operands: tuple[View, ...]) -> None:
+        """An operator that may turn out to repeat its first operand. Later steps read an alias.
+
+        The operator writes only ever to its own buffer, and later steps only ever read through the
+        alias, which every call sets anew. So no call can write to what an earlier one borrowed.
+        """
+        var, works = choice.stage.result, self._works
+        flag = self.allocate(TensorType((), DType.BOOL))
+        self.steps.append(self.target.inspect(op, operands, flag))
+        with self.block() as otherwise:
+            self._add_work(choice)
+            own = self.contiguous(self.view(var))
+        self.values[var] = alias = View.whole(Storage.ALIAS, own.type)
+        alias.buffer.sources = (operands[0].buffer, own.buffer)
+        otherwise.append(Point(alias.buffer, own))
+        self.steps.append(branch := Branch(flag, [Point(alias.buffer, operands[0])], otherwise))
+        self.skippable[alias.buffer], self._works = (branch, own), works
+
+    def _add_work(self, choice: Choice) -> None:
+        (stage, launcher), count = choice, len(self.steps)
+        try:
+            if isinstance(launcher, str):
+                raise Unsupported(launcher)
+            self._require_work(stage)
+            self.values[stage.result], self._works = launcher(self), True
+        except Unsupported as reason:
+            del self.steps[count:]
+            for binding in stage.bindings:
+                if binding.var in self.calls:
+                    self.values[binding.var] = self._without_kernel(binding, str(reason))
+                else:
+                    self._work_out(binding)
+
+    def _require_work(self, stage: Stage) -> None:
+        """Kernels are spared empty tensors, and operators that have nothing to do."""
         involved = [var for b in stage.bindings for var in (b.var, *b.expr.operands)]
         if any(0 in tensor.shape for var in involved for tensor in tensors_in(self.types[var])):
-            return False
-        return any(self._repeated(self._calls[b.var]) is None for b in stage.bindings)
+            raise Unsupported("a tensor is empty")
+        if all(self._repeated(self.calls[b.var]) is not None for b in stage.bindings):
+            raise Unsupported("it has nothing to do")
 
     def _repeated(self, call: Apply) -> int | None:
         if call.op.movement is Movement.RESHAPE:
             return 0
         return call.op.identity_by_shape(*[self.types[arg] for arg in call.args])
 
-    def _library_value(self, binding: Binding, call: Apply, outcome: Outcome) -> Any:
-        op, type = call.op, self.types[binding.var]
+    def _without_kernel(self, binding: Binding, reason: str) -> Any:
+        call, result = self.calls[binding.var], self.types[binding.var]
+        op = call.op
         if isinstance(op, Annotation):
             return self.values[call.args[0]]
+        if isinstance(op, Measure):
+            return self._known_result(call, result)
         operands = self._operands(call)
-        if (index := self._repeated(call)) is None and self._repeats_for_sure(op, operands, type):
-            index = 0
-        if index is not None:
-            outcome.found_no_op |= op.movement is not Movement.RESHAPE
-            source = views_in(tuple(operands))[index]
-            return map_views(lambda tensor: self.reshaped(source, tensor.sizes), type)
-        if op.movement is Movement.VIEW:
-            outcome.works = True
-            return _derived_views(op, operands)
-        result = map_views(self.allocate, type)
-        if isinstance(op, Concatenate):
-            result = self._joined.get((outcome.kernel.var, binding.var), result)
-            return self._join(operands[0], op.axis % len(result.shape), result, outcome)
-        step = LibraryStep(self.backend.space.xp, op, operands, result, type, binding.span)
-        if self._may_repeat(op, operands, type) and self.backend.space.device == HOST:
-            outcome.skippable.append(skippable := SkippableStep(step))
-            self.steps.append(skippable)
-            return skippable.alias
-        outcome.works = True
-        self.steps.append(step)
-        return result
+        if (index := self._repeated(call)) is not None:
+            self._found_no_op |= op.movement is not Movement.RESHAPE
+            source = views_in(operands)[index]
+            return nested_like(result, [self.reshaped(source, t.sizes) for t in tensors_in(result)])
+        if joined := self._joined.pop((self._group.var, binding.var), None):
+            assert isinstance(op, Concatenate)
+            if joined.type == result:
+                count = len(self.steps)
+                join(self, operands[0], op.axis, joined)
+                self._works |= len(self.steps) > count
+                return joined
+        self._works = True
+        if move := MOVES.get(type(op)):
+            try:
+                return move(self, op, result, *operands)
+            except Unsupported as refusal:
+                reason = str(refusal)
+        self._origin.fallbacks.append((op.name, binding.span, reason))
+        written = nested_like(result, list(map(self.allocate, tensors_in(result))))
+        self.steps.append(ArrayCode(op, operands, written, result, binding.span))
+        return written
 
-    def _may_repeat(self, op: Op, operands: Sequence[Any], type: Type) -> bool:
-        if op.__class__.identity_by_value is Op.identity_by_value:
-            return False
-        return bool(operands[0].is_contiguous and operands[0].type.nbytes == _nbytes(type))
+    def name_faults(self, launch: Launch, binding: Binding) -> None:
+        call, result = self.calls[binding.var], self.types[binding.var]
+        launch.fault = ArrayCode(call.op, self._operands(call), (), result, binding.span)
+        launch.reads = [*launch.reads, *launch.fault.reads]
 
-    def _repeats_for_sure(self, op: Op, operands: Sequence[Any], type: Type) -> bool:
-        """Constant indices are inspected once, for any device."""
-        if not self._may_repeat(op, operands, type):
-            return False
-        if any(view.buffer.storage is not Storage.CONSTANT for view in operands[1:]):
-            return False
-        indices = [view.constant() for view in operands[1:]]
-        return op.identity_by_value(_placeholder(operands[0].type), *indices)
-
-    def _join(self, parts: Sequence[View], axis: int, result: View, outcome: Outcome) -> View:
-        start = 0
-        for part in parts:
-            if part != (place := result.sliced(axis, start, part.shape[axis])):
-                outcome.works = True
-                self.copy(part, place)
-            start += part.shape[axis]
-        return result
+    def _operands(self, call: Apply) -> tuple[Any, ...]:
+        """As array code takes them: views, but for what is not read from the device's memory."""
+        operands = []
+        for index, arg in enumerate(call.args):
+            if index in call.op.type_only_operands:
+                operands.append(nested_like(self.types[arg], list(tensors_in(self.types[arg]))))
+            elif index in call.op.host_operands:
+                operands.append(map_leaves(_for_host, self.values[arg]))
+            else:
+                operands.append(map_leaves(self.in_memory, self.values[arg]))
+        return tuple(operands)
 
 
-def _type_of_views(value: Any) -> Type:
-    if isinstance(value, View):
-        return value.type
-    return TupleType(tuple([_type_of_views(inner) for inner in value]))
+def _for_host(value: View | Known) -> Any:
+    return value if isinstance(value, Known) else value.constant()
 
 
-def _nbytes(type: Type) -> int | None:
-    return type.nbytes if isinstance(type, TensorType) else None
+def _objects(value: View | Known) -> Any:
+    return Draft.on_host(value).astype(object)
 
 
-def _derived_views(op: Op, operands: Sequence[Any]) -> Any:
-    """Run a view operator's own array code on a stand-in, and read the strides off the result."""
-    source, *others = operands
-    stand_in = source.stand_in()
-    derived = op.compute(np, stand_in, *others)
-    if isinstance(derived, tuple | list):
-        return tuple([source.like(part, stand_in) for part in derived])
-    return source.like(derived, stand_in)
+def _pinned(value: View | Known) -> Any:
+    return Draft.on_host(value).astype(value.dtype.numpy)
+
+
+def _placeholder(type: TensorType) -> Any:
+    """An array of that type which takes no memory."""
+    return np.broadcast_to(np.zeros((), type.dtype.numpy), tuple(map(int, type.sizes)))

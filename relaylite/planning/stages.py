@@ -4,7 +4,7 @@ Most functions are one piece. Others hold operators that only move data, which b
 that have no generated code, or a value that is broadcast and so cheaper to compute once.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -13,25 +13,21 @@ from relaylite.ir.types import TensorType
 from relaylite.planning.maps import Map, is_elementwise, is_reshape, values_read
 
 
-class Target(Protocol):
-    """What a back end can fuse."""
+class Fusing(Protocol):
+    """What a target's kernels can fuse."""
 
-    @property
-    def functions(self) -> Container[str]:
-        """The C functions that scalar expressions may call."""
+    def takes_before(self, binding: Binding) -> bool:
+        """Whether its kernel can compute its first operand with a map."""
 
-    def takes_prologue(self, binding: Binding) -> bool:
-        """Whether its kernel can compute its first operand with a loop."""
-
-    def takes_epilogue(self, binding: Binding) -> bool:
-        """Whether its kernel can run a loop over its result."""
+    def takes_after(self, binding: Binding) -> bool:
+        """Whether its kernel can run a map over its result."""
 
 
 @dataclass(eq=False)
 class Stage:
     """`bindings` are, in order, those of `before`, the `anchor` and those of `after`.
 
-    A stage without an anchor is the loop `after` alone.
+    A stage without an anchor is the map `after` alone.
     """
 
     bindings: list[Binding]
@@ -55,7 +51,7 @@ class _Piece:
 
 @dataclass(frozen=True)
 class _Home:
-    """A place in one of a piece's loops; `frame` is as for `Leaf`."""
+    """A place in one of a piece's maps; `frame` is as for `Leaf`."""
 
     piece: _Piece
     is_before: bool
@@ -72,16 +68,16 @@ def _is_broadcast(operand: TensorType, result: TensorType) -> bool:
 
 
 class _Cutter:
-    def __init__(self, bindings: Sequence[Binding], result: Var, target: Target) -> None:
+    def __init__(self, bindings: Sequence[Binding], result: Var, target: Fusing) -> None:
         self.target = target
-        self.elementwise = {b.var for b in bindings if is_elementwise(b, target.functions)}
-        # What a loop could compute, or follow: a reshape of anything else is simply a view.
+        self.elementwise = {b.var for b in bindings if is_elementwise(b)}
+        # What a map could compute, or follow: a reshape of anything else is simply a view.
         self.computed = set(self.elementwise)
         for binding in bindings:
             follows = is_reshape(binding) and binding.expr.operands[0] in self.computed
-            if follows or target.takes_epilogue(binding):
+            if follows or target.takes_after(binding):
                 self.computed.add(binding.var)
-        # For each variable, where its readers want it: in a loop of theirs, or (None) in memory.
+        # For each variable, where its readers want it: in a map of theirs, or (None) in memory.
         self.wanted: dict[Var, set[_Home | None]] = {result: {None}}
         self.pieces: list[_Piece] = []
 
@@ -91,7 +87,7 @@ class _Cutter:
             return
         home = next(iter(homes)) if len(homes) == 1 and var in self.computed else None
         if var in self.elementwise:
-            self._place_in_loop(binding, home or _Home(self._new_piece(), False, var))
+            self._place_in_map(binding, home or _Home(self._new_piece(), False, var))
         elif home and is_reshape(binding) and not home.is_before:
             home.add(binding)
             operand = binding.expr.operands[0]
@@ -101,14 +97,14 @@ class _Cutter:
         else:
             self._place_anchor(binding, self._new_piece())
 
-    def _place_in_loop(self, binding: Binding, home: _Home) -> None:
+    def _place_in_map(self, binding: Binding, home: _Home) -> None:
         home.add(binding)
         for operand in values_read(binding):
             self._want(operand, None if _is_broadcast(operand.tensor, binding.var.tensor) else home)
 
     def _place_anchor(self, binding: Binding, piece: _Piece) -> None:
         piece.anchor, operands = binding, values_read(binding)
-        if self.target.takes_prologue(binding):
+        if self.target.takes_before(binding):
             first, *operands = operands
             self._want(first, _Home(piece, True, first))
         for operand in operands:
@@ -122,7 +118,7 @@ class _Cutter:
         return self.pieces[-1]
 
 
-def cut_into_stages(bindings: Sequence[Binding], result: Var, target: Target) -> list[Stage]:
+def cut_into_stages(bindings: Sequence[Binding], result: Var, target: Fusing) -> list[Stage]:
     """The stages that compute `result`, in order. Constants are in none of them."""
     constants = {b.var: b.expr.value for b in bindings if isinstance(b.expr, Constant)}
     scalars = {var: value for var, value in constants.items() if value.ndim == 0}
@@ -134,7 +130,7 @@ def cut_into_stages(bindings: Sequence[Binding], result: Var, target: Target) ->
     for piece in reversed(cutter.pieces):
         anchor, before, after = piece.anchor, piece.before[::-1], piece.after[::-1]
         stage = Stage([*before, *([anchor] if anchor else []), *after], anchor)
-        if anchor and target.takes_prologue(anchor):
+        if anchor and target.takes_before(anchor):
             stage.before = Map(before, anchor.expr.operands[0], scalars)
         if after:
             stage.after = Map(after, stage.result, scalars)

@@ -129,7 +129,7 @@ class Inspect(Step):
 
 
 class Point(Step):
-    """From here on, an alias or a cursor starts where `target` does."""
+    """From here on, an alias starts where `target` does."""
 
     def __init__(self, buffer: Buffer, target: View) -> None:
         self.buffer, self.reads = buffer, [target]
@@ -151,21 +151,29 @@ class Branch(Step):
         return self.then, self.otherwise
 
 
+class Cursor(NamedTuple):
+    """A buffer that starts where `start` does, and moves on by `stride` bytes after each turn."""
+
+    buffer: Buffer
+    start: View
+    stride: int
+
+
 class Loop(Step):
     """Runs `body` until a `Leave` in it, or until it has taken `turns` turns.
 
-    After each turn the `cursors` move on by so many bytes. The whole turns are counted in `taken`.
+    The number of whole turns goes to `taken`.
     """
 
     def __init__(
         self,
         body: list[Step],
         turns: int | None = None,
-        cursors: Sequence[tuple[Buffer, int]] = (),
+        cursors: Sequence[Cursor] = (),
         taken: View | None = None,
     ) -> None:
         self.body, self.turns, self.cursors = body, turns, cursors
-        self.writes = [taken] if taken else []
+        self.reads, self.writes = [cursor.start for cursor in cursors], [taken] if taken else []
 
     @property
     def blocks(self) -> Sequence[list[Step]]:

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import relaylite
-from relaylite.runtime import memory
+from relaylite.planning import memory
 from tests.properties.programs import examples
 from tests.properties.values import random_array
 from tests.runtime.poison import poisoned

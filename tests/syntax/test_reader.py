@@ -6,6 +6,7 @@ import pytest
 from relaylite.errors import Error
 from relaylite.ir.devices import Device
 from relaylite.ir.nodes import Alias, Apply, Constant, If
+from relaylite.limits import deep_stack
 from relaylite.syntax.printer import print_program
 from relaylite.syntax.reader import load_file, parse_bytes, parse_text
 from tests.support import assert_same, run
@@ -297,6 +298,7 @@ def test_nesting_past_the_limits_is_refused(body):
         pytest.param("fn () { " * 998 + "%x" + "}" * 998, id="functions"),
     ],
 )
+@deep_stack()
 def test_nesting_within_the_limits_is_read_and_printed(body):
     text = print_program(parse_text(main(body)))
     assert print_program(parse_text(text)) == text

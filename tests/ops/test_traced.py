@@ -12,6 +12,7 @@ from relaylite.ops.specialise import DynamicOp
 from relaylite.values.sizes import size_mismatch
 from tests.ir.symbols import decisions, evaluated, passes, value_at
 from tests.ops.contract import op, typed
+from tests.ops.tracing import assert_traces
 
 END = 2**63 - 1
 
@@ -98,6 +99,13 @@ def _type(operand):
         (op("arange", dtype="int64"), "given(a), given(0), given(-2)", "(((a + 1) // 2))", []),
         (op("dyn.one_hot"), "ints(a), (), (), given(b)", "(a, b)", []),
         (op("dyn.topk", ret_type="values"), "(a,), given(b)", "(b)", ["a >= b"]),
+        (op("lower.split_heads", heads=4), "(4 * a, b, 8)", "(a, 4, b, 8)", []),
+        (
+            op("lower.attention", heads=4),
+            "(a, b, 4, 8), (1, a, 1, 8), (a, a, 4, 2)",
+            "(a, b, 4, 2)",
+            [],
+        ),
         (op("shape_of"), "(a, 3)", "(2)", ["a <= 2147483647"]),
     ],
     ids=lambda value: getattr(value, "name", ""),
@@ -120,6 +128,19 @@ def test_a_traced_slice_keeps_what_a_range_does(step):
             if passes(tracer, {"n": n}):
                 first, stride, length = value_at(list(kept), {"n": n})
                 assert range(first, first + stride * length, stride) == range(n)[start:stop:step]
+
+
+@pytest.mark.parametrize(
+    ("operator", "shapes"),
+    [
+        (op("lower.split_heads", heads=2), [(6, 3, 4)]),
+        (op("lower.nonempty", axis=1), [(2, 3)]),
+        (op("lower.attention", heads=2), [(3, 4, 2, 5), (3, 6, 2, 5), (3, 6, 2, 7), (4, 6)]),
+        (op("lower.attention", heads=2), [(3, 4, 2, 5), (1, 6, 1, 5), (1, 6, 2, 7)]),
+    ],
+)
+def test_lowered_operators(operator, shapes):
+    assert_traces(operator, [np.zeros(shape, "float32") for shape in shapes])
 
 
 def test_the_limit_on_memory_is_a_guard():

@@ -23,7 +23,7 @@ _BUILT_IN = "relaylite.ops."
 # What an operator claims about its `compute`, on the strength of which that may never be run.
 _CLAIMS = {
     *("scalar", "ufunc", "compute_into", "movement", "identity_by_shape", "identity_by_value"),
-    *("fusion", "type_only_operands", "host_result"),
+    *("decompose", "fusion", "type_only_operands", "host_result"),
 }
 
 
@@ -145,8 +145,8 @@ class _ByMeaning(type):
 class Op(_Record, metaclass=_ByMeaning):
     """An operator together with the values of its attributes, which are its annotated fields.
 
-    A subclass defines `infer` and `compute`, with one parameter for each operand, and overrides
-    whatever else applies to it. Its docstring is its entry in the operator reference.
+    A subclass defines `decompose`, or `infer` and `compute`, with one parameter for each operand,
+    and overrides whatever else applies to it. Its docstring is its entry in the operator reference.
 
     Inheritance only shares code. A subclass of `Relu` is not an instance of `Relu` or of
     `Elementwise`, and has none of their `_CLAIMS`. There are two ways to share rules as well:
@@ -188,7 +188,9 @@ class Op(_Record, metaclass=_ByMeaning):
         if ufunc := vars(cls).get("ufunc"):
             cls.array_function = ufunc
         if not kinds.issuperset(cls.__bases__):
-            for claim in _CLAIMS - vars(cls).keys():
+            # Where there is no `compute`, the decomposition is the code and no mere claim.
+            kept = {"decompose"} if cls.compute is Op.compute else set()
+            for claim in _CLAIMS - vars(cls).keys() - kept:
                 setattr(cls, claim, getattr(Op, claim))
 
     def infer(self, *args: Any, **kwargs: Any) -> Type:
@@ -201,6 +203,14 @@ class Op(_Record, metaclass=_ByMeaning):
         It may be a view of an operand or have another dtype: `evaluate` converts it.
         """
         raise NotImplementedError
+
+    def decompose(self, b: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """The result in terms of other operators, from a `Builder` and its `Value`s.
+
+        Whatever has no rule for this operator uses it. It has to fail at run time wherever the
+        operator does. None declines, as where open sizes hide a check that the others would skip.
+        """
+        return None
 
     def compute_into(self, out: Array, /, *args: Any, **kwargs: Any) -> bool:
         """Write the result of NumPy operands to `out` without a temporary, if it can be done."""

@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import replace
 
 from relaylite.ir.builder import Builder
-from relaylite.ir.nodes import Binding, Block, Function, Program, Var
+from relaylite.ir.decomposition import expand
+from relaylite.ir.nodes import Apply, Binding, Block, Function, Program, Var
 from relaylite.ir.traversal import count_uses, map_functions
 
 
@@ -26,6 +27,11 @@ class Rewriter(Builder):
         The binding's operands and blocks have been rewritten already.
         """
         return None
+
+    def decomposed(self, call: Apply) -> Var | None:
+        """Emit the operator's decomposition, rewritten in turn, if it has one for the operands."""
+        block = expand(self, call)
+        return None if block is None else self.splice(block)
 
     def run(self, program: Program) -> Program:
         return map_functions(program, self.function)

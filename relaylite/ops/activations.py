@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Op, Precision
-from relaylite.ir.types import TensorType, TupleType, Type
+from relaylite.ir.types import TensorType, TupleType, Type, is_number
 from relaylite.ops import rules
 from relaylite.ops.arrays import along
 from relaylite.ops.reductions import accurate_sum
@@ -73,6 +74,10 @@ class PerChannel(Op):
             [length] = rules.same_shape(name, vector.shape, [length])
         return data.with_shape((*data.shape[:axis], length, *data.shape[axis + 1 :]))
 
+    def has_fixed_lengths(self, data: Value, *vectors: Value) -> bool:
+        """Otherwise the run time checks the lengths, where arithmetic would broadcast a 1."""
+        return is_number(data.shape[self.axis]) and all(v.type.is_static for v in vectors)
+
     def infer_operands(self, operands: Sequence[Type | None]) -> Sequence[Type | None]:
         match operands:
             case [TensorType() as data, *vectors] if -data.rank <= self.axis < data.rank:
@@ -93,6 +98,11 @@ class BiasAdd(PerChannel):
     def compute(self, xp: ArrayModule, data: Array, bias: Array) -> Array:
         return data + along(bias, self.axis, data.ndim)
 
+    def decompose(self, b: Builder, data: Value, bias: Value) -> Value | None:
+        if not self.has_fixed_lengths(data, bias):
+            return None
+        return data + bias.along(self.axis, data.rank)
+
 
 @operator("nn.prelu")
 class Prelu(PerChannel):
@@ -106,6 +116,12 @@ class Prelu(PerChannel):
 
     def compute(self, xp: ArrayModule, data: Array, alpha: Array) -> Array:
         return xp.where(data > 0, data, data * along(alpha, self.axis, data.ndim))
+
+    def decompose(self, b: Builder, data: Value, alpha: Value) -> Value | None:
+        if not self.has_fixed_lengths(data, alpha):
+            return None
+        slopes = alpha.along(self.axis, data.rank)
+        return b.op("where", data > 0, data, data * slopes)
 
 
 @operator("nn.dropout")
@@ -122,3 +138,6 @@ class Dropout(Op):
 
     def compute(self, xp: ArrayModule, data: Array) -> tuple[Array, Array]:
         return data, xp.ones(data.shape, data.dtype)
+
+    def decompose(self, b: Builder, data: Value) -> tuple[Value, Value]:
+        return data, b.op("ones_like", data)

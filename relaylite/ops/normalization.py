@@ -2,13 +2,15 @@
 
 import math
 
+from relaylite.ir.builder import Builder, Value
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Op, Precision, printed
 from relaylite.ir.types import TensorType, TupleType
 from relaylite.ops import rules, sizes
 from relaylite.ops.activations import PerChannel
 from relaylite.ops.arrays import along
-from relaylite.ops.reductions import accurate_sum
+from relaylite.ops.reductions import Mean, accurate_sum
 from relaylite.ops.registry import operator
+from relaylite.ops.shapes import COPY, COPY_REST, MERGE, SPLIT
 from relaylite.ops.windows import Slide, fold_windows
 
 
@@ -53,15 +55,28 @@ class BatchNorm(Norm):
             result += along(beta, self.axis, data.ndim)
         return result, mean, variance
 
+    def decompose(self, b: Builder, data: Value, *vectors: Value) -> tuple[Value, ...] | None:
+        if not self.has_fixed_lengths(data, *vectors):
+            return None
+        wide, gamma, beta, mean, variance = (value.widened() for value in (data, *vectors))
+        scale = (gamma if self.scale else 1) / b.op("sqrt", variance + self.epsilon)
+        shift = (beta if self.center else 0) - mean * scale
+        scale, shift = (vector.along(self.axis, data.rank) for vector in (scale, shift))
+        return (wide * scale + shift).cast(data.dtype), *vectors[2:]
+
 
 class MeasuredNorm(Norm):
     """A norm by the mean and the biased variance of the data itself."""
 
     precision = Precision.NEVER
 
-    def grouped(self, data: Array, axis: int) -> tuple[Array, tuple[int, ...]]:
-        """The data, perhaps reshaped, and the axes over which statistics are taken."""
-        raise NotImplementedError
+    def grouped(self, data: Array, axis: int) -> Array:
+        """The data in the shape in which it is measured."""
+        return data
+
+    def measured_axes(self, axis: int, rank: int) -> tuple[int, ...]:
+        """The axes of the grouped data over which statistics are taken."""
+        return tuple(other for other in range(1, rank) if other != axis)
 
     def infer(self, data: TensorType, gamma: TensorType, beta: TensorType) -> TensorType:
         rules.require_float("data", data)
@@ -70,7 +85,8 @@ class MeasuredNorm(Norm):
     def compute(self, xp: ArrayModule, data: Array, gamma: Array, beta: Array) -> Array:
         if not data.size:
             return data
-        groups, axes = self.grouped(data, self.axis % data.ndim)
+        groups = self.grouped(data, self.axis % data.ndim)
+        axes = self.measured_axes(self.axis % data.ndim, groups.ndim)
         count = math.prod(groups.shape[axis] for axis in axes)
         result = groups - (accurate_sum(xp, groups, axes, True) / count).astype(data.dtype)
         variance = accurate_sum(xp, xp.square(result), axes, True) / count
@@ -82,6 +98,24 @@ class MeasuredNorm(Norm):
             result += along(beta, self.axis, data.ndim)
         return result
 
+    def decompose(self, b: Builder, data: Value, gamma: Value, beta: Value) -> Value | None:
+        if not self.has_fixed_lengths(data, gamma, beta):
+            return None
+        axis, dtype = self.axis % data.rank, data.dtype
+        data, gamma, beta = data.widened(), gamma.widened(), beta.widened()
+        result = self.standardized(b, data, axis)
+        if self.scale:
+            result *= gamma.along(axis, data.rank)
+        if self.center:
+            result += beta.along(axis, data.rank)
+        return result.cast(dtype)
+
+    def standardized(self, b: Builder, data: Value, axis: int) -> Value:
+        """The data less its mean, over its deviation."""
+        mean = Mean(axis=self.measured_axes(axis, data.rank), keepdims=True)
+        centred = data - b.op(mean, data)
+        return centred / b.op("sqrt", b.op(mean, centred * centred) + self.epsilon)
+
 
 @operator("nn.layer_norm")
 class LayerNorm(MeasuredNorm):
@@ -89,20 +123,13 @@ class LayerNorm(MeasuredNorm):
 
     axis: int = -1
 
-    def grouped(self, data: Array, axis: int) -> tuple[Array, tuple[int, ...]]:
-        return data, (axis,)
-
-
-def _all_but_batch_and(axis: int, rank: int) -> tuple[int, ...]:
-    return tuple(other for other in range(1, rank) if other != axis)
+    def measured_axes(self, axis: int, rank: int) -> tuple[int, ...]:
+        return (axis,)
 
 
 @operator("nn.instance_norm")
 class InstanceNorm(MeasuredNorm):
     """Normalize by the mean and the biased variance over all axes but the first and `axis`."""
-
-    def grouped(self, data: Array, axis: int) -> tuple[Array, tuple[int, ...]]:
-        return data, _all_but_batch_and(axis, data.ndim)
 
 
 @operator("nn.group_norm")
@@ -117,9 +144,14 @@ class GroupNorm(MeasuredNorm):
         sizes.quotient("channels of data", result.shape[self.axis], groups)
         return result
 
-    def grouped(self, data: Array, axis: int) -> tuple[Array, tuple[int, ...]]:
-        groups = data.reshape(*data.shape[:axis], self.num_groups, -1, *data.shape[axis + 1 :])
-        return groups, _all_but_batch_and(axis, groups.ndim)
+    def grouped(self, data: Array, axis: int) -> Array:
+        return data.reshape(*data.shape[:axis], self.num_groups, -1, *data.shape[axis + 1 :])
+
+    def standardized(self, b: Builder, data: Value, axis: int) -> Value:
+        leading = (COPY,) * axis
+        groups = b.op("reshape", data, newshape=(*leading, SPLIT, self.num_groups, -1, COPY_REST))
+        groups = super().standardized(b, groups, axis)
+        return b.op("reshape", groups, newshape=(*leading, MERGE, COPY_REST))
 
 
 @operator("nn.l2_normalize")
@@ -142,6 +174,11 @@ class L2Normalize(Op):
     def compute(self, xp: ArrayModule, data: Array) -> Array:
         total = accurate_sum(xp, xp.square(data), self.axes(data.ndim), keepdims=True)
         return data / xp.sqrt(xp.maximum(total, float(self.eps))).astype(data.dtype)
+
+    def decompose(self, b: Builder, data: Value) -> Value:
+        wide = data.widened()
+        squares = b.op("sum", wide * wide, axis=self.axes(data.rank), keepdims=True)
+        return (wide / b.op("sqrt", b.op("maximum", squares, self.eps))).cast(data.dtype)
 
 
 @operator("nn.lrn")

@@ -5,9 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Precision
-from relaylite.ir.types import Shape, TensorType
+from relaylite.ir.types import Shape, TensorType, is_number
 from relaylite.ops import rules
 from relaylite.ops.arrays import divide_toward_zero
 from relaylite.ops.reductions import accurate_sum
@@ -205,6 +206,19 @@ class BinPool(Pool):
             return binned
         inside = indices < stops[:, None]
         return xp.where(inside.reshape(*inside.shape, *(1,) * (data.ndim - axis - 1)), binned, 0)
+
+    def decompose(self, b: Builder, data: Value) -> Value | None:
+        """With one bin on each axis, the pool is a reduction."""
+        layout, out_layout = self.layouts()
+        if layout != out_layout or layout.is_split or not data.dtype.is_float:
+            return None
+        extents = layout.canonical_shape("data", data.type)[2:]
+        if any(count != 1 for count in self.bins(extents)):
+            return None
+        axes = sorted(layout.permutation[2:])
+        if not all(map(is_number, extents)):
+            data = b.op("lower.nonempty", data, axis=axes)
+        return b.op("mean" if self.averages else "max", data, axis=axes, keepdims=True)
 
 
 class AdaptivePool(BinPool):

@@ -3,6 +3,7 @@
 import math
 from typing import ClassVar
 
+from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Op, Precision
 from relaylite.ir.types import Shape, TensorType
@@ -211,3 +212,17 @@ class Variance(OverAxes):
     def compute(self, xp: ArrayModule, data: Array, mean: Array) -> Array:
         total = accurate_sum(xp, xp.square(data - mean), self.axes(data.ndim), self.keepdims)
         return _divide_by_count(xp, total, max(self.count(data) - self.unbiased, 0))
+
+    def decompose(self, b: Builder, data: Value, mean: Value) -> Value | None:
+        if self.unbiased or not (data.dtype.is_float and self._fits(b, data, mean)):
+            return None
+        gap = data.widened() - mean.widened()
+        average = Mean(axis=self.axis, keepdims=self.keepdims, exclude=self.exclude)
+        return b.op(average, gap * gap).cast(data.dtype)
+
+    def _fits(self, b: Builder, data: Value, mean: Value) -> bool:
+        """Whether `mean` surely has the shape that `infer` checks it to have."""
+        found = b.producer(mean.var, Mean)
+        if found and found[1][0] is data.var and found[0].axes(data.rank) == self.axes(data.rank):
+            return True
+        return data.type.is_static and mean.type.is_static

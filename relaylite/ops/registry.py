@@ -9,6 +9,7 @@ from typing import TypeVar
 import relaylite.ops
 from relaylite.errors import Error
 from relaylite.ir.builder import Builder
+from relaylite.ir.decomposition import define_by_decomposition
 from relaylite.ir.operator import Op
 
 OpClass = TypeVar("OpClass", bound=type[Op])
@@ -26,6 +27,7 @@ def operator(name: str) -> Callable[[OpClass], OpClass]:
             raise Error(f"there is an operator {name} already")
         if "name" in vars(cls):
             raise Error(f"{cls.__name__} is the operator {cls.name}, and cannot be {name} too")
+        define_by_decomposition(cls)
         cls.name = name
         _OPERATORS[name] = cls
         return cls

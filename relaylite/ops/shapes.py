@@ -12,6 +12,9 @@ from relaylite.limits import MAX_RANK
 from relaylite.ops import rules, sizes
 from relaylite.ops.registry import operator
 
+# Entries of `newshape` that keep open sizes open.
+COPY, COPY_REST, MERGE, SPLIT = 0, -2, -3, -4
+
 
 class Moving(Op):
     """An operator whose every element is a copy of an operand's, or a fill value."""

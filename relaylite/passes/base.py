@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from relaylite.errors import Diagnostic, Span
-from relaylite.ir.nodes import Program
+from relaylite.ir.nodes import Binding, Program
 
 
 @dataclass
@@ -16,6 +16,8 @@ class Context:
     # Whether anybody reads the reasons. A pass need not work them out otherwise.
     explaining: bool = False
     reasons: list[Diagnostic] = field(default_factory=list)
+    # Whether the target has a kernel for a call, which lowering then does not decompose.
+    has_kernel: Callable[[Binding], bool] = lambda binding: False
 
     def explain(self, span: Span | None, reason: str) -> None:
         if self.explaining:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
+from relaylite.ir.decomposition import expand_alone, replay
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.types import Shape, TensorType, TupleType, Type, leaves, map_leaves, tensors_in
@@ -139,7 +140,9 @@ class Graph:
         if (folded := self._fold(op, operands, result)) is not None:
             return folded
         if (rule := op.rule_in(_RULES)) is None:
-            raise Refusal
+            if (block := expand_alone(op, types)) is None:
+                raise Refusal
+            return self._conform(replay(block, operands, self.apply, self.constant), result)
         if op.widen and not rule.keeps_half:
             operands = map_leaves(lambda x: self.cast(x, x.dtype.widened), operands)
         return self._conform(rule.write(self, op, *operands), result)

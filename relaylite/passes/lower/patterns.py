@@ -7,7 +7,7 @@ from relaylite.ir.operator import Op
 from relaylite.ir.rewrite import Rewriter
 from relaylite.ir.types import TensorType
 from relaylite.ops.conversion import Cast
-from relaylite.ops.shapes import Reshape, Transpose
+from relaylite.ops.shapes import Transpose
 from relaylite.passes.dead_code import without_dead_code
 from relaylite.passes.refinement import says_more
 
@@ -21,12 +21,17 @@ class Lowering(Rewriter):
     def lower(self, op: Op, args: Vars, result: TensorType) -> Var | None:
         raise NotImplementedError
 
+    def lower_call(self, binding: Binding, call: Apply) -> Var | None:
+        """`lower`, for a subclass that needs the binding, or also takes results that are tuples."""
+        result = binding.var.type
+        return self.lower(call.op, call.args, result) if isinstance(result, TensorType) else None
+
     def rewrite(self, binding: Binding) -> Var | None:
         var, expr = binding.var, binding.expr
-        if not isinstance(expr, Apply) or not isinstance(var.type, TensorType):
+        if not isinstance(expr, Apply):
             return None
         if var.device is None and not self._is_checked(var, expr):
-            return self.lower(expr.op, expr.args, var.type)
+            return self.lower_call(binding, expr)
         self.keep(binding)
         del self.definitions[var]  # so that no pattern reaches through the annotation
         return var
@@ -59,11 +64,6 @@ class Lowering(Rewriter):
             inner = found[0].order(len(order))
             var, order = found[1][0], tuple(inner[axis] for axis in order)
         return var if order == tuple(sorted(order)) else self.apply(Transpose(axes=order), var)
-
-    def along(self, vector: Var, axis: int, rank: int) -> Var:
-        """A vector, shaped to broadcast along one axis of a tensor of that rank."""
-        ones = (1,) * (rank - 1 - axis % rank)
-        return self.apply(Reshape(newshape=(-1, *ones)), vector) if ones else vector
 
 
 def either_way(args: Vars) -> tuple[Vars, Vars]:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.configuration import set_hypothesis_home_dir
 
+from relaylite.ops.registry import operators
 from relaylite.runtime.backend import Unavailable
 from relaylite.runtime.toolchain import Toolchain
 
@@ -43,3 +44,12 @@ def c_compiler():
         Toolchain().compiler()
     except Unavailable as reason:
         pytest.skip(str(reason))
+
+
+@pytest.fixture
+def registry():
+    """Forgets the operators that a test registers."""
+    known = dict(table := operators())
+    yield
+    table.clear()
+    table.update(known)

@@ -3,9 +3,10 @@
 from typing import ClassVar
 
 from relaylite.ir.attributes import Unused
+from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Op, Precision
-from relaylite.ir.types import TensorType
+from relaylite.ir.types import TensorType, is_number
 from relaylite.ops import rules, sizes
 from relaylite.ops.arrays import convert
 from relaylite.ops.reductions import accurate_sum
@@ -75,6 +76,17 @@ class Collapsing(Op):
         result = self.infer(data, other)
         assert isinstance(result, TensorType)
         return 0 if result.nbytes == data.nbytes else None
+
+    def decompose(self, b: Builder, data: Value, other: Value) -> Value | None:
+        result = self.infer(data.type, other.type)
+        assert isinstance(result, TensorType)
+        aligned = (1,) * (data.rank - result.rank) + result.shape
+        kept = [dim for dim, size in zip(data.shape, aligned) if size != 1]
+        axes = [axis for axis, size in enumerate(aligned) if size == 1 != data.shape[axis]]
+        if not (axes and other.type.is_static and all(map(is_number, kept))):
+            return None  # open sizes decide at run time what is summed, and whether that fits
+        total = b.op("sum", data, axis=axes, keepdims=True)
+        return b.op("reshape", total, newshape=result.shape, allowzero=True)
 
 
 def _collapsed(xp: ArrayModule, data: Array, shape: tuple[int, ...]) -> Array:

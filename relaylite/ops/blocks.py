@@ -3,10 +3,12 @@
 import math
 from typing import Literal
 
+from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule
-from relaylite.ir.types import Dim, Shape, TensorType
+from relaylite.ir.types import Dim, Shape, TensorType, is_number
 from relaylite.ops import rules, sizes
+from relaylite.ops.axes import regrouped, split
 from relaylite.ops.padding import Pad, Widths, require_pairs
 from relaylite.ops.registry import operator
 from relaylite.ops.shapes import Moving
@@ -44,6 +46,20 @@ class LayoutTransform(Moving):
     def identity_by_shape(self, data: TensorType) -> int | None:
         return 0 if self.src_layout == self.dst_layout else None
 
+    def decompose(self, b: Builder, data: Value) -> Value | None:
+        source, target = self.layouts()
+        shape = source.canonical_shape("data", data.type)
+        checked = [data.shape[part[1]] for part in source.parts if part[1:]]
+        padded = [dim for dim, factor in zip(shape, target.factors) if factor]
+        if not all(map(is_number, checked + padded)):
+            return None
+        data = regrouped(b, data, source.parts)
+        if any(missing := _missing(shape, target)):
+            data = b.op(Pad, data, pad_width=[(0, count) for count in missing])
+        for axis, factor in reversed(list(enumerate(target.factors))):
+            data = split(b, data, axis, [-1, factor]) if factor else data
+        return regrouped(b, data, [[axis] for axis in target.inverse])
+
 
 def _missing(shape: Shape, layout: Layout) -> list[int]:
     """How many elements each axis lacks to fill its last block."""
@@ -65,6 +81,10 @@ class DepthAndSpace(Moving):
         """NCHW data with the blocks on axes of their own, in the order of the result."""
         raise NotImplementedError
 
+    def cut(self, b: Builder, data: Value) -> tuple[Value, list[tuple[int, ...]]]:
+        """NCHW data with the blocks on axes of their own, and the axes that make each new one."""
+        raise NotImplementedError
+
     def infer(self, data: TensorType) -> TensorType:
         sizes.require_at_least("block_size", self.block_size, 1)
         batch, *image = self._layout().canonical_shape("data", data)
@@ -79,6 +99,11 @@ class DepthAndSpace(Moving):
 
     def identity_by_shape(self, data: TensorType) -> int | None:
         return 0 if self.block_size == 1 else None
+
+    def decompose(self, b: Builder, data: Value) -> Value:
+        layout = self._layout()
+        blocks, groups = self.cut(b, regrouped(b, data, layout.parts))
+        return regrouped(b, blocks, [groups[axis] for axis in layout.inverse])
 
 
 @operator("nn.depth_to_space")
@@ -101,6 +126,12 @@ class DepthToSpace(DepthAndSpace):
             return data.reshape(batch, block, block, -1, height, width).transpose(0, 3, 4, 1, 5, 2)
         return data.reshape(batch, -1, block, block, height, width).transpose(0, 1, 4, 2, 5, 3)
 
+    def cut(self, b: Builder, data: Value) -> tuple[Value, list[tuple[int, ...]]]:
+        block = self.block_size
+        if self.mode == "DCR":
+            return split(b, data, 1, [block, block, -1]), [(0,), (3,), (4, 1), (5, 2)]
+        return split(b, data, 1, [-1, block, block]), [(0,), (1,), (4, 2), (5, 3)]
+
 
 @operator("nn.space_to_depth")
 class SpaceToDepth(DepthAndSpace):
@@ -116,6 +147,11 @@ class SpaceToDepth(DepthAndSpace):
         (batch, channels, height, width), block = data.shape, self.block_size
         blocked = data.reshape(batch, channels, height // block, block, width // block, block)
         return blocked.transpose(0, 3, 5, 1, 2, 4)
+
+    def cut(self, b: Builder, data: Value) -> tuple[Value, list[tuple[int, ...]]]:
+        for axis in (3, 2):
+            data = split(b, data, axis, [-1, self.block_size])
+        return data, [(0,), (3, 5, 1), (2,), (4,)]
 
 
 class BatchAndSpace(Moving):
@@ -168,6 +204,14 @@ class SpaceToBatchNd(BatchAndSpace):
         blocked = padded.reshape(data.shape[0], *space, *shape[end:])
         return blocked.transpose(self.order(data.ndim)).reshape(shape)
 
+    def decompose(self, b: Builder, data: Value) -> Value:
+        pad, count = self.margins("paddings", self.paddings, data.rank, 1), len(self.block_shape)
+        order = self.order(data.rank)
+        data = b.op(pad, data, pad_value=self.pad_value)
+        for axis in range(count, 0, -1):
+            data = split(b, data, axis, [-1, self.block_shape[axis - 1]])
+        return regrouped(b, data, [order[: count + 1], *[[axis] for axis in order[count + 1 :]]])
+
 
 @operator("nn.batch_to_space_nd")
 class BatchToSpaceNd(BatchAndSpace):
@@ -197,3 +241,10 @@ class BatchToSpaceNd(BatchAndSpace):
         whole = moved.reshape(self._uncropped(TensorType(data.shape, DType.of(data))).sizes)
         kept = [slice(before, before + size) for (before, _), size in zip(self.crops, shape[1:])]
         return whole[(slice(None), *kept)]
+
+    def decompose(self, b: Builder, data: Value) -> Value:
+        count, blocks = len(self.block_shape), split(b, data, 0, [*self.block_shape, -1])
+        space = [(count + 1 + axis, axis) for axis in range(count)]
+        rest = [(axis,) for axis in range(2 * count + 1, blocks.rank)]
+        whole = regrouped(b, blocks, [(count,), *space, *rest])
+        return b.op(self.margins("crops", self.crops, data.rank, -1), whole)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from relaylite.ir.attributes import Unused
+from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import (
     Array,
@@ -20,6 +21,7 @@ from relaylite.ir.scalar import CScalar
 from relaylite.ir.types import TensorType, Type
 from relaylite.ops import positions, rules, sizes
 from relaylite.ops.arrays import convert
+from relaylite.ops.axes import LONGEST_TABLE
 from relaylite.ops.conversion import c_convert
 from relaylite.ops.registry import operator
 
@@ -231,3 +233,12 @@ class OneHot(Op):
         wanted = xp.expand_dims(indices.astype("int64", copy=False), axis)
         classes = positions.counting(xp, (self.depth,) * wanted.ndim, axis)
         return xp.where(wanted == classes, filled(xp, (), on, dtype), filled(xp, (), off, dtype))
+
+    def decompose(self, b: Builder, indices: Value, on: Value, off: Value) -> Value | None:
+        if self.depth > LONGEST_TABLE:
+            return None
+        dtype = self.dtype or on.dtype
+        on, off = (b.op("reshape", value, newshape=()).cast(dtype) for value in (on, off))
+        wanted = b.op("expand_dims", indices.cast(DType.INT64), axis=self.axis)
+        classes = b.literal(range(self.depth), DType.INT64).along(self.axis, wanted.rank)
+        return b.op("where", b.op("equal", wanted, classes), on, off)

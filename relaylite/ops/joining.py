@@ -1,13 +1,18 @@
 """Operators that join tensors, cut one into parts, or repeat it."""
 
+from collections.abc import Sequence
+from functools import reduce
 from itertools import accumulate, pairwise
 from typing import Literal
 
 from relaylite.ir.attributes import show
+from relaylite.ir.builder import Builder, Value
+from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Movement, OperandError
 from relaylite.ir.types import Dim, TensorType, TupleType, tensors_in
 from relaylite.limits import MAX_SPLIT_PARTS
 from relaylite.ops import rules, sizes
+from relaylite.ops.axes import broadcast, repeated
 from relaylite.ops.registry import operator
 from relaylite.ops.shapes import Moving, Resizing
 
@@ -64,6 +69,10 @@ class Stack(Moving):
     def identity_by_shape(self, tensors: TupleType) -> int | None:
         return 0 if len(tensors.fields) == 1 else None
 
+    def decompose(self, b: Builder, tensors: Sequence[Value]) -> Value:
+        parts = [b.op("expand_dims", part, axis=self.axis) for part in tensors]
+        return b.op("concatenate", parts, axis=self.axis)
+
 
 @operator("split")
 class Split(Moving):
@@ -119,6 +128,11 @@ class Tile(Resizing):
         shape = self.result_shape(data)
         return xp.empty(shape, data.dtype) if 0 in shape else xp.tile(data, self.reps)
 
+    def decompose(self, b: Builder, data: Value) -> Value:
+        if (missing := len(self.reps) - data.rank) > 0:
+            data = b.op("expand_dims", data, axis=0, num_newaxis=missing)
+        return repeated(b, data, (1,) * -missing + self.reps, whole=True)
+
 
 @operator("repeat")
 class Repeat(Resizing):
@@ -141,6 +155,12 @@ class Repeat(Resizing):
         return (
             xp.empty(shape, data.dtype) if 0 in shape else xp.repeat(data, self.repeats, self.axis)
         )
+
+    def decompose(self, b: Builder, data: Value) -> Value:
+        if self.axis is None:
+            data = b.op("reshape", data, newshape=[-1])
+        counts = sizes.along((self.axis or 0) % data.rank, data.rank, self.repeats)
+        return repeated(b, data, counts, whole=False)
 
 
 @operator("meshgrid")
@@ -168,3 +188,12 @@ class Meshgrid(Moving):
             xp.broadcast_to(vector.reshape(sizes.along(axis, len(grid), vector.size)), grid)
             for axis, vector in zip(axes, tensors)
         )
+
+    def decompose(self, b: Builder, tensors: Sequence[Value]) -> list[Value]:
+        lines = [
+            b.op("reshape", vector, newshape=sizes.along(axis, len(tensors), -1))
+            for axis, vector in zip(self._axes(len(tensors)), tensors)
+        ]
+        masks = [b.op("ones_like", line).cast(DType.BOOL) for line in lines]
+        grid = reduce(lambda lhs, rhs: b.op("logical_and", lhs, rhs), masks)
+        return [broadcast(b, line, grid) for line in lines]

@@ -4,10 +4,12 @@ from typing import Literal
 
 import numpy as np
 
+from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, OperandError
 from relaylite.ir.types import Dim, TensorType
 from relaylite.ops import positions, rules, sizes
+from relaylite.ops.axes import counting
 from relaylite.ops.constructors import filled, number
 from relaylite.ops.registry import operator
 from relaylite.ops.shapes import Moving
@@ -36,6 +38,13 @@ class Trilu(Moving):
         diagonals, edge = _diagonal_numbers(xp, *data.shape[-2:]), k.reshape(())
         kept = diagonals >= edge if self.upper else diagonals <= edge
         return xp.where(kept, data, xp.zeros((), data.dtype))
+
+    def decompose(self, b: Builder, data: Value, k: Value) -> Value | None:
+        if k.dtype is DType.UINT64:
+            return None  # int64 cannot hold every k
+        diagonals = counting(b, data, -1) - counting(b, data, -2).along(0, 2)
+        edge = b.op("reshape", k, newshape=()).cast(DType.INT64)
+        return b.op("where", diagonals >= edge if self.upper else diagonals <= edge, data, 0)
 
 
 @operator("matrix_set_diag")

@@ -57,11 +57,6 @@ def _unchanged(g: Graph, op: Op, data: Any) -> Any:
     return data
 
 
-@exports(activations.Dropout)
-def _dropout(g: Graph, op: Op, data: Tensor) -> tuple[Tensor, Tensor]:
-    return data, g.apply(conversion.OnesLike(), data)
-
-
 def convert(g: Graph, data: Tensor, target: DType) -> Tensor:
     """Relay's `cast`."""
     if not (data.dtype.is_float and target.is_integer):

@@ -10,9 +10,9 @@ from relaylite.ir.operator import Op
 from relaylite.ir.types import tensors_in
 from relaylite.onnx.exporting.elementwise import convert
 from relaylite.onnx.exporting.graph import Extent, Graph, Refusal, Tensor, exports, static
-from relaylite.ops import blocks, constructors, conversion, dynamic, joining, padding, shapes
+from relaylite.ops import constructors, conversion, dynamic, joining, padding, shapes
 from relaylite.ops import slicing as slices
-from relaylite.ops.windows import Layout, parse_layout
+from relaylite.ops.windows import Layout
 
 _FIRST, _LAST = -(2**63), 2**63 - 1
 
@@ -214,23 +214,6 @@ def _tile(g: Graph, op: Any, data: Tensor, given: Tensor | None = None) -> Tenso
     return g.op("Tile", data, g.op("Concat", [1] * -missing, reps, axis=0) if missing < 0 else reps)
 
 
-@exports(joining.Repeat)
-def _repeat(g: Graph, op: joining.Repeat, data: Tensor) -> Tensor:
-    source = flattened(g, data) if op.axis is None else data
-    axis, sizes = (op.axis or 0) % source.rank, g.sizes(source)
-    spread = [op.repeats, *[1] * (source.rank - axis - 1)]
-    sizes[axis] = g.product([sizes[axis], op.repeats])
-    return g.reshaped(g.op("Expand", g.op("Unsqueeze", source, [axis + 1]), spread), sizes)
-
-
-@exports(joining.Meshgrid)
-def _meshgrid(g: Graph, op: joining.Meshgrid, parts: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    axes = list(range(len(parts)))
-    axes[:2] = axes[:2][::-1] if op.indexing == "xy" else axes[:2]
-    grid = [g.product(g.sizes(parts[axis])) for axis in axes]
-    return tuple(g.op("Expand", g.along(x, axis, len(axes)), grid) for x, axis in zip(parts, axes))
-
-
 @exports(slices.StridedSlice)
 def _strided_slice(g: Graph, op: slices.StridedSlice, data: Tensor) -> Tensor:
     rows = []
@@ -326,58 +309,6 @@ def _copied(g: Graph, op: padding.Padding, data: Tensor, mode: str) -> Tensor:
 def _dyn_pad(g: Graph, op: dynamic.DynPad, data: Tensor, widths: Tensor, value: Tensor) -> Tensor:
     pads = flattened(g, g.transposed(g.cast(widths, DType.INT64), (1, 0)))
     return g.op("Pad", data, pads, as_scalar(g, value, data.dtype), mode=op.pad_mode)
-
-
-@exports(blocks.LayoutTransform)
-def _layout_transform(g: Graph, op: blocks.LayoutTransform, data: Tensor) -> Tensor:
-    source, target = op.layouts()
-    canonical = to_canonical(g, source, data)
-    widths = tuple(
-        (0, -static([dim], "the sizes of split axes")[0] % factor if factor else 0)
-        for dim, factor in zip(canonical.shape, target.factors)
-    )
-    return from_canonical(g, target, g.apply(padding.Pad(pad_width=widths), canonical))
-
-
-@exports(blocks.DepthAndSpace)
-def _depth_and_space(g: Graph, op: blocks.DepthAndSpace, data: Tensor) -> Tensor:
-    layout = parse_layout("layout", op.layout, "NCHW")
-    images, block = to_canonical(g, layout, data), op.block_size
-    batch, channels, height, width = g.sizes(images)
-    if isinstance(op, blocks.DepthToSpace):
-        depth, first = g.quotient(channels, block * block), op.mode == "CRD"
-        parts = [depth, block, block] if first else [block, block, depth]
-        order = (0, 1, 4, 2, 5, 3) if first else (0, 3, 4, 1, 5, 2)
-        parted = [batch, *parts, height, width]
-        sizes = [batch, depth, g.product([height, block]), g.product([width, block])]
-    else:
-        rows, columns = g.quotient(height, block), g.quotient(width, block)
-        parted, order = [batch, channels, rows, block, columns, block], (0, 3, 5, 1, 2, 4)
-        sizes = [batch, g.product([channels, block, block]), rows, columns]
-    moved = g.reshaped(g.transposed(g.reshaped(images, parted), order), sizes)
-    return from_canonical(g, layout, moved)
-
-
-@exports(blocks.SpaceToBatchNd)
-def _space_to_batch(g: Graph, op: blocks.SpaceToBatchNd, data: Tensor) -> Tensor:
-    pad = op.margins("paddings", op.paddings, data.rank, 1).replace(pad_value=op.pad_value)
-    padded, count = g.apply(pad, data), len(op.block_shape)
-    batch, *rest = g.sizes(padded)
-    space = list(map(g.quotient, rest, op.block_shape))
-    parted = [size for pair in zip(space, op.block_shape) for size in pair]
-    moved = g.transposed(g.reshaped(padded, [batch, *parted, *rest[count:]]), op.order(data.rank))
-    return g.reshaped(moved, [g.product([batch, *op.block_shape]), *space, *rest[count:]])
-
-
-@exports(blocks.BatchToSpaceNd)
-def _batch_to_space(g: Graph, op: blocks.BatchToSpaceNd, data: Tensor) -> Any:
-    first, *rest = g.sizes(data)
-    batch, order = g.quotient(first, int(np.prod(op.block_shape))), op.order(data.rank)
-    moved = g.transposed(
-        g.reshaped(data, [*op.block_shape, batch, *rest]), np.argsort(order).tolist()
-    )
-    whole = g.reshaped(moved, [batch, *map(g.product, zip(rest, op.blocks(data.type)))])
-    return g.apply(op.margins("crops", op.crops, data.rank, -1), whole)
 
 
 @exports(padding.Dilate)

@@ -205,12 +205,6 @@ def _measured_norm(
     return g.op("Add", scaled, g.along(beta, axis, data.rank))
 
 
-@exports(normalization.L2Normalize)
-def _l2_normalize(g: Graph, op: normalization.L2Normalize, data: Tensor) -> Tensor:
-    total = g.reduced("Sum", g.op("Mul", data, data), op.axes(data.rank))
-    return g.op("Div", data, g.op("Sqrt", g.op("Max", total, op.eps)))
-
-
 @exports(normalization.Lrn)
 def _lrn(g: Graph, op: normalization.Lrn, data: Tensor) -> Tensor:
     axis, half = op.axis % data.rank, op.size // 2

@@ -5,7 +5,7 @@ from typing import ClassVar
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Precision
 from relaylite.ir.scalar import CScalar, c_type
-from relaylite.ir.types import TensorType
+from relaylite.ir.types import TensorType, shapes_equal
 from relaylite.ops import rules
 from relaylite.ops.arrays import divide_toward_zero
 from relaylite.ops.registry import operator
@@ -24,19 +24,19 @@ class Binary(Elementwise):
     def infer(self, lhs: TensorType, rhs: TensorType) -> TensorType:
         rules.require_same_dtype("rhs", rhs, lhs)
         self.check_dtype(lhs)
-        if lhs.shape == rhs.shape or not rhs.shape:
+        if not rhs.shape or shapes_equal(lhs.shape, rhs.shape):
             return lhs
         return lhs.with_shape(rules.broadcast_shapes(lhs.shape, rhs.shape))
 
     def compute(self, xp: ArrayModule, lhs: Array, rhs: Array) -> Array:
         return getattr(xp, self.array_function)(lhs, rhs)
 
-    def scalar(self, c: CScalar, lhs: str, rhs: str) -> str | None:
+    def scalar(self, c: CScalar, lhs: str, rhs: str) -> str:
         return f"{lhs} {self.symbol} {rhs}"
 
 
 class Arithmetic(Binary):
-    def scalar(self, c: CScalar, lhs: str, rhs: str) -> str | None:
+    def scalar(self, c: CScalar, lhs: str, rhs: str) -> str:
         return c.wrapping(lhs, self.symbol, rhs)
 
 
@@ -98,8 +98,14 @@ class Power(NumericBinary):
         unit = xp.where(xp.abs(lhs) == 1, xp.power(lhs, rhs & 1), 0)
         return xp.where(rhs < 0, unit, xp.power(lhs, xp.maximum(rhs, 0)))
 
-    def scalar(self, c: CScalar, lhs: str, rhs: str) -> str | None:
-        return c.math("pow", lhs, rhs) if c.dtype.is_float else None
+    def scalar(self, c: CScalar, lhs: str, rhs: str) -> str:
+        if c.dtype.is_float:
+            return c.math("pow", lhs, rhs)
+        power = f"rl_integer_power({lhs}, {rhs})"
+        if c.dtype.is_unsigned:
+            return power
+        unit = f"{lhs} == 1 || {lhs} == -1 ? (({rhs} & 1) ? {lhs} : 1) : 0"
+        return f"{rhs} < 0 ? ({unit}) : ({c_type(c.dtype)}){power}"
 
 
 def _quotient(c: CScalar, lhs: str, rhs: str) -> str:

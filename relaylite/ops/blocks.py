@@ -64,7 +64,7 @@ class LayoutTransform(Moving):
 def _missing(shape: Shape, layout: Layout) -> list[int]:
     """How many elements each axis lacks to fill its last block."""
     pairs = zip(shape, layout.factors)
-    return [-dim % factor if factor and isinstance(dim, int) else 0 for dim, factor in pairs]
+    return [-dim % factor if factor and is_number(dim) else 0 for dim, factor in pairs]
 
 
 class DepthAndSpace(Moving):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from relaylite.ir.attributes import Unused
 from relaylite.ir.builder import Builder, Value
@@ -92,7 +92,7 @@ class Full(Uniform):
     def compute(self, xp: ArrayModule, value: Array) -> Array:
         return filled(xp, self.shape, value, self.dtype or DType.of(value))
 
-    def scalar(self, c: CScalar, value: str) -> str | None:
+    def scalar(self, c: CScalar, value: str) -> str:
         return c_convert(value, c.dtype, c.result)
 
 
@@ -111,7 +111,7 @@ class FullLike(Op):
     def compute(self, xp: ArrayModule, like: Array, value: Array) -> Array:
         return filled(xp, like.shape, value, DType.of(like))
 
-    def scalar(self, c: CScalar, like: str, value: str) -> str | None:
+    def scalar(self, c: CScalar, like: str, value: str) -> str:
         return c_convert(value, c.operands[1], c.result)
 
 
@@ -195,8 +195,8 @@ class Arange(Op):
 
 def _length(start: float, stop: float, step: float) -> int:
     rules.require(step != 0, "step", "expected a step other than 0")
-    if isinstance(start + stop + step, int):
-        return max(int(-((start - stop) // step)), 0)
+    if not any(isinstance(number, float) for number in (start, stop, step)):
+        return sizes.steps_between(*cast(tuple[int, int, int], (start, stop, step)))
     steps = (stop - start) / step
     if not (math.isfinite(steps) and math.isfinite(step)):
         raise OperandError("", f"expected a finite range, found {start} to {stop} by {step}")

@@ -258,7 +258,10 @@ def make_operator(callee: Callee, attributes: Mapping[str, Any]) -> Op:
 
 
 def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple | range) else value
+    """An attribute's value as text would give it. A traced size is pinned to its number."""
+    if isinstance(value, list | tuple | range):
+        return tuple(map(_frozen, value))
+    return int(value) if hasattr(value, "__index__") and not isinstance(value, bool) else value
 
 
 def _is_whole_in(dtype: DType, number: float) -> bool:

@@ -87,9 +87,9 @@ def define_by_decomposition(kind: type[Op]) -> None:
 
     if lacks("infer"):
         infer.__signature__ = _as_type_rule(decompose)  # type: ignore[attr-defined]
-        kind.infer = infer  # type: ignore[method-assign]
+        kind.infer = infer  # type: ignore[method-assign, assignment]
     if lacks("compute"):
-        kind.compute = compute  # type: ignore[method-assign, assignment]
+        kind.compute = compute  # type: ignore[method-assign]
         kind.widen = False  # each step rounds, as it does once the call is expanded
 
 

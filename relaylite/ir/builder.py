@@ -10,19 +10,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relaylite.errors import Span
 from relaylite.ir.dtypes import DType
-from relaylite.ir.elements import Elements
 from relaylite.ir.nodes import Alias, Apply, Binding, Constant, Expr, Project, Tuple, Var
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.propagation import type_of_expr
-from relaylite.ir.sizes import Size
 from relaylite.ir.types import UNKNOWN, Dim, Shape, TensorType, TupleType, Type, is_number, leaves
+
+if TYPE_CHECKING:  # every command loads this module, and few need formulas
+    from relaylite.ir.elements import Elements
+    from relaylite.ir.sizes import Size
 
 OpT = TypeVar("OpT", bound=Op)
 
@@ -35,7 +37,7 @@ class Value:
     type: TensorType
     var: Var | None = None
     array: NDArray[Any] | None = None
-    elements: Elements | None = None  # only an importer follows them
+    elements: "Elements | None" = None  # only an importer follows them
     name: str | None = None  # what an importer calls a constant that it stores as a weight
 
     @property
@@ -51,11 +53,11 @@ class Value:
         return self.type.rank
 
     @property
-    def sizes(self) -> list[Size]:
+    def sizes(self) -> list["Size"]:
         return [self.builder.size_named(dim) for dim in self.shape]
 
     @property
-    def known(self) -> Elements:
+    def known(self) -> "Elements":
         """Each element as a `Size`, for a small tensor of a static shape."""
         if self.array is not None:
             return self.array.astype(object)
@@ -217,7 +219,7 @@ class Builder:
             array = np.asarray(value, dtype.numpy if dtype else None)
         return Value(self, TensorType(array.shape, DType.of(array)), array=array, name=name)
 
-    def size_named(self, dim: Dim) -> Size:
+    def size_named(self, dim: Dim) -> "Size":
         """What is known of a size in a value's type."""
         return dim if is_number(dim) else None
 

@@ -148,6 +148,11 @@ def defined(registry):
         def decompose(self, b, data):
             return b.op("minimum", b.op(Relu, data), 6)
 
+    @operator("test.rows")
+    class Rows(Op):
+        def decompose(self, b, data):
+            return b.op("reshape", data, newshape=[data.sizes[0] or 0, -1])
+
     @operator("test.twice")
     class Twice(Swish):
         def compute(self, xp, *operands):
@@ -161,6 +166,7 @@ def swish(x, beta=1):
 DEFINED = {
     "test.swish(%x, %v, beta=0.5f)": swish(X + ARRAYS["v"][:, None, None], 0.5),
     "test.butterfly((%x, 1f))": (swish(X + 1, 2), X - 1),
+    "test.rows(%x)": X.reshape(2, -1),
     "test.relu6(%x * 9f)": np.clip(X * 9, 0, 6),
 }
 

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis.configuration import set_hypothesis_home_dir
 
 from relaylite.ops.registry import operators
-from relaylite.runtime.backend import Unavailable
+from relaylite.runtime.executor import Unavailable
 from relaylite.runtime.toolchain import Toolchain
 
 settings.register_profile(

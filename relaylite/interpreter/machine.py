@@ -1,11 +1,10 @@
 """The evaluator: one loop over bindings, with an explicit stack and tail calls.
 
 It runs operators one by one, and so is the reference for every other way of running them. The
-planned runtime uses it too, for control flow, after replacing runs of operators by `Intrinsic`s.
+planned runtime uses it too, for what is left between segments.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from relaylite.errors import Error, Span
@@ -26,18 +25,6 @@ Promises: TypeAlias = dict[Type, Span | None]
 Action: TypeAlias = Callable[[Session, Sequence[Any]], Any]
 
 
-@dataclass(eq=False, slots=True)
-class Intrinsic(nodes.Expr):
-    """Work that the machine hands over: `action(session, operands)` gives its value."""
-
-    action: Action
-    args: Vars
-
-    @property
-    def operands(self) -> Vars:
-        return self.args
-
-
 class _Instruction(NamedTuple):
     binding: Binding
     inputs: Vars  # its operands, then what it captures
@@ -49,8 +36,15 @@ class Machine:
     """Runs the functions of one checked program. Calls share nothing that changes."""
 
     def __init__(
-        self, program: Program, space_of: Callable[[Var], Space], *, check_sizes: bool
+        self,
+        program: Program,
+        space_of: Callable[[Var], Space],
+        *,
+        check_sizes: bool,
+        special: Callable[[Binding], Action | None] = lambda _: None,
     ) -> None:
+        """`special` gives the action for a binding that is to be run in another way."""
+        self._special = special
         self._space_of, self._check_sizes = space_of, check_sizes
         self._globals = {name: Closure(f, {}) for name, f in program.functions.items()}
         self._code: dict[Block, list[_Instruction]] = {}
@@ -145,11 +139,11 @@ class Machine:
         return code
 
     def _action(self, binding: Binding, inputs: Vars) -> Action | None:
+        if action := self._special(binding):
+            return action
         match expr := binding.expr:
             case nodes.Apply():
                 return OperatorCall(expr.op, self._space_of(binding.var), binding.span).run
-            case Intrinsic():
-                return expr.action
             case nodes.Constant():
                 tensor = self._space_of(binding.var).keep(expr.value)
                 return lambda *_: tensor

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from relaylite.errors import Error, Span
+from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Op, OperandError, require_allocatable
-from relaylite.ir.types import Type, leaves, map_leaves, type_of
+from relaylite.ir.types import TensorType, Type, leaves, map_leaves, type_of
 from relaylite.ops.annotations import Annotation, DeviceCopy
 from relaylite.values.session import KernelRecord, Session, owner
 from relaylite.values.spaces import (
@@ -23,6 +24,10 @@ def failure(op: Op, error: OperandError | MemoryError, span: Span | None) -> Err
     if isinstance(error, MemoryError):
         return Error(f"{op.name}: out of memory ({error or 'no details'})", span)
     return Error(f"{op.name}: {error}", span)
+
+
+def tensor_types(tensors: Sequence[Tensor]) -> tuple[TensorType, ...]:
+    return tuple(TensorType(tensor.shape, DType.of(tensor)) for tensor in tensors)
 
 
 class OperatorCall:
@@ -70,9 +75,10 @@ class OperatorCall:
         session.stats.kernels += 1
         if session.profile is not None:
             space.synchronize()
-            seconds, size = time.perf_counter() - start, sum(map(size_in_bytes, inputs + outputs))
-            record = KernelRecord(self.op.name, self.span, space.device, seconds, size, False)
-            session.profile.append(record)
+            seconds, types = time.perf_counter() - start, map(tensor_types, (inputs, outputs))
+            session.profile.append(
+                KernelRecord(self.op.name, self.span, space.device, seconds, *types)
+            )
         return map_leaves(space.wrap, result)
 
     def _open(self, index: int, operand: Any) -> Any:

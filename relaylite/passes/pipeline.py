@@ -21,19 +21,6 @@ SIMPLIFYING = (
     "inline,simplify-inference,fold-constant,dynamic-to-static,simplify-expr,fold-constant,"
     "eliminate-common-subexpr,eliminate-dead-code"
 )
-STANDARD = f"{SIMPLIFYING},fuse-ops"
-# Winograd is chosen by the weights as they were given, before a scale is folded into them.
-_LOWERING_FOR_CPU = (
-    "lower.arithmetic,lower.widen,fold-constant,lower.recognise-rows,lower.attention,lower.softmax,"
-    "lower.winograd,lower.fold-scales,lower.layout,fold-constant,simplify-expr,"
-    "eliminate-common-subexpr"
-)
-_LOWERING_FOR_CUDA = (
-    "lower.arithmetic,fold-constant,lower.recognise-rows,lower.softmax,lower.fold-scales,"
-    "fold-constant,simplify-expr,eliminate-common-subexpr"
-)
-# These compute other products than the written ones, and not only in another order.
-_INEXACT = ("lower.winograd", "lower.fold-scales")
 
 _CALL = re.compile(r"\s*([\w.-]+)\s*(?:\{([^{}]*)\})?\s*(?:,|$)")
 
@@ -54,22 +41,17 @@ class PassCall:
             return self.definition.run(program, context, **self.options)
 
 
-def pipeline_for(level: int, device: Device, *, names_devices: bool, exact: bool = False) -> str:
-    """The passes of a level.
+def around_planning(
+    passes: Sequence[str], device: Device = HOST, *, names_devices: bool = False
+) -> str:
+    """A pipeline of some passes and fusion; with no passes, only what a program needs to run.
 
     Named devices are planned first, while every value is still where its author pinned it. They
     are planned again before fusion, for the values that the other passes have made.
     """
-    planning = f"plan-devices{{default={device}}}"
-    calls = [planning] if names_devices and level else []
-    if level:
-        calls.append(SIMPLIFYING)
-    if level == 2:
-        lowering = (_LOWERING_FOR_CPU if device == HOST else _LOWERING_FOR_CUDA).split(",")
-        calls += [name for name in lowering if not (exact and name in _INEXACT)]
-    if names_devices or device != HOST:
-        calls.append(planning)
-    return ",".join([*calls, "fuse-ops"] if level else calls)
+    planning = [f"plan-devices{{default={device}}}"]
+    last = planning if names_devices or device != HOST else []
+    return ",".join([*planning * names_devices, *passes, *last, "fuse-ops"] if passes else last)
 
 
 @cache

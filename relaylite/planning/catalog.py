@@ -1,31 +1,41 @@
 """What segmenting and planning look up about a fused program."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from relaylite.ir.nodes import Apply, Binding, Call, Constant, Function, Global, Program, Var
-from relaylite.ir.traversal import all_bindings, count_uses, free_vars
+from relaylite.errors import Span
+from relaylite.ir.nodes import Apply, Binding, Call, Constant, Function, Global, Program, Var, Vars
+from relaylite.ir.traversal import all_bindings, count_uses, free_vars, uses
 from relaylite.ir.types import is_number, tensors_in
 from relaylite.ops.lowered import Append
 from relaylite.passes.lower.recursion import Count, While, count_of, self_calls
 from relaylite.planning.groups import Group
 
 
+class Collected(NamedTuple):
+    """The `lower.append` that makes a parameter longer."""
+
+    var: Var
+    op: Append
+    args: Vars
+    span: Span | None
+
+
 class Recursion(NamedTuple):
     """A local function that calls itself last, and is called from one place outside.
 
-    If it has one test, `form` is that. `collected` then has the variable of the `lower.append`
-    for each position of a parameter that only grows.
+    If it has one test, `form` is that. `collected` then has the parameters that only grow, by
+    position.
     """
 
     function: Function
     calls: list[Call]
     form: While | None
     count: Count | None  # type: ignore[assignment]
-    collected: Mapping[int, Var]
+    collected: Mapping[int, Collected]
 
 
 class Catalog:
@@ -50,9 +60,9 @@ class Catalog:
             if isinstance(expr, Constant | Global) or var in fused:
                 self.alone[var] = binding
         if functions:
-            uses = sum((count_uses(f.body) for f in program.functions.values()), Counter[Var]())
+            counts = sum((count_uses(f.body) for f in program.functions.values()), Counter[Var]())
             for binding in functions.values():
-                self._note_loop(binding, uses[binding.var])
+                self._note_loop(binding, counts[binding.var])
 
     def group_of(self, binding: Binding) -> Group:
         if binding.var not in self.groups:
@@ -64,10 +74,21 @@ class Catalog:
         loop = self.loops.get(binding.expr.callee) if isinstance(binding.expr, Call) else None
         return loop if loop and binding.expr not in loop.calls else None
 
-    def _note_loop(self, binding: Binding, uses: int) -> None:
-        assert isinstance(function := binding.expr, Function)
+    def values_read(self, bindings: Sequence[Binding]) -> set[Var]:
+        """The variables of which more than the type matters to some bindings."""
+        read = set[Var]()
+        for binding in bindings:
+            if loop := self.loop_of(binding):
+                read.update(free_vars(loop.function.body))
+            group = self.groups.get(binding.var)
+            read.update(group.reads() if group and not binding.expr.blocks else uses(binding))
+        return read
+
+    def _note_loop(self, binding: Binding, mentions: int) -> None:
+        function = binding.expr
+        assert isinstance(function, Function)
         calls = self_calls(function, {binding.var})
-        if not calls or uses != len(calls) + 1:
+        if not calls or mentions != len(calls) + 1:
             return
         form, count, collected = While.of(function, calls), None, {}
         if form:
@@ -80,16 +101,16 @@ class Catalog:
         self.alone[binding.var] = binding
 
 
-def _collected(loop: While, calls: Mapping[Var, Apply | None]) -> dict[int, Var]:
-    uses, params, found = loop.uses(), loop.function.params, {}
+def _collected(loop: While, calls: Mapping[Var, Apply | None]) -> dict[int, Collected]:
+    counts, params, found = loop.uses(), loop.function.params, {}
     dims = [dim for param in params for tensor in tensors_in(param.type) for dim in tensor.shape]
-    in_turn = {binding.var for binding in loop.turn.bindings}
+    spans = {binding.var: binding.span for binding in loop.turn.bindings}
     for position, (param, following) in enumerate(zip(params, loop.again.args)):
-        call = calls.get(following) if following in in_turn else None
+        call = calls.get(following) if following in spans else None
         if call and isinstance(call.op, Append) and call.args[0] is param:
             # A size that is fixed, or tied to another, would have to be checked in every turn.
             grows = [var.tensor.shape[call.op.axis] for var in (param, following)]
             is_free = not any(map(is_number, grows)) and dims.count(grows[0] or "") <= 1
-            if is_free and uses[param] == uses[following] == 1:
-                found[position] = following
+            if is_free and counts[param] == counts[following] == 1:
+                found[position] = Collected(following, call.op, call.args, spans[following])
     return found

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from relaylite.errors import Error
+from relaylite.errors import Diagnostic, Error
 from relaylite.ir.dtypes import DType
 from relaylite.ir.guards import example_of
 from relaylite.ir.nodes import Binding, Block, Call, If, Var
@@ -37,6 +37,11 @@ class Refused(Exception):
     """A branch or a loop cannot be planned, for the reason in the message."""
 
     binding: Binding
+
+    @property
+    def note(self) -> Diagnostic:
+        what = "branch" if isinstance(self.binding.expr, If) else "loop"
+        return Diagnostic(f"this {what} is interpreted: {self}", self.binding.span, "note")
 
 
 @dataclass
@@ -85,7 +90,8 @@ class BlockPlanner(Planner):
         loop, call = self.catalog.loop_of(binding), binding.expr
         assert isinstance(call, Call)
         assert loop is not None
-        assert (form := loop.form) is not None
+        form = loop.form
+        assert form is not None
         with self._control(binding, "loop"):
             turns = self._enter(call, loop, None)
             with self.block() as body:
@@ -229,12 +235,14 @@ class BlockPlanner(Planner):
             self.steps.append(Branch(self._condition(expr.condition), *sides))
 
     def _turn(self, form: While, turns: _Turns) -> None:
-        appends = turns.loop.collected.values()
+        appends = [collected.var for collected in turns.loop.collected.values()]
         self.add_all([b for b in form.turn.bindings[:-1] if b.var not in appends])
         turns.promises.append(form.turn.result.type)
         self._go_round(form.again, turns, self._collect(turns))
 
-    def _go_round(self, call: Call, turns: _Turns, pieces: Sequence[tuple[View, View]] = ()) -> None:
+    def _go_round(
+        self, call: Call, turns: _Turns, pieces: Sequence[tuple[View, View]] = ()
+    ) -> None:
         pairs = list[tuple[View, View]]()
         for position, views in turns.carried.items():
             following = self.value(call.args[position])
@@ -247,14 +255,12 @@ class BlockPlanner(Planner):
     def _collect(self, turns: _Turns) -> list[tuple[View, View]]:
         """Make room for all that the loop collects. Gives each turn's pieces, and their cursors."""
         found = {}
-        for position, var in turns.loop.collected.items():
-            assert (call := self.catalog.groups[var].sole_call) is not None
-            assert isinstance(call.op, Append)
-            start, piece = (self.in_memory(self.value(arg)) for arg in call.args)
-            call.op.infer(start.type, piece.type)
-            found[position] = call.op, start, piece
+        for position, (_, append, args, span) in turns.loop.collected.items():
+            start, piece = (self.in_memory(self.value(arg)) for arg in args)
+            append.infer(start.type, piece.type)
+            found[position] = append, start, piece
             self.steps.append(tally := Tally(False))
-            tally.origin = Origin("concatenate", self.catalog.groups[var].span, [], piece.type)
+            tally.origin = Origin("concatenate", span, [], piece.type)
         is_whole = turns.count is not None
         if turns.count is None:
             nbytes = sum(example_of(piece.size * piece.dtype.size) for *_, piece in found.values())

@@ -16,6 +16,8 @@ from relaylite.planning.steps import Launch, Origin, Step, walk
 from relaylite.planning.target import Target, Unsupported
 from relaylite.planning.views import Buffer, Known, Storage, View
 
+BROADCAST_LATE = "an open size turned out to be broadcast, in the middle of its group"
+
 
 class Draft:
     """`types` has the shapes of all variables so far, whose sizes may be traced.
@@ -106,7 +108,7 @@ class Draft:
         size = math.prod(self.tensor(map.root).sizes)
         views = [self.view(var).broadcast_to(self.tensor(frame).sizes) for var, frame in map.leaves]
         if any(view.size != size for view in views):
-            raise Unsupported("an open size turned out to be broadcast, after a reshape")
+            raise Unsupported(BROADCAST_LATE)
         return views
 
     @contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from relaylite.errors import Error, Span
+from relaylite.errors import Diagnostic, Error, Span
 from relaylite.interpreter.operators import failure
 from relaylite.ir import elements
 from relaylite.ir.dtypes import DType
@@ -28,6 +28,7 @@ from relaylite.planning.catalog import Catalog
 from relaylite.planning.draft import Draft
 from relaylite.planning.groups import Group
 from relaylite.planning.joins import Join, Share
+from relaylite.planning.maps import call_of
 from relaylite.planning.moves import MOVES, join
 from relaylite.planning.segments import Segment
 from relaylite.planning.stages import Stage
@@ -46,6 +47,11 @@ def type_of_value(value: Any) -> Type:
         return TupleType(tuple([type_of_value(field) for field in value]))
     tensor: TensorType = value.type
     return tensor
+
+
+def fallback_note(binding: Binding, reason: str) -> Diagnostic:
+    text = f"{call_of(binding).op.name} runs on array code: {reason}"
+    return Diagnostic(text, binding.span, "note")
 
 
 def nested_like(type: Type, items: Sequence[Any]) -> Any:
@@ -182,7 +188,9 @@ class Planner(Draft):
         origin = self._origin = Origin(group.name, group.span, operands, self.types[group.result])
         self._group, self._works, self._found_no_op = group, False, False
         reason = "its operands were to follow from shapes"
-        for choice in one_by_one(group.bindings, reason) if group.choices is None else group.choices:
+        for choice in (
+            one_by_one(group.bindings, reason) if group.choices is None else group.choices
+        ):
             self._add_stage(choice)
         branches = [step for step in self.steps[first:] if isinstance(step, Branch)]
         if len(branches) == 1 and not self._works:
@@ -288,7 +296,7 @@ class Planner(Draft):
                 return move(self, op, result, *operands)
             except Unsupported as refusal:
                 reason = str(refusal)
-        self._origin.fallbacks.append((op.name, binding.span, reason))
+        self._origin.fallbacks.append(fallback_note(binding, reason))
         written = nested_like(result, list(map(self.allocate, tensors_in(result))))
         self.steps.append(ArrayCode(op, operands, written, result, binding.span))
         return written

@@ -5,7 +5,7 @@ of its inputs. What is left between segments is for the interpreter: calls, data
 references, copies between devices, and sizes that depend on data.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from relaylite.ir import elements
@@ -25,10 +25,12 @@ from relaylite.ir.nodes import (
     Var,
     Vars,
 )
+from relaylite.ir.operator import Op
 from relaylite.ir.traversal import all_bindings, free_vars, map_functions, uses
 from relaylite.ir.types import TupleType, Type, is_plain, tensors_in
 from relaylite.ops.annotations import Annotation, DeviceCopy
 from relaylite.ops.constructors import Measure
+from relaylite.ops.specialise import DynamicOp
 from relaylite.planning.catalog import Catalog, Recursion
 from relaylite.planning.groups import Group
 from relaylite.planning.target import Target
@@ -50,13 +52,14 @@ class Segment(Expr):
     target: Target
     bindings: list[Binding] = field(default_factory=list)
     known: set[Var] = field(default_factory=set)
-    inputs: Vars = ()
+    args: Vars = ()
+    inputs: Vars = ()  # what its bindings call the `args`
     outputs: Vars = ()
     in_chunks: bool = False
 
     @property
     def operands(self) -> Vars:
-        return self.inputs
+        return self.args
 
 
 class Segmenter:
@@ -66,8 +69,8 @@ class Segmenter:
         self._plain: dict[int, bool] = {}  # by the identity of a type, which may be a long tuple
         self.program = map_functions(program, lambda f: replace(f, body=self._block(f.body)))
 
-    def without(self, segment: Segment, refused: Collection[Var]) -> Function:
-        """A function of the segment's inputs, which leaves some branches and loops unplanned."""
+    def without(self, segment: Segment, refused: Var) -> Function:
+        """A function of the segment's inputs, which leaves one branch or loop unplanned."""
         result = Var(None, TupleType(tuple(var.type for var in segment.outputs)))
         bindings = [*segment.bindings, Binding(result, Tuple(segment.outputs))]
         if len(segment.outputs) == 1:
@@ -88,7 +91,7 @@ class Segmenter:
                 found.update(binding.expr.operands)
         return found
 
-    def _block(self, block: Block, refused: Collection[Var] = ()) -> Block:
+    def _block(self, block: Block, refused: Var | None = None) -> Block:
         bindings: list[Binding] = []
         needed = {block.result}
         for item in reversed(self._gather(block.bindings, refused)):
@@ -104,9 +107,7 @@ class Segmenter:
         blocks = tuple([self._block(inner) for inner in expr.blocks])
         return replace(binding, expr=expr.rebuilt(expr.operands, blocks))
 
-    def _gather(
-        self, bindings: Sequence[Binding], refused: Collection[Var]
-    ) -> list[Binding | Segment]:
+    def _gather(self, bindings: Sequence[Binding], refused: Var | None) -> list[Binding | Segment]:
         items: list[Binding | Segment] = []
         early: list[Binding | Segment] = []  # what uses nothing, and so may go first
         segment = None
@@ -116,8 +117,8 @@ class Segmenter:
                 continue
             if segment is None or segment.target is not self._target_of(binding.var):
                 segment = Segment(self._target_of(binding.var))
-            if binding.var in refused or not self._admits(binding, segment, 0):
-                items += [binding] if binding.var in refused else self._in_chunks(binding)
+            if binding.var is refused or not self._admits(binding, segment, 0):
+                items += [binding] if binding.var is refused else self._in_chunks(binding)
                 segment = None
                 continue
             if not segment.bindings:
@@ -179,7 +180,8 @@ class Segmenter:
         if isinstance(expr.op, Annotation):
             stays = self._target_of(binding.var) is self._target_of(expr.args[0])
             return stays and not isinstance(expr.op, DeviceCopy)
-        return bool(expr.op.host_operands) or not expr.op.data_dependent
+        is_sized = isinstance(expr.op, DynamicOp) or type(expr.op).refine is not Op.refine
+        return is_sized or not expr.op.data_dependent
 
     def _are_known(self, variables: Sequence[Var], segment: Segment) -> bool:
         return all(var in segment.known or var in self.catalog.constants for var in variables)
@@ -194,13 +196,18 @@ class Segmenter:
 
     def _in_chunks(self, binding: Binding) -> list[Binding | Segment]:
         """A collecting loop of unknown length. The interpreter is left only the way out of it."""
-        segment, call = Segment(self._target_of(binding.var), [binding], in_chunks=True), binding.expr
+        segment, call = (
+            Segment(self._target_of(binding.var), [binding], in_chunks=True),
+            binding.expr,
+        )
         if not (loop := self.catalog.loop_of(binding)) or not isinstance(call, Call):
             return [binding]
         if not (loop.collected and self._admits_loop(call, loop, segment, 0)):
             return [binding]
-        segment.inputs = tuple(dict.fromkeys([*call.args, *self._inputs_of(segment)]))
-        last = [Var(None, param.type) for param in loop.function.params]
+        first, last = ([Var(None, param.type) for param in loop.function.params] for _ in range(2))
+        segment.bindings = [replace(binding, expr=Call(call.callee, tuple(first)))]
+        captured = [var for var in self._inputs_of(segment) if var not in first]
+        segment.args, segment.inputs = (*call.args, *captured), (*first, *captured)
         packed = Var(None, TupleType(tuple(var.type for var in last)))
         fields = [Binding(var, Project(packed, i), binding.span) for i, var in enumerate(last)]
         again = replace(binding, expr=Call(call.callee, tuple(last)))
@@ -221,7 +228,7 @@ class Segmenter:
             return [item]
         if all(isinstance(b.expr, Tuple | Project | Alias) for b in item.bindings):
             return item.bindings
-        item.inputs = self._inputs_of(item)
+        item.args = item.inputs = self._inputs_of(item)
         item.outputs = outputs = tuple(b.var for b in item.bindings if b.var in needed)
         span = item.bindings[-1].span
         if len(outputs) == 1:

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from relaylite.errors import Span
+from relaylite.errors import Diagnostic, Span
 from relaylite.ir.guards import Guard, surely_equal
 from relaylite.ir.operator import Op
 from relaylite.ir.sizes import Exact
 from relaylite.ir.types import Type
+from relaylite.ops.unary import Elementwise
 from relaylite.planning.views import Buffer, Known, View, views_in
 
 
@@ -20,8 +21,7 @@ class Origin:
     span: Span | None
     operands: Sequence[Type]
     result: Type
-    # For each operator that runs on array code: its name, its place, and why.
-    fallbacks: list[tuple[str, Span | None, str]] = field(default_factory=list)
+    fallbacks: list[Diagnostic] = field(default_factory=list)  # what runs on array code, and why
 
 
 class Step:
@@ -77,7 +77,11 @@ class ArrayCode(Step):
         self, op: Op, operands: tuple[Any, ...], result: Any, type: Type, span: Span | None
     ) -> None:
         self.op, self.operands, self.result, self.type, self.span = op, operands, result, type, span
-        self.reads, self.writes = views_in(operands), views_in(result)
+        self.writes = views_in(result)
+        if isinstance(op, Elementwise) and result:
+            self.streams = views_in(operands)
+        else:
+            self.reads = views_in(operands)
 
 
 class Launch(Step):

@@ -25,7 +25,7 @@ class Rule(NamedTuple):
 
     `refusal` gives the reason why it does not apply to a call, or None. `takes_before` says that
     the kernel computes its first operand with a map, and `takes_after` whether it runs one over
-    its result. `launcher` is called with the target and the stage, before anything is compiled.
+    its result. `launcher` is called with the target's library and the stage, before any compiling.
     """
 
     launcher: Callable[[Any, Stage], Launcher]
@@ -66,6 +66,10 @@ class Target:
         known = self._constants.get(id(array))
         return known or self._constants.setdefault(id(array), View.of_constant(array))
 
+    @classmethod
+    def has_kernel(cls, binding: Binding) -> bool:
+        return False
+
     def choose(self, bindings: Sequence[Binding], result: Var) -> list[Choice]:
         """The stages of a group, and what runs each."""
         return one_by_one(bindings, "level 1 generates no kernels")
@@ -86,6 +90,8 @@ class Target:
 
 class KernelTarget(Target):
     """A target with generated maps, and a table of rules for its other kernels."""
+
+    library: Any  # what its launchers share
 
     def map_launcher(self, stage: Stage) -> Launcher:
         """For a stage that is a map alone."""
@@ -119,6 +125,6 @@ class KernelTarget(Target):
             if stage.anchor is None:
                 return self.map_launcher(stage)
             rule = self.rule_for(stage.anchor)
-            return rule.launcher(self, stage) if isinstance(rule, Rule) else rule
+            return rule.launcher(self.library, stage) if isinstance(rule, Rule) else rule
         except Unsupported as reason:
             return str(reason)

@@ -80,14 +80,18 @@ def _with_symbols(
         return traced[key][1]
 
     return symbols, [
-        type.with_shape(size(*pair, input, axis) for axis, pair in enumerate(zip(type.shape, shape)))
+        type.with_shape(
+            size(*pair, input, axis) for axis, pair in enumerate(zip(type.shape, shape))
+        )
         for input, (type, shape) in enumerate(zip(types, shapes))
     ]
 
 
 def _is_free(name: str, tracer: Tracer) -> bool:
     """Whether a user's name for a size can stand in generated code as it is."""
-    is_plain = name.isascii() and name.isidentifier() and not name.startswith("_") and len(name) < 40
+    is_plain = (
+        name.isascii() and name.isidentifier() and not name.startswith("_") and len(name) < 40
+    )
     return is_plain and not (keyword.iskeyword(name) or name == "max" or name in tracer.example)
 
 

@@ -178,7 +178,8 @@ class View(NamedTuple):
 
     def constant(self) -> NDArray[Any]:
         """The values of a view of a constant. Traced sizes are pinned."""
-        assert (array := self.buffer.constant) is not None
+        array = self.buffer.constant
+        assert array is not None
         shape, strides = tuple(map(int, self.shape)), tuple(map(int, self.strides))
         # Weights are often stored transposed and then seen transposed again; neither is a copy.
         order = sorted(range(len(shape)), key=lambda axis: -strides[axis])

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from relaylite.interpreter.operators import OperatorCall, failure
+from relaylite.interpreter.operators import OperatorCall, failure, tensor_types
 from relaylite.ir.operator import Movement, OperandError
 from relaylite.ir.types import TensorType, leaves, map_leaves, type_of
 from relaylite.ops.specialise import DynamicOp
 from relaylite.values.session import KernelRecord, Session
-from relaylite.values.spaces import size_in_bytes, to_host
+from relaylite.values.spaces import to_host
 
 
 class EagerCall(OperatorCall):
@@ -41,9 +41,8 @@ class EagerCall(OperatorCall):
         if not reshapes:
             session.stats.skipped += 1
             if session.profile is not None:
-                size = 2 * size_in_bytes(source)
-                session.profile.append(
-                    KernelRecord(op.name, self.span, self.space.device, 0, size, True)
-                )
+                types, device = tensor_types([source]), self.space.device
+                record = KernelRecord(op.name, self.span, device, 0, types, types, skipped=1)
+                session.profile.append(record)
         with self.space.activate():
             return self.space.wrap(source.reshape(result.sizes))

@@ -1,6 +1,7 @@
 """What happens to a program before it is run."""
 
 from dataclasses import replace
+from typing import Any
 
 from relaylite.checker.devices import names_devices, placement
 from relaylite.errors import Diagnostic, Error
@@ -10,9 +11,15 @@ from relaylite.ir.traversal import all_bindings, walk
 from relaylite.ir.types import is_plain
 from relaylite.ops.annotations import Opaque
 from relaylite.passes.base import Context
-from relaylite.passes.pipeline import parse_pipeline, pipeline_for, run_pipeline
-from relaylite.runtime.backend import Backend
+from relaylite.passes.pipeline import SIMPLIFYING, around_planning, parse_pipeline, run_pipeline
+from relaylite.planning.target import Target
+from relaylite.runtime.executor import Executor
+from relaylite.runtime.linking import Linker
+from relaylite.runtime.segment import Engine
 from relaylite.values.spaces import CUDA, SimulatedSpace, Space
+
+# These compute other products than the written ones, and not only in another order.
+_INEXACT = ("lower.winograd", "lower.fold-scales")
 
 
 def require_entry(program: Program, entry: str) -> Function:
@@ -29,16 +36,20 @@ def require_entry(program: Program, entry: str) -> Function:
 def runnable_part(program: Program, entry: str) -> Program:
     """The entry and the functions that it reaches; Error if they cannot be run."""
     require_entry(program, entry)
+    part = _reached(program, entry)
+    if problems := _missing_pieces(part):
+        raise Error(problems)
+    return part
+
+
+def _reached(program: Program, entry: str) -> Program:
     reached, pending = {entry}, [entry]
     while pending:
         for binding in walk(program.functions[pending.pop()].body):
             if isinstance(expr := binding.expr, Global) and expr.name not in reached:
                 reached.add(expr.name)
                 pending.append(expr.name)
-    part = replace(program, functions={n: f for n, f in program.functions.items() if n in reached})
-    if problems := _missing_pieces(part):
-        raise Error(problems)
-    return part
+    return replace(program, functions={n: f for n, f in program.functions.items() if n in reached})
 
 
 def _missing_pieces(program: Program) -> list[Diagnostic]:
@@ -58,12 +69,36 @@ def _missing_pieces(program: Program) -> list[Diagnostic]:
     return problems
 
 
+def target_class(level: int, device: Device) -> type[Target]:
+    if level < 2:
+        return Target
+    if device.kind == CUDA:
+        from relaylite.targets.cuda.target import CudaTarget
+
+        return CudaTarget
+    from relaylite.targets.cpu.target import CpuTarget
+
+    return CpuTarget
+
+
+def pipeline_for(
+    level: int, device: Device, *, names_devices: bool = False, exact: bool = False
+) -> str:
+    """The passes that a level runs."""
+    lowering = target_class(level, device).lowering
+    passes = [
+        *("lower.unseal", "inline", "lower.loops", SIMPLIFYING, "lower.hoist"),
+        *(name for name in lowering if not (exact and name in _INEXACT)),
+    ]
+    return around_planning(passes if level else [], device, names_devices=names_devices)
+
+
 def optimised(
     program: Program, level: int, device: Device, entry: str, exact: bool = False
 ) -> Program:
     pipeline = pipeline_for(level, device, names_devices=names_devices(program), exact=exact)
-    steps = parse_pipeline(f"lower.unseal,{pipeline}" if level else pipeline)
-    return run_pipeline(program, steps, Context(entry))
+    context = Context(entry, has_kernel=target_class(level, device).has_kernel)
+    return _reached(run_pipeline(program, parse_pipeline(pipeline), context), entry)
 
 
 def placed(program: Program, device: Device) -> dict[Var, Device]:
@@ -71,14 +106,16 @@ def placed(program: Program, device: Device) -> dict[Var, Device]:
     return placement(program, device) if device != HOST or names_devices(program) else {}
 
 
-def backend_for(space: Space, level: int, threads: int | None) -> Backend:
+def engine_for(space: Space, level: int, threads: int | None) -> Engine:
     """A simulated device computes with the host's kernels."""
-    if space.device.kind == CUDA and not isinstance(space, SimulatedSpace):
-        from relaylite.targets.cuda.backend import CudaBackend, CupyBackend
+    is_gpu = space.device.kind == CUDA and not isinstance(space, SimulatedSpace)
+    target: Any = target_class(level, space.device if is_gpu else HOST)(space.device)
+    if is_gpu:
+        from relaylite.runtime.cuda import CudaExecutor, CudaLinker
 
-        return CupyBackend(space) if level < 2 else CudaBackend(space)
+        return Engine(CudaExecutor(space, target), CudaLinker)
     if level < 2:
-        return Backend(space)
-    from relaylite.targets.cpu.backend import CpuBackend
+        return Engine(Executor(space, target), Linker)
+    from relaylite.runtime.native import NativeExecutor, NativeLinker
 
-    return CpuBackend(space, threads)
+    return Engine(NativeExecutor(space, target, threads), NativeLinker)

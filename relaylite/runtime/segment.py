@@ -1,109 +1,159 @@
-"""A straight run of kernels, whose sizes all follow from those of its inputs."""
+"""Calling a segment: finding a plan for its inputs' sizes, or making one."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from relaylite.errors import Error
-from relaylite.ir.nodes import Var
+from relaylite.errors import Diagnostic, Error
+from relaylite.interpreter.machine import Action
+from relaylite.ir.nodes import Call, Var
 from relaylite.ir.operator import Array, OperandError
-from relaylite.ir.types import TensorType, leaves, map_leaves, tensors_in, type_of
-from relaylite.planning.groups import Kernel
-from relaylite.planning.joins import find_shares
-from relaylite.planning.planner import Planner, map_views
-from relaylite.planning.views import Storage, View, views_in
-from relaylite.runtime.backend import Backend
-from relaylite.runtime.schedule import Schedule
+from relaylite.ir.types import leaves, map_leaves, tensors_in
+from relaylite.limits import collector_paused
+from relaylite.ops.lowered import Append
+from relaylite.planning.catalog import Catalog
+from relaylite.planning.segments import Segment
+from relaylite.planning.steps import Plan
+from relaylite.planning.tracing import Refusal, plan_segment
+from relaylite.runtime.executor import Executor
+from relaylite.runtime.linked import LinkedPlan
+from relaylite.runtime.linking import Linker
+from relaylite.runtime.sizes import Evaluator, Sizes, SizeTable
 from relaylite.values.session import Session
 from relaylite.values.spaces import bare, to_host
 
-# Schedules for this many sets of shapes are kept; the oldest makes room.
-_KEPT_SCHEDULES = 128
+# Few programs need more than a few plans. Past this many, the one used longest ago makes room.
+_KEPT_PLANS = 64
 
 
-class Segment:
-    """Its value is that of its one output, or the tuple of several."""
+class Engine(NamedTuple):
+    """What runs the plans of one device."""
+
+    executor: Executor
+    linker: Callable[[Any, Plan, bool], Linker]
+
+
+class Unplanned(NamedTuple):
+    """Stands for a plan where a branch or a loop is left to the interpreter."""
+
+    evaluate: Evaluator
+    refused: Var
+    note: Diagnostic
+
+
+class SegmentCall:
+    """`interpreted` gives an action that runs the segment without planning one binding."""
 
     def __init__(
         self,
-        backend: Backend,
-        kernels: Sequence[Kernel],
-        outputs: Sequence[Var],
-        constants: Mapping[Var, NDArray[Any]],
+        segment: Segment,
+        catalog: Catalog,
+        engine: Engine,
+        interpreted: Callable[[Var], Action],
     ) -> None:
-        self.backend, self.kernels, self.outputs = backend, kernels, outputs
-        self.hands_out = False
-        defined = {kernel.var for kernel in kernels}
-        taken = [arg for kernel in kernels for arg in kernel.args if arg not in defined]
-        self.constants = {var: constants[var] for var in taken if var in constants}
-        self.inputs = tuple(dict.fromkeys(var for var in taken if var not in constants))
-        read = {var for kernel in kernels for var in kernel.reads()}
-        self._is_read = [var in read for var in self.inputs for _ in tensors_in(var.type)]
-        self._shares = find_shares(kernels)
-        self._schedules: dict[object, Schedule] = {}
-        self._static: Schedule | None = None
-        for kernel in kernels:
-            if not kernel.is_known:
-                kernel.stages = backend.prepare(kernel.bindings, kernel.result)
-
-    @property
-    def is_flat(self) -> bool:
-        """Whether the inputs are tensors, with no tuples among them."""
-        return all(isinstance(var.type, TensorType) for var in self.inputs)
+        self.segment, self.hands_out = segment, False
+        self._catalog, self._engine, self._interpreted = catalog, engine, interpreted
+        self._space, self.readable = engine.executor.space, engine.executor.readable
+        # A tensor of which only the shape matters may be on another device.
+        read = catalog.values_read(segment.bindings)
+        self._is_read = [var in read for var in segment.inputs for _ in tensors_in(var.type)]
+        self.plans: tuple[LinkedPlan | Unplanned, ...] = ()  # the latest first
+        self._timed: tuple[LinkedPlan, LinkedPlan] | None = None
 
     def run(self, session: Session, values: Sequence[Any]) -> Any:
-        space = self.backend.space
-        try:
-            with space.activate():
-                arrays = list(self._opened(leaves(tuple(values))))
-                result = self.schedule_for(values, arrays).run(session, arrays)
-        except OperandError as error:
-            raise Error(f"{self.kernels[0].name}: {error}", self.kernels[0].span) from None
-        return map_leaves(space.wrap, result)
+        with self._space.activate():
+            result = self.run_arrays(session, list(self._opened(leaves(tuple(values)))))
+        if isinstance(result, Unplanned):
+            return self._interpreted(result.refused)(session, values)
+        return map_leaves(self._space.wrap, result)
 
-    def run_on_host(self, session: Session, arrays: list[Array]) -> Any:
-        """`run`, for a flat segment with static shapes: as short a way as there is."""
-        for index, array in enumerate(arrays):
-            if type(array) is not np.ndarray or not array.flags.carray:
-                arrays[index] = self.backend.readable(to_host(array))
-        if self._static is None:
-            self._static = self._plan(arrays)
-        return self._static.run(session, arrays)
-
-    def run_on_device(self, session: Session, tensors: list[Array]) -> Any:
-        """`run_on_host`, for a GPU."""
-        backend = self.backend
-        with backend.space.activate():
-            arrays = [backend.readable(backend.space.adopt(tensor)) for tensor in tensors]
-            if self._static is None:
-                self._static = self._plan(arrays)
-            return self._static.run(session, arrays)
+    def run_arrays(self, session: Session, arrays: Sequence[Array]) -> Any:
+        """`run`, on arrays as kernels read them. It gives an `Unplanned` if there is no plan."""
+        for plan in self.plans:
+            if (sizes := plan.evaluate(arrays)) is not None:
+                if plan is not self.plans[0]:
+                    self._remember(plan)
+                break
+        else:
+            plan, sizes = self._plan(arrays)
+        if isinstance(plan, Unplanned):
+            if session.profile is not None and plan.note not in session.notes:
+                session.notes += (plan.note,)
+            return plan
+        if session.profile is not None:
+            sizes = (plan := self._with_clocks(plan)).evaluate(arrays) or ()
+        return plan.run(session, arrays, sizes)
 
     def _opened(self, tensors: Sequence[Any]) -> Iterator[Array]:
-        backend = self.backend
-        for tensor, is_read in zip(tensors, self._is_read):
-            yield backend.readable(backend.space.open(tensor)) if is_read else bare(tensor)
+        try:
+            for tensor, is_read in zip(tensors, self._is_read):
+                yield self.readable(self._space.open(tensor)) if is_read else bare(tensor)
+        except OperandError as error:
+            raise Error(str(error), self.segment.bindings[0].span) from None
 
-    def schedule_for(self, values: Sequence[Any], arrays: Sequence[Array]) -> Schedule:
-        """`arrays` are the tensors within `values`."""
-        key = tuple([array.shape for array in arrays])
-        if (schedule := self._schedules.get(key)) is None:
-            schedule = self._schedules[key] = self._plan(values)
-            for oldest in list(self._schedules)[:-_KEPT_SCHEDULES]:
-                self._schedules.pop(oldest, None)
-        return schedule
+    def _remember(self, plan: LinkedPlan | Unplanned) -> None:
+        self.plans = (plan, *[other for other in self.plans if other is not plan])[:_KEPT_PLANS]
 
-    def _plan(self, values: Sequence[Any]) -> Schedule:
-        plan = Planner(self.backend, self._shares)
-        inputs = map_views(lambda type: View.whole(Storage.INPUT, type), type_of(tuple(values)))
-        for var, value in zip(self.inputs, inputs):
-            plan.give(var, value)
-        for var, array in self.constants.items():
-            plan.give(var, self.backend.constant(array))
-        for kernel in self.kernels:
-            plan.add(kernel)
-        outputs = tuple(plan.values[var] for var in self.outputs)
-        output = outputs[0] if len(outputs) == 1 else outputs
-        return Schedule(plan, views_in(inputs), output, self.hands_out)
+    @collector_paused()
+    def _plan(self, arrays: Sequence[Array]) -> tuple[LinkedPlan | Unplanned, Sizes]:
+        shapes = [array.shape for array in arrays]
+        plan: LinkedPlan | Unplanned
+        found = plan_segment(self.segment, self._catalog, shapes, hands_out=self.hands_out)
+        if isinstance(found, Refusal):
+            evaluate = SizeTable().evaluator(found.symbols, found.guards)
+            plan = Unplanned(evaluate, found.cause.binding.var, found.cause.note)
+        else:
+            plan = self._linked(found, False)
+        self._remember(plan)
+        sizes = plan.evaluate(arrays)
+        assert sizes is not None, "a plan fits its own example"
+        return plan, sizes
+
+    def _linked(self, plan: Plan, is_timed: bool) -> LinkedPlan:
+        executor, linker = self._engine
+        return LinkedPlan(linker(executor, plan, is_timed), self.hands_out)
+
+    def _with_clocks(self, plan: LinkedPlan) -> LinkedPlan:
+        if self._timed is None or self._timed[0] is not plan:
+            self._timed = plan, self._linked(plan.linker.plan, True)
+        return self._timed[1]
+
+
+class ChunkedCall(SegmentCall):
+    """A loop that collects for as long as its data says. Its plan takes some turns at a time."""
+
+    def run(self, session: Session, values: Sequence[Any]) -> Any:
+        [binding], space = self.segment.bindings, self._space
+        call = binding.expr
+        assert isinstance(call, Call)
+        collected, state = (
+            self._catalog.loops[call.callee].collected,
+            list(values[: len(call.args)]),
+        )
+        pieces: dict[int, list[Array]] = {position: [] for position in collected}
+        with space.activate():
+            while True:
+                arrays = list(self._opened(leaves((*state, *values[len(state) :]))))
+                if isinstance(result := self.run_arrays(session, arrays), Unplanned):
+                    break
+                room, taken, *last = result
+                room, taken = int(to_host(room)), int(to_host(taken))
+                for position, value in enumerate(last):
+                    if position in pieces:
+                        pieces[position].append(_used(collected[position].op, value, taken, room))
+                    else:
+                        state[position] = map_leaves(space.wrap, value)
+                if taken < room:
+                    break
+            for position, new in pieces.items():
+                append, parts = collected[position].op, [space.open(state[position]), *new]
+                whole = space.xp.concatenate(parts[:: -1 if append.in_front else 1], append.axis)
+                session.allocated(whole)
+                state[position] = space.wrap(whole)
+        return tuple(state)
+
+
+def _used(append: Append, pieces: Array, taken: int, room: int) -> Array:
+    length = pieces.shape[append.axis]
+    used = length // room * taken
+    part = slice(length - used, None) if append.in_front else slice(used)
+    return pieces[(*[slice(None)] * (append.axis % pieces.ndim), part)]

@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 import platformdirs
 
-from relaylite.runtime.backend import Unavailable
 from relaylite.runtime.cache import KernelCache
+from relaylite.runtime.executor import Unavailable
 
 _FLAGS = (
     *("-std=gnu11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread"),

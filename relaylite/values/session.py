@@ -4,9 +4,10 @@ import weakref
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from relaylite.errors import Span
+from relaylite.errors import Diagnostic, Span
 from relaylite.ir.devices import Device
 from relaylite.ir.operator import Array
+from relaylite.ir.types import TensorType
 
 
 @dataclass(slots=True)
@@ -21,14 +22,17 @@ class Stats:
 
 
 class KernelRecord(NamedTuple):
-    """One kernel's part in a profiled call. `bytes` are those of its operands and results."""
+    """One kernel's part in a profiled call: its `calls`, of which so many were `skipped`."""
 
     name: str
     span: Span | None
     device: Device
     seconds: float
-    bytes: int
-    skipped: bool
+    operands: tuple[TensorType, ...]
+    results: tuple[TensorType, ...]
+    calls: int = 1
+    skipped: int = 0
+    fallbacks: tuple[Diagnostic, ...] = ()  # what of it ran on array code, and why
 
 
 def owner(array: Array) -> Any:
@@ -48,11 +52,12 @@ def is_whole(array: Array) -> bool:
 class Session:
     """The state of one call. `profile` is a list only if the caller wants it filled."""
 
-    __slots__ = ("_live", "_live_bytes", "profile", "stats")
+    __slots__ = ("_live", "_live_bytes", "notes", "profile", "stats")
 
     def __init__(self, profile: list[KernelRecord] | None = None) -> None:
         self.stats = Stats()
         self.profile = profile
+        self.notes: tuple[Diagnostic, ...] = ()  # with a profile: why something had no plan
         self._live: dict[int, tuple[weakref.ref[Array], int]] = {}
         self._live_bytes = [0]  # in a list, so that callbacks need not keep the session alive
 

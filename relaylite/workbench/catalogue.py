@@ -5,7 +5,8 @@ import textwrap
 
 from relaylite.ir.devices import HOST
 from relaylite.passes.base import Pass
-from relaylite.passes.pipeline import options_of, passes, pipeline_for
+from relaylite.passes.pipeline import SIMPLIFYING, around_planning, options_of, passes
+from relaylite.runtime.preparation import pipeline_for
 
 _WIDTH = 96
 _INDENT = "    "
@@ -13,7 +14,7 @@ _INDENT = "    "
 
 def describe_passes() -> str:
     internal = [found for name, found in passes().items() if name.startswith("lower.")]
-    standard, lowered = (pipeline_for(level, HOST, names_devices=False) for level in (1, 2))
+    standard, lowered = around_planning([SIMPLIFYING]), pipeline_for(2, HOST)
     sections = [
         "\n".join(_describe(found) for found in passes().values() if found not in internal),
         "These serve code generation, and are free to change:",

@@ -9,11 +9,17 @@ from relaylite.checker.devices import names_devices
 from relaylite.errors import Diagnostic, Error, did_you_mean
 from relaylite.formats.files import write_atomically
 from relaylite.inputs.request import Request, complete
-from relaylite.ir.devices import HOST
 from relaylite.ir.nodes import Apply, Program
 from relaylite.ir.traversal import all_bindings
 from relaylite.passes.base import Context
-from relaylite.passes.pipeline import PassCall, find_pass, parse_pipeline, passes, pipeline_for
+from relaylite.passes.pipeline import (
+    SIMPLIFYING,
+    PassCall,
+    around_planning,
+    find_pass,
+    parse_pipeline,
+    passes,
+)
 from relaylite.syntax.printer import print_program
 from relaylite.values.display import show_seconds, table
 
@@ -34,7 +40,7 @@ class Console(Protocol):
 
 
 def standard_pipeline(program: Program) -> list[PassCall]:
-    return parse_pipeline(pipeline_for(1, HOST, names_devices=names_devices(program)))
+    return parse_pipeline(around_planning([SIMPLIFYING], names_devices=names_devices(program)))
 
 
 def chosen_passes(names: Sequence[str], pipeline: Sequence[PassCall]) -> set[str]:

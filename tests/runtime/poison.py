@@ -3,10 +3,10 @@
 from contextlib import contextmanager
 
 import pytest
-
-from relaylite.planning.memory import tenancies
 from relaylite.runtime.backend import Backend
 from relaylite.targets.cpu.backend import CpuBackend
+
+from relaylite.planning.memory import tenancies
 
 POISON = 0xFF  # NaN in every float dtype, and -1 in every signed integer
 

@@ -12,8 +12,8 @@ import pytest
 
 import relaylite
 from relaylite.runtime import toolchain
-from relaylite.runtime.backend import Unavailable
 from relaylite.runtime.cache import KernelCache
+from relaylite.runtime.executor import Unavailable
 from relaylite.runtime.toolchain import Toolchain, Unit
 from tests.support import run
 

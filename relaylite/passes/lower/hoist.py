@@ -100,7 +100,11 @@ class _Hoister(Rewriter):
         staying: list[Binding] = []
         for binding in bindings:
             self.span, is_free = binding.span, binding.var not in self._pinned
-            if is_free and self._varying.isdisjoint(binding.expr.operands) and _cannot_fail(binding):
+            if (
+                is_free
+                and self._varying.isdisjoint(binding.expr.operands)
+                and _cannot_fail(binding)
+            ):
                 self.keep(binding)
                 continue
             sliced = self._as_slice(binding, loop, count) if count and is_free else None

@@ -1,121 +1,180 @@
-"""Launching the kernels of loop.c and stream.c: fused loops, reductions and copies."""
+"""Launching the kernels of map.c: maps, reductions, copies and progressions."""
 
 import math
 from collections.abc import Sequence
 
-from relaylite.ops.reductions import Reduction
-from relaylite.planning.maps import Loop, call_of
-from relaylite.planning.stages import Stage
-from relaylite.planning.views import View, merged_axes
-from relaylite.runtime.backend import Plan
-from relaylite.targets.cpu.library import Library
-from relaylite.targets.cpu.native import NO_REF, Fields, NativeStep, element_format, layout
+import numpy as np
 
-_CHUNK = 1024  # as in map.h
+from relaylite.ir.dtypes import DType
+from relaylite.ir.guards import Traced, example_of, is_fixed, surely_equal
+from relaylite.ops.reductions import Reduction
+from relaylite.planning.draft import Draft
+from relaylite.planning.maps import Map, call_of
+from relaylite.planning.stages import Stage
+from relaylite.planning.steps import Launch
+from relaylite.planning.target import Unsupported
+from relaylite.planning.views import Known, View, merged_axes
+from relaylite.targets.cpu import fields
+from relaylite.targets.cpu.fields import CHUNK, Layout, element_format
+from relaylite.targets.cpu.library import Library
+
 # Gathering across rows touches a cache line for each element. Past this many elements the lines
 # are gone before their neighbours are wanted, and a blocked transposition first is faster.
 _GATHER_LIMIT = 1 << 15
 # A reduction keeps at least this many adjacent results in vectors, or else goes along rows.
 _MIN_COLUMNS = 16
-_CACHE_BYTES = 40 << 20  # more than the last-level cache that one core reaches on most CPUs
+_MIN_ROW = 128  # shorter rows of a strided operand are copied together, and not read in place
 
 
-class CompiledLoop:
-    """A loop with its generated body."""
+class MapLauncher:
+    """A map with its generated body."""
 
-    def __init__(self, library: Library, loop: Loop) -> None:
-        self.library, self.loop = library, loop
-        self._body = library.source.body(loop)
+    def __init__(self, library: Library, map: Map) -> None:
+        self.map, self._body = map, library.source.body(map)
 
-    def operands(self, plan: Plan, order: Sequence[int] | None = None) -> list[View]:
-        """The leaves in the loop's order, which with `order` is that of the transposed root."""
-        views = plan.leaves_of(self.loop)
+    def operands(self, draft: Draft, order: Sequence[int] | None = None) -> list[View]:
+        """The leaves in the map's order, which with `order` is that of the transposed root."""
+        views = draft.leaves_of(self.map)
         if order is not None:
             views = [view.transposed(order) for view in views]
-        return [plan.contiguous(view) if _crosses_rows(view) else view for view in views]
+        return [draft.contiguous(view) if _crosses_rows(view) else view for view in views]
 
-    def fields(self, plan: Plan, operands: Sequence[View], out: View | None = None) -> list[Fields]:
-        """A `Loop`."""
-        root = plan.tensor(self.loop.root)
-        periods = [_period(view) for view in operands]
-        repeat = max((period for period in periods if period <= _CHUNK), default=1)
-        header = (
-            self.library.address(self._body),
-            math.prod(root.sizes),
-            _CHUNK // repeat * repeat,
-        )
-        return [
-            (*header, element_format(root.dtype), out or NO_REF, len(operands)),
-            *(
-                (view, element_format(view.dtype), period, layout(view.shape, view.strides))
-                for view, period in zip(operands, periods)
-            ),
+    def fields(self, draft: Draft, views: Sequence[View], out: View | None = None) -> fields.Map:
+        root = draft.tensor(self.map.root)
+        operands = [
+            fields.Operand(v, element_format(v.dtype), _period(v), Layout.of(v.shape, v.strides))
+            for v in views
         ]
+        is_plain = all(view.is_contiguous and not view.dtype.is_half for view in views)
+        return fields.Map(
+            body=self._body,
+            size=math.prod(root.sizes),
+            chunk=_chunk(operands),
+            format=element_format(root.dtype),
+            is_plain=is_plain and self._body is not None and not root.dtype.is_half,
+            is_light=self.map.is_light,
+            out=out,
+            operands=operands,
+        )
 
-    def __call__(self, plan: Plan) -> View:
-        operands, out = self.operands(plan), plan.allocate(plan.tensor(self.loop.root))
-        fields = self.fields(plan, operands, out)
-        streams = _exceed_the_cache([*operands, out]) and self.loop.is_light
-        kernel = self.library.address("rl_stream" if streams else "rl_loop")
-        plan.steps.append(NativeStep(kernel, fields, [out], operands))
+    def __call__(self, draft: Draft) -> View:
+        operands, out = self.operands(draft), draft.allocate(draft.tensor(self.map.root))
+        draft.launch("rl_map", self.fields(draft, operands, out), [out], operands)
         return out
 
 
-def _exceed_the_cache(views: Sequence[View]) -> bool:
-    """Whether the views are plain runs of memory, and too long to be in the cache together."""
-    is_large = sum(view.size * view.dtype.size for view in views) >= _CACHE_BYTES
-    return is_large and all(view.is_contiguous and not view.dtype.is_half for view in views)
-
-
 def _period(view: View) -> int:
-    size, stride = merged_axes(view.shape, view.strides)[0]
-    return view.size // size if stride == 0 else view.size
+    (_, stride), *inner = merged_axes(view.shape, view.strides)
+    return math.prod(size for size, _ in inner) if surely_equal(stride, 0) else view.size
+
+
+def _chunk(operands: Sequence[fields.Operand]) -> int:
+    """Whole periods, so that what repeats is staged once; or one row, which needs no staging."""
+    for *_, period, (rank, sizes, strides) in operands:
+        is_sliced = rank > 1 and surely_equal(strides[-1], 1) and not surely_equal(strides[0], 0)
+        if is_sliced and is_fixed(sizes[-1]) and _MIN_ROW <= sizes[-1] <= CHUNK:
+            return sizes[-1]
+    periods = [operand.period for operand in operands if is_fixed(operand.period)]
+    repeat = max((period for period in periods if period <= CHUNK), default=1)
+    return CHUNK // repeat * repeat
 
 
 def _crosses_rows(view: View) -> bool:
+    """A size that varies is taken to be large, since either way gives the same result."""
     strides = [stride for _, stride in merged_axes(view.shape, view.strides)]
-    return view.size > _GATHER_LIMIT and strides[-1] >= 16 and 1 in strides and 0 not in strides
+    fixed = [example_of(stride) for stride in strides if is_fixed(stride)]
+    is_large = not is_fixed(view.size) or view.size > _GATHER_LIMIT
+    is_wide = not is_fixed(strides[-1]) or strides[-1] >= 16
+    return is_large and is_wide and 1 in fixed and 0 not in fixed
 
 
-class ReductionLaunch:
+class ReductionLauncher:
     def __init__(self, library: Library, stage: Stage) -> None:
         assert stage.anchor is not None
         assert stage.before is not None
         op = call_of(stage.anchor).op
         assert isinstance(op, Reduction)
-        self.library, self.op, self.result = library, op, stage.result
-        self.before = CompiledLoop(library, stage.before)
+        self.op, self.result, self.before = op, stage.result, MapLauncher(library, stage.before)
         self.fold = library.source.fold(op, stage.result.tensor.dtype)
 
-    def __call__(self, plan: Plan) -> View:
-        shape = plan.tensor(self.before.loop.root).sizes
+    def __call__(self, draft: Draft) -> View:
+        shape = draft.tensor(self.before.map.root).sizes
         folded = self.op.axes(len(shape))
         inner = list(range(max(folded, default=-1) + 1, len(shape)))
         if math.prod(shape[axis] for axis in inner) < _MIN_COLUMNS:
             inner = []
         outer = [axis for axis in range(len(shape)) if axis not in (*folded, *inner)]
-        loop = self.before.fields(plan, self.before.operands(plan, [*outer, *folded, *inner]))
+        map = self.before.fields(draft, self.before.operands(draft, [*outer, *folded, *inner]))
         sizes = [math.prod(shape[axis] for axis in axes) for axes in (outer, folded, inner)]
-        out = plan.allocate(plan.tensor(self.result))
-        fields = (loop, self.library.address(self.fold), *sizes, element_format(out.dtype), out)
-        plan.steps.append(NativeStep(self.library.address("rl_reduce"), fields, [out]))
+        out = draft.allocate(draft.tensor(self.result))
+        reduction = fields.Reduction(
+            map, self.fold, sizes[0], sizes[1], sizes[2], element_format(out.dtype), out
+        )
+        draft.launch("rl_reduce", reduction, [out])
         return out
 
 
-def copy_step(library: Library, source: View, target: View) -> NativeStep:
-    """A `Copy`. Its planes hold the innermost axes of both tensors, so that it can transpose."""
-    order = sorted(range(len(target.shape)), key=lambda axis: -target.strides[axis])
+def copy_launch(source: View, target: View) -> Launch:
+    """Its planes hold the innermost axes of both tensors, so that it can transpose."""
+    order = sorted(range(len(target.shape)), key=lambda axis: -example_of(target.strides[axis]))
     source, target = source.transposed(order), target.transposed(order)
     *axes, columns = merged_axes(target.shape, source.strides, target.strides)
-    rows = axes[-1] if axes else (1, 0, 0)
-    if columns[1] != 1:
-        rows = next((axis for axis in axes if axis[1] == 1), rows)
-    if axes:
-        axes.remove(rows)
-    sizes, from_strides, to_strides = zip(*axes) if axes else ((), (), ())
-    fields = (
-        *(source, target, target.dtype.size, math.prod(sizes), rows[0], columns[0]),
-        *(rows[1], columns[1], rows[2], columns[2]),
-        *(layout(sizes, from_strides), layout(sizes, to_strides)),
+    adjacent = [index for index, axis in enumerate(axes) if surely_equal(axis[1], 1)]
+    is_transposed = adjacent and not surely_equal(columns[1], 1)
+    rows = axes.pop(adjacent[0] if is_transposed else -1) if axes else (1, 0, 0)
+    sizes, source_strides, target_strides = zip(*axes) if axes else ((), (), ())
+    copy = fields.Copy(
+        source=source,
+        target=target,
+        size=target.dtype.size,
+        planes=math.prod(sizes),
+        rows=rows[0],
+        columns=columns[0],
+        source_row=rows[1],
+        source_column=columns[1],
+        target_row=rows[2],
+        target_column=columns[2],
+        source_planes=Layout.of(sizes, source_strides),
+        target_planes=Layout.of(sizes, target_strides),
     )
-    return NativeStep(library.address("rl_copy"), fields, [target])
+    return Launch("rl_copy", copy, [target], [source])
+
+
+def _progression(out: View, start: int, step: int) -> Launch:
+    progression = fields.Progression(out, out.dtype.size, out.dtype.is_float, out.size, start, step)
+    return Launch("rl_progression", progression, [out])
+
+
+def fill_launches(known: Known, target: View) -> list[Launch]:
+    """The fixed elements are a constant, over which each of the others is written."""
+    flat, elements = target._replace(shape=(target.size,), strides=(1,)), list(known.elements.flat)
+    fixed = [0 if isinstance(element, Traced) else element for element in elements]
+    whole = copy_launch(View.of_constant(np.array(fixed, target.dtype.numpy)), flat)
+    return [whole] * (len(elements) > 1) + [
+        _progression(flat.sliced(0, position, 1), element, 0)
+        for position, element in enumerate(elements)
+        if isinstance(element, Traced)
+    ]
+
+
+class ArangeLauncher:
+    def __init__(self, library: Library, stage: Stage) -> None:
+        assert stage.anchor is not None
+        self.args, self.result = call_of(stage.anchor).args, stage.result
+
+    def __call__(self, draft: Draft) -> View:
+        start, _, step = (draft.on_host(draft.values[arg]).item() for arg in self.args)
+        out = draft.allocate(draft.tensor(self.result))
+        if out.dtype.is_half or out.dtype is DType.BOOL:
+            raise Unsupported(f"its kernel does not give {out.dtype}")
+        ends = [start, step, start + (out.size - 1) * step]
+        if any(isinstance(x, float) and not x.is_integer() for x in ends):
+            raise Unsupported("its kernel counts in whole numbers")
+        if not all(abs(x) < 2**53 for x in ends):
+            raise Unsupported("its kernel counts up to 2^53")
+        is_rounded = isinstance(start, float) or isinstance(step, float)
+        if is_rounded and not out.dtype.is_float:
+            raise Unsupported("its kernel does not convert floats to integers")
+        start, step = (int(x) if isinstance(x, float) else x for x in (start, step))
+        draft.steps.append(_progression(out, start, step))
+        return out

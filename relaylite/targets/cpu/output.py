@@ -1,7 +1,6 @@
 """What was fused onto a kernel's result: the `Output` of output.h."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,64 +10,54 @@ from relaylite.ir.types import TensorType
 from relaylite.ops.binary import Add, Multiply
 from relaylite.ops.lowered import RoundTo
 from relaylite.ops.unary import Clip, Relu
-from relaylite.planning.maps import Loop, call_of, is_reshape, values_read
+from relaylite.planning.draft import BROADCAST_LATE, Draft
+from relaylite.planning.maps import Map, call_of, is_reshape, values_read
 from relaylite.planning.stages import Stage
+from relaylite.planning.target import Unsupported
 from relaylite.planning.views import View
-from relaylite.runtime.backend import Plan, Unsupported
+from relaylite.targets.cpu import fields
+from relaylite.targets.cpu.fields import element_format
 from relaylite.targets.cpu.library import Library
-from relaylite.targets.cpu.maps import CompiledLoop
-from relaylite.targets.cpu.native import NO_REF, Fields, element_format
+from relaylite.targets.cpu.maps import MapLauncher
 
-_MAX_ADDENDS = 3  # as in output.h
 _NO_CLAMP = (-math.inf, math.inf)
 
 
 class Destination(NamedTuple):
     """Where a kernel's results go. `streams` are addends that they could take the place of."""
 
-    fields: Fields
+    output: fields.Output
     result: View
     writes: list[View]
     streams: list[View]
 
 
-def _matrices(view: View) -> Fields:
-    return (view, *view.strides[:2])
-
-
-def _output(
-    out: View,
-    rounded: Fields | int = 0,
-    tail: Fields | int = 0,
-    clamp: tuple[float, float] = _NO_CLAMP,
-    addends: Sequence[View] = (),
-) -> Fields:
-    unused = [(NO_REF, 0, 0)] * (_MAX_ADDENDS - len(addends))
-    return (_matrices(out), rounded, tail, *clamp, len(addends), *map(_matrices, addends), *unused)
+def _matrices(view: View) -> fields.Matrices:
+    return fields.Matrices(view, view.strides[0], view.strides[1])
 
 
 def plain_destination(out: View, result: View) -> Destination:
     """With nothing fused on. `out` is the result as (batch, row, column)."""
-    return Destination(_output(out), result, [out], [])
+    return Destination(fields.Output(_matrices(out), None, None, *_NO_CLAMP, []), result, [out], [])
 
 
 class Tail:
-    """A loop over a kernel's own float32 results, which are the values of `source`."""
+    """A map over a kernel's own float32 results, which are the values of `source`."""
 
-    def __init__(self, library: Library, loop: Loop, source: Var) -> None:
-        self.compiled, self.source = CompiledLoop(library, loop), source
+    def __init__(self, library: Library, map: Map, source: Var) -> None:
+        self.compiled, self.source = MapLauncher(library, map), source
 
-    def over(self, plan: Plan, stored: View) -> tuple[list[Fields], View]:
-        """The `Loop`, and its result. That takes the place of `stored` if it is as large."""
-        root = plan.tensor(self.compiled.loop.root)
+    def over(self, draft: Draft, stored: View) -> tuple[fields.Map, View]:
+        """The `Map`, and its result. That takes the place of `stored` if it is as large."""
+        root = draft.tensor(self.compiled.map.root)
         if math.prod(root.sizes) != stored.size:
-            raise Unsupported
-        plan.values[self.source] = plan.reshaped(stored, plan.tensor(self.source).sizes)
+            raise Unsupported(BROADCAST_LATE)
+        draft.values[self.source] = draft.reshaped(stored, draft.tensor(self.source).sizes)
         if root.dtype.size == stored.dtype.size:
-            result = plan.reshaped(stored, root.sizes)._replace(dtype=root.dtype)
+            result = draft.reshaped(stored, root.sizes)._replace(dtype=root.dtype)
         else:
-            result = plan.allocate(root)
-        return self.compiled.fields(plan, self.compiled.operands(plan), result), result
+            result = draft.allocate(root)
+        return self.compiled.fields(draft, self.compiled.operands(draft), result), result
 
 
 def _fits_registers(op: Clip) -> bool:
@@ -76,7 +65,7 @@ def _fits_registers(op: Clip) -> bool:
     return op.a_max != 0 and (op.a_min != 0 or math.copysign(1, op.a_min) > 0)
 
 
-class _Step(NamedTuple):
+class _Term(NamedTuple):
     """An addition or a multiplication by `operand`, which gives `result`."""
 
     operand: Var
@@ -87,13 +76,13 @@ class _Step(NamedTuple):
 
 @dataclass
 class _Phase:
-    """Steps and then a clamp. With a `dtype`, it starts by rounding to that: a `Rounded`."""
+    """Terms and then a clamp. With a `dtype`, it starts by rounding to that: a `Rounded`."""
 
     dtype: DType | None = None
-    steps: list[_Step] = field(default_factory=list)
+    terms: list[_Term] = field(default_factory=list)
     clamp: tuple[float, float] = _NO_CLAMP
 
-    def absorb(self, binding: Binding, source: Var, loop: Loop) -> bool:
+    def absorb(self, binding: Binding, source: Var, map: Map) -> bool:
         """Take on the operator that reads `source`, if it is of a kind that fits here."""
         call = call_of(binding)
         if self.clamp != _NO_CLAMP:
@@ -103,15 +92,15 @@ class _Phase:
                 self.clamp = 0.0, math.inf
             case Clip() if _fits_registers(op):
                 self.clamp = float(op.a_min), float(op.a_max)
-            case RoundTo() if op.dtype is self.dtype and self.steps:
-                self.steps[-1] = self.steps[-1]._replace(rounds=True)
+            case RoundTo() if op.dtype is self.dtype and self.terms:
+                self.terms[-1] = self.terms[-1]._replace(rounds=True)
             case Add() | Multiply():
                 [other] = [arg for arg in call.args if arg is not source]
-                fits = self.dtype or (isinstance(op, Add) and len(self.steps) < _MAX_ADDENDS)
+                fits = self.dtype or (isinstance(op, Add) and len(self.terms) < fields.MAX_ADDENDS)
                 varies_along_rows = other.tensor.shape[-1:] not in ((), (1,))
-                if not (fits and varies_along_rows and any(v is other for v, _ in loop.leaves)):
+                if not (fits and varies_along_rows and any(v is other for v, _ in map.leaves)):
                     return False
-                self.steps.append(_Step(other, binding.var, isinstance(op, Multiply)))
+                self.terms.append(_Term(other, binding.var, isinstance(op, Multiply)))
             case _:
                 return False
         return True
@@ -133,22 +122,22 @@ class Epilogue:
             rest.remove(binding)
             self.reached = binding.var
         if rest:
-            self.tail = Tail(library, Loop(rest, stage.result, stage.after.scalars), self.reached)
+            self.tail = Tail(library, Map(rest, stage.result, stage.after.scalars), self.reached)
 
     def _only_reader(self, bindings: list[Binding]) -> Binding | None:
         readers = [b for b in bindings for var in values_read(b) if var is self.reached]
         return readers[0] if len(readers) == 1 else None
 
-    def _absorb(self, binding: Binding, loop: Loop) -> bool:
+    def _absorb(self, binding: Binding, map: Map) -> bool:
         if isinstance(op := call_of(binding).op, RoundTo) and not self.rounded:
             self.rounded = _Phase(op.dtype)
             return True
         phase = self.rounded or self.in_registers
-        return is_reshape(binding) or phase.absorb(binding, self.reached, loop)
+        return is_reshape(binding) or phase.absorb(binding, self.reached, map)
 
     def destination(
         self,
-        plan: Plan,
+        draft: Draft,
         shape: tuple[int, ...],
         order: tuple[int, ...] = (0, 1, 2),
         is_transposed: bool = False,
@@ -157,28 +146,32 @@ class Epilogue:
 
         With `is_transposed`, the stage's value is a transposition of what the kernel stores.
         """
-        if math.prod(plan.tensor(self.reached).sizes) != math.prod(shape):
-            raise Unsupported  # an open size has turned out to be broadcast
+        if math.prod(draft.tensor(self.reached).sizes) != math.prod(shape):
+            raise Unsupported(BROADCAST_LATE)
 
         def matrices(view: View) -> View:
-            return plan.with_adjacent_columns(plan.reshaped(view, shape)).transposed(order)
+            return draft.with_adjacent_columns(draft.reshaped(view, shape)).transposed(order)
 
-        def operand(step: _Step) -> View:
-            return matrices(plan.view(step.operand).broadcast_to(plan.tensor(step.result).sizes))
+        def operand(term: _Term) -> View:
+            return matrices(draft.view(term.operand).broadcast_to(draft.tensor(term.result).sizes))
 
-        addends = [operand(step) for step in self.in_registers.steps]
-        rounded: Fields | int = 0
+        addends = [operand(term) for term in self.in_registers.terms]
+        rounded = None
         if (phase := self.rounded) and phase.dtype:
-            steps = [(s.multiplies, s.rounds, _matrices(operand(s))) for s in phase.steps]
-            rounded = [element_format(phase.dtype), *phase.clamp, len(steps), *steps]
-        type = TensorType(plan.tensor(self.reached).shape, self.reached.tensor.dtype)
+            terms = [
+                fields.Term(s.multiplies, s.rounds, _matrices(operand(s))) for s in phase.terms
+            ]
+            rounded = fields.Rounded(element_format(phase.dtype), *phase.clamp, terms)
+        type = TensorType(draft.tensor(self.reached).shape, self.reached.tensor.dtype)
         if self.tail or is_transposed:
-            stored = plan.allocate(type)
+            stored = draft.allocate(type)
         else:
-            stored = plan.allocate_result(self.result, shape)
+            stored = draft.allocate_result(self.result, shape)
         out = matrices(stored)
-        tail, result = self.tail.over(plan, stored) if self.tail else (0, stored)
-        fields = _output(out, rounded, tail, self.in_registers.clamp, addends)
+        tail, result = self.tail.over(draft, stored) if self.tail else (None, stored)
+        output = fields.Output(
+            _matrices(out), rounded, tail, *self.in_registers.clamp, list(map(_matrices, addends))
+        )
         if self.tail:
-            return Destination(fields, result, [out, result], [])
-        return Destination(fields, result, [out], addends)
+            return Destination(output, result, [out, result], [])
+        return Destination(output, result, [out], addends)

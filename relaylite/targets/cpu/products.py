@@ -8,71 +8,68 @@ from relaylite.ir.operator import Op
 from relaylite.ops.attention import Attention
 from relaylite.ops.lowered import BroadcastAttention
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
+from relaylite.planning.draft import Draft
 from relaylite.planning.maps import call_of
 from relaylite.planning.stages import Stage
-from relaylite.planning.views import Storage, View
-from relaylite.runtime.backend import Plan
+from relaylite.planning.views import View
+from relaylite.targets.cpu import fields
+from relaylite.targets.cpu.fields import Layout
 from relaylite.targets.cpu.library import Library
-from relaylite.targets.cpu.native import NO_REF, Fields, NativeStep, layout
 from relaylite.targets.cpu.output import Destination, Epilogue
-from relaylite.targets.cpu.weights import Weights
 
 OpT = TypeVar("OpT", bound=Op)
 
 
-class AnchorLaunch(Generic[OpT]):
-    """The launch of a hand-written kernel. `needs` names the library that has it."""
+class AnchorLauncher(Generic[OpT]):
+    """The launcher of a hand-written kernel. `needs` names the library that has it."""
 
     needs = "products"
     op: OpT
 
-    def __init__(self, library: Library, weights: Weights, stage: Stage) -> None:
+    def __init__(self, library: Library, stage: Stage) -> None:
         assert stage.anchor is not None
-        self.library, self.weights, self.stage = library, weights, stage
+        self.weights = library.weights
         call = call_of(stage.anchor)
         self.op, self.args, self.var = call.op, call.args, stage.anchor.var  # type: ignore[assignment]
         library.require(self.needs)
 
-    def operands(self, plan: Plan) -> list[View]:
-        return [plan.view(arg) for arg in self.args]
-
-    def add_step(
-        self,
-        plan: Plan,
-        kernel: str,
-        fields: Fields,
-        writes: Sequence[View],
-        streams: Sequence[View] = (),
-    ) -> None:
-        plan.steps.append(NativeStep(self.library.address(kernel), fields, writes, streams))
+    def operands(self, draft: Draft) -> list[View]:
+        return [draft.view(arg) for arg in self.args]
 
 
-class EpilogueLaunch(AnchorLaunch[OpT]):
-    """The launch of a kernel that writes to an `Output`."""
+class EpilogueLauncher(AnchorLauncher[OpT]):
+    """The launcher of a kernel that writes to an `Output`."""
 
-    def __init__(self, library: Library, weights: Weights, stage: Stage) -> None:
-        super().__init__(library, weights, stage)
+    def __init__(self, library: Library, stage: Stage) -> None:
+        super().__init__(library, stage)
         self.epilogue = Epilogue(library, stage)
 
     def multiply(
-        self, plan: Plan, left: View, offsets: Sequence[int], right: View, to: Destination
+        self, draft: Draft, left: View, offsets: Sequence[int], right: View, to: Destination
     ) -> View:
         """A `Product` of (batch, *rows, run), a run at each offset, by (batch, columns, *depth)."""
         (batches, *rows, run), columns = left.shape, right.shape[1]
-        if is_packed := right.buffer.storage is Storage.CONSTANT:
+        if is_packed := right.is_constant:
             right, strides = self.weights.packed(right), (0, 0)
         else:
-            right = plan.reshaped(right, (*right.shape[:2], run * len(offsets)))
+            right = draft.reshaped(right, (*right.shape[:2], run * len(offsets)))
             strides = (right.strides[2], right.strides[1])
-        fields = (
-            *(left, right, batches, math.prod(rows), columns),
-            layout([batches], left.strides[:1]),
-            layout([batches], right.strides[:1] if right.shape[0] > 1 else [0]),
-            layout(rows, left.strides[1:-1]),
-            (len(offsets), run, list(offsets)),
-            *(is_packed, *strides, to.fields),
+        product = fields.Product(
+            left=left,
+            right=right,
+            batches=batches,
+            rows=math.prod(rows),
+            columns=columns,
+            left_batches=Layout.of([batches], left.strides[:1]),
+            right_batches=Layout.of([batches], right.strides[:1] if right.shape[0] > 1 else [0]),
+            left_rows=Layout.of(rows, left.strides[1:-1]),
+            depth=fields.Depth(list(offsets), run),
+            is_packed=is_packed,
+            depth_stride=strides[0],
+            column_stride=strides[1],
+            output=to.output,
         )
-        self.add_step(plan, "rl_product", fields, to.writes, to.streams)
+        draft.launch("rl_product", product, to.writes, to.streams)
         return to.result
 
 
@@ -80,67 +77,77 @@ def _swapped(view: View, swap: bool) -> View:
     return view.moved_last(-2) if swap else view
 
 
-class _MatmulLaunch(EpilogueLaunch[OpT]):
-    def product(self, plan: Plan, left: View, right: View) -> View:
+class _MatmulLauncher(EpilogueLauncher[OpT]):
+    def product(self, draft: Draft, left: View, right: View) -> View:
         """(batch, *rows, depth) by (batch, columns, depth)."""
         batches, rows, depth = left.shape[0], math.prod(left.shape[1:-1]), left.shape[-1]
         columns = right.shape[1]
         if columns == 1 < rows:  # as a row, the same results fill their vectors
             left, right = (
                 right.broadcast_to((batches, 1, depth)),
-                plan.reshaped(left, (batches, rows, depth)),
+                draft.reshaped(left, (batches, rows, depth)),
             )
             rows, columns = 1, rows
-        left = plan.with_adjacent_columns(left)
-        to = self.epilogue.destination(plan, (batches, rows, columns))
-        return self.multiply(plan, left, [0], right, to)
+        left = draft.with_adjacent_columns(left)
+        to = self.epilogue.destination(draft, (batches, rows, columns))
+        return self.multiply(draft, left, [0], right, to)
 
 
-class DenseLaunch(_MatmulLaunch[ByMatrix]):
-    def __call__(self, plan: Plan) -> View:
-        (data, weight), (transpose_a, transpose_b) = self.operands(plan), self.op.transposes()
+class DenseLauncher(_MatmulLauncher[ByMatrix]):
+    def __call__(self, draft: Draft) -> View:
+        (data, weight), (transpose_a, transpose_b) = self.operands(draft), self.op.transposes()
         left, right = _swapped(data, transpose_a), _swapped(weight, not transpose_b)
-        return self.product(plan, left.expanded(0), right.expanded(0))
+        return self.product(draft, left.expanded(0), right.expanded(0))
 
 
-class BatchMatmulLaunch(_MatmulLaunch[BatchMatmul]):
-    def __call__(self, plan: Plan) -> View:
-        lhs, rhs = self.operands(plan)
+class BatchMatmulLauncher(_MatmulLauncher[BatchMatmul]):
+    def __call__(self, draft: Draft) -> View:
+        lhs, rhs = self.operands(draft)
         left, right = _swapped(lhs, self.op.transpose_a), _swapped(rhs, not self.op.transpose_b)
-        batches = plan.tensor(self.var).sizes[0]
-        return self.product(plan, left.broadcast_to((batches, *left.shape[1:])), right)
+        batches = draft.tensor(self.var).sizes[0]
+        return self.product(draft, left.broadcast_to((batches, *left.shape[1:])), right)
 
 
-def _heads(view: View) -> Fields:
+def _heads(view: View) -> fields.Heads:
     """The `Heads` of a (batch, position, head, feature) tensor."""
     batch, position, head, feature = view.strides
-    return (view, batch, head, position, feature)
+    return fields.Heads(view, batch, head, position, feature)
 
 
-class AttentionLaunch(AnchorLaunch[Attention]):
-    def __call__(self, plan: Plan) -> View:
-        query, key, value, *biases = operands = self.operands(plan)
+class AttentionLauncher(AnchorLauncher[Attention]):
+    def __call__(self, draft: Draft) -> View:
+        query, key, value, *biases = operands = self.operands(draft)
         if isinstance(self.op, BroadcastAttention):
             shapes = self.op.stretched(*[view.type for view in operands])
             query, key, value = map(
                 View.broadcast_to, operands, cast(list[tuple[int, ...]], shapes)
             )
         (batches, queries, heads, size), (_, keys, shared, value_size) = query.shape, value.shape
-        bias: Fields = (NO_REF, 0, 0, 0, 0)
+        bias = fields.Heads(None, 0, 0, 0, 0)
         if biases:
-            rows = plan.with_adjacent_columns(biases[0].broadcast_to((*biases[0].shape[:-1], keys)))
-            bias = (rows := rows.broadcast_to((batches, heads, queries, keys)), *rows.strides)
-        out = plan.allocate(plan.tensor(self.var))
-        fields = (
-            *(
-                _heads(plan.with_adjacent_columns(query)),
-                _heads(key),
-                _heads(value),
-                bias,
-                _heads(out),
-            ),
-            *(batches, heads, heads // shared, queries, keys, size, value_size),
-            *(len(biases), self.op.causal, self.op.factor(size)),
+            rows = draft.with_adjacent_columns(
+                biases[0].broadcast_to((*biases[0].shape[:-1], keys))
+            )
+            bias = fields.Heads(
+                rows := rows.broadcast_to((batches, heads, queries, keys)), *rows.strides
+            )
+        out = draft.allocate(draft.tensor(self.var))
+        attention = fields.Attention(
+            query=_heads(draft.with_adjacent_columns(query)),
+            key=_heads(key),
+            value=_heads(value),
+            bias=bias,
+            out=_heads(out),
+            batches=batches,
+            heads=heads,
+            heads_per_key=heads // shared,
+            queries=queries,
+            keys=keys,
+            size=size,
+            value_size=value_size,
+            has_bias=bool(biases),
+            causal=self.op.causal,
+            scale=self.op.factor(size),
         )
-        self.add_step(plan, "rl_attention", fields, [out])
+        draft.launch("rl_attention", attention, [out])
         return out

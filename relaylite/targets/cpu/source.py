@@ -1,18 +1,20 @@
-"""The C of one program: generated loop bodies and folds, and the hand-written files it needs."""
+"""The C of one program: generated map bodies and folds, and the hand-written files it needs."""
 
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.scalar import CScalar, c_literal, c_type
 from relaylite.ops.reductions import Reduction
-from relaylite.planning.maps import Loop, converted
+from relaylite.planning.fields import declaration, records_in
+from relaylite.planning.maps import Map, converted
+from relaylite.targets.cpu import fields
 
 # Each is compiled once for a machine, and only when a program first needs it.
 LIBRARIES = {
-    "core": ("threads.c", "map.c", "stream.c"),
+    "core": ("threads.c", "plan.c", "map.c", "stream.c"),
     "products": ("product.c", "thin.c", "winograd.c", "attention.c"),
     "windows": ("window.c",),
     "planes": ("planes.c",),
@@ -22,19 +24,17 @@ LIBRARIES = {
 _INCLUDE = re.compile(r'^#include "([\w.]+)"\n|^#pragma once\n', re.MULTILINE)
 
 
+def _fields_header() -> str:
+    constants = {k: v for k, v in vars(fields).items() if k.isupper() and isinstance(v, int)}
+    lines = [f"enum {{ {name} = {value} }};" for name, value in constants.items()]
+    return "\n".join([*lines, *map(declaration, records_in(fields)), ""])
+
+
 @cache
 def _read(name: str) -> str:
+    if name == "fields.h":
+        return _fields_header()
     return (Path(__file__).parent / "kernels" / name).read_text(encoding="utf-8")
-
-
-class _EveryName:
-    def __contains__(self, name: object) -> bool:
-        return True
-
-
-def scalar_functions() -> Container[str]:
-    """The functions that generated code may call: every target has all that operators name."""
-    return _EveryName()
 
 
 def amalgamate(files: Iterable[str]) -> str:
@@ -59,22 +59,22 @@ class CSource:
     """Collects a program's generated functions. Equal ones are kept once."""
 
     def __init__(self) -> None:
-        self.libraries: set[str] = set()
+        self.libraries = {"core"}
         self._names: dict[str, str] = {}  # by the function's text, with @ for its name
 
     def _define(self, kind: str, text: str) -> str:
         return self._names.setdefault(text, f"{kind}_{len(self._names)}")
 
-    def body(self, loop: Loop) -> str | None:
-        """The name of a loop's `Body`, or None if it only reads its leaf."""
-        statements, root = loop.statements()
-        if not statements and loop.leaves:
+    def body(self, map: Map) -> str | None:
+        """The name of a map's `Body`, or None if it only reads its leaf."""
+        statements, root = map.statements()
+        if not statements and map.leaves:
             return None
-        inputs = [c_type(leaf.var.tensor.dtype) for leaf in loop.leaves]
+        inputs = [c_type(leaf.var.tensor.dtype) for leaf in map.leaves]
         lines = [
             "RL_EXPORT void @(i64 count, const void *const *in, void *out) {",
             *(f"    const {type} *in{i} = in[{i}];" for i, type in enumerate(inputs)),
-            f"    {c_type(loop.root.tensor.dtype)} *result = out;",
+            f"    {c_type(map.root.tensor.dtype)} *result = out;",
             "#pragma omp simd",
             "    for (i64 i = 0; i < count; i++) {",
             *(f"        const {type} x{i} = in{i}[i];" for i, type in enumerate(inputs)),
@@ -83,7 +83,7 @@ class CSource:
             "    }",
             "}",
         ]
-        return self._define("loop", "\n".join(lines))
+        return self._define("map", "\n".join(lines))
 
     def fold(self, op: Reduction, dtype: DType) -> str:
         """The name of a reduction's `Fold`."""

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from relaylite.ops.blas import no_fork
 from relaylite.planning.memory import ALIGNMENT
 from relaylite.planning.views import View
-from relaylite.targets.cpu.library import Library
 
 Floats = NDArray[np.float32]
 
@@ -53,26 +52,25 @@ def _winograd_matrix(size: int) -> Floats:
 
 
 class Weights:
-    def __init__(self, library: Library) -> None:
-        self._library = library
+    def __init__(self) -> None:
+        # The columns in a panel: two vectors. Compiled kernels say how many they take.
+        self.panel_width = 16
         self._made: dict[object, View] = {}
         self._finite: dict[View, bool] = {}
 
     def _once(self, view: View, form: object, make: Callable[[NDArray[Any]], Floats]) -> View:
         if (view, form) not in self._made:
-            constant = view.constant()
-            assert constant is not None
-            self._made.setdefault((view, form), View.of_constant(make(constant)))
+            self._made.setdefault((view, form), View.of_constant(make(view.constant())))
         return self._made[view, form]
 
     def can_skip_padding(self, view: View, pads: Sequence[tuple[int, int]]) -> bool:
         """Whether zeros surely add nothing. A weight that is not finite makes NaN of them."""
         if not any(map(any, pads)):
             return True
-        if (constant := view.constant()) is None:
+        if not view.is_constant:
             return False
         if view not in self._finite:
-            self._finite[view] = bool(np.isfinite(constant).all())
+            self._finite[view] = bool(np.isfinite(view.constant()).all())
         return self._finite[view]
 
     def contiguous(self, view: View) -> View:
@@ -80,12 +78,12 @@ class Weights:
 
     def packed(self, view: View) -> View:
         """Panels, for weights that are (batch, columns, *depth)."""
-        width = self._library.panel_width
+        width = self.panel_width
         return self._once(view, "panels", lambda w: _aligned_copy(_in_panels(w, width, width)))
 
     def group_width(self, columns: int) -> int:
         """A whole number of panels, such that the groups waste as few as can be."""
-        width = self._library.panel_width
+        width = self.panel_width
         panels = math.ceil(columns / width)
         return width * math.ceil(panels / math.ceil(panels * width / _GROUP_WIDTH))
 
@@ -93,7 +91,7 @@ class Weights:
         """(1, columns, 3, 3, channels) as Winograd's (groups, points, panels, channels, width)."""
 
         def transform(weights: NDArray[Any]) -> Floats:
-            width, group = self._library.panel_width, self.group_width(weights.shape[1])
+            width, group = self.panel_width, self.group_width(weights.shape[1])
             panels = _in_panels(weights, width, group).reshape(
                 -1, group // width, 9, weights.shape[-1] * width
             )

@@ -6,21 +6,24 @@ from typing import TypeVar
 
 import numpy as np
 
+from relaylite.ir.guards import surely_equal
 from relaylite.ops.arrays import LONGEST_NARROW_SUM
 from relaylite.ops.convolution import Convolution
 from relaylite.ops.lowered import WinogradConv2d
 from relaylite.ops.pooling import AvgPool, WindowPool
 from relaylite.ops.windows import Layout, Slide
-from relaylite.planning.views import Storage, View, merged_axes
-from relaylite.runtime.backend import Plan, Unsupported
-from relaylite.targets.cpu.native import NO_REF, Fields
+from relaylite.planning.draft import Draft
+from relaylite.planning.target import Unsupported
+from relaylite.planning.views import View, merged_axes
+from relaylite.targets.cpu import fields
+from relaylite.targets.cpu.fields import AVERAGE, MAXIMUM, WEIGHTED
 from relaylite.targets.cpu.output import Destination
-from relaylite.targets.cpu.products import EpilogueLaunch
+from relaylite.targets.cpu.products import EpilogueLauncher
 
-WEIGHTED, _MAXIMUM, _AVERAGE = range(3)  # as in window.h
 # An image of this few channels is read plane by plane, as it usually comes, and not transposed.
 _MAX_PLANES = 4
 _MIN_RUN = 32  # shorter ones cost more in loop overhead than a table of every offset
+HIDDEN_MULTIPLIER = "it has a channel multiplier, which its types did not show"
 ZERO = View.of_constant(np.zeros((), "float32"))
 
 _WindowT = TypeVar("_WindowT", bound=Convolution | WindowPool)
@@ -38,7 +41,7 @@ def channels_first(view: View) -> View:
 def _runs(sizes: Sequence[int], strides: Sequence[int]) -> tuple[list[int], int]:
     """A window's elements as the offsets of runs, and their length."""
     *axes, (length, stride) = merged_axes(sizes, strides)
-    if stride != 1 or (axes and length < _MIN_RUN):
+    if not surely_equal(stride, 1) or (axes and length < _MIN_RUN):
         axes, length = [*axes, (length, stride)], 1
     offsets = [0]
     for size, step in axes:
@@ -47,7 +50,7 @@ def _runs(sizes: Sequence[int], strides: Sequence[int]) -> tuple[list[int], int]
 
 
 def padded(
-    plan: Plan, data: View, pads: Sequence[tuple[int, int]], is_planar: bool = False
+    draft: Draft, data: View, pads: Sequence[tuple[int, int]], is_planar: bool = False
 ) -> View:
     """A copy with the padding in it costs far less than testing for it in the inner loop."""
     if not any(map(any, pads)):
@@ -55,15 +58,15 @@ def padded(
     images, *spatial, channels = data.shape
     spatial = [size + sum(pad) for size, pad in zip(spatial, pads)]
     if is_planar:
-        whole = plan.allocate(data.type.with_shape((images, channels, *spatial))).moved_last(1)
+        whole = draft.allocate(data.type.with_shape((images, channels, *spatial))).moved_last(1)
     else:
-        whole = plan.allocate(data.type.with_shape((images, *spatial, channels)))
+        whole = draft.allocate(data.type.with_shape((images, *spatial, channels)))
     inside = whole
     for axis, (begin, end) in enumerate(pads, 1):
-        plan.copy(ZERO, inside.sliced(axis, 0, begin))
-        plan.copy(ZERO, inside.sliced(axis, begin + data.shape[axis], end))
+        draft.copy(ZERO, inside.sliced(axis, 0, begin))
+        draft.copy(ZERO, inside.sliced(axis, begin + data.shape[axis], end))
         inside = inside.sliced(axis, begin, data.shape[axis])
-    plan.copy(data, inside)
+    draft.copy(data, inside)
     return whole
 
 
@@ -72,137 +75,144 @@ def unpadded(slides: Sequence[Slide]) -> list[Slide]:
 
 
 def two_axes(
-    slides: Sequence[Slide], taps: Sequence[int], extents: Sequence[int], results: Sequence[int]
-) -> list[Fields]:
-    """An `Axis` for y and one for x."""
-    axes = zip(extents, results, taps, slides)
-    described: list[Fields] = [(*sizes, s.stride, s.dilation, s.begin) for *sizes, s in axes]
-    return [(1, 1, 1, 1, 1, 0), *described][-2:]
+    slides: Sequence[Slide],
+    taps: Sequence[int],
+    extents: Sequence[int],
+    results: Sequence[int],
+    counts_padding: bool = False,
+) -> tuple[fields.Axis, fields.Axis]:
+    """One for y and one for x."""
+    axes = [fields.Axis(1, 1, 1, 1, 1, 0, 0, 0)]
+    for *sizes, (stride, dilation, begin, end) in zip(extents, results, taps, slides):
+        counted = (begin, end) if counts_padding else (0, 0)
+        axes.append(fields.Axis._make([*sizes, stride, dilation, begin, *counted]))
+    return axes[-2], axes[-1]
 
 
 def require_short_sums(*counts: int) -> None:
     """window.c and planes.c add a result's terms one after another, in float32."""
     if math.prod(counts) > LONGEST_NARROW_SUM:
-        raise Unsupported
+        raise Unsupported(f"its kernel sums up to {LONGEST_NARROW_SUM} terms")
 
 
-def pool_kind(
+def pooled(
     op: WindowPool, extents: Sequence[int], results: Sequence[int]
-) -> tuple[int, View | None]:
-    """With the divisor of each result, for an average."""
-    if not isinstance(op, AvgPool):
-        return _MAXIMUM, None
-    require_short_sums(*op.window())
-    counts = [op.counts(*axis) for axis in zip(op.slides(), op.window(), results, extents)]
-    return _AVERAGE, View.of_constant(np.maximum(math.prod(np.ix_(*counts)), 1).astype("float32"))
+) -> tuple[int, tuple[fields.Axis, fields.Axis]]:
+    """A pool's kind and axes."""
+    if averages := isinstance(op, AvgPool):
+        require_short_sums(*op.window())
+    counts_padding = isinstance(op, AvgPool) and op.count_include_pad
+    axes = two_axes(op.slides(), op.window(), extents, results, counts_padding)
+    return AVERAGE if averages else MAXIMUM, axes
 
 
-class _WindowLaunch(EpilogueLaunch[_WindowT]):
+class _WindowLauncher(EpilogueLauncher[_WindowT]):
     """Shapes here are (images, *spatial, channels)."""
 
-    def out_shape(self, plan: Plan, layout: Layout) -> tuple[int, ...]:
-        images, channels, *spatial = (plan.tensor(self.var).sizes[i] for i in layout.permutation)
+    def out_shape(self, draft: Draft, layout: Layout) -> tuple[int, ...]:
+        images, channels, *spatial = (draft.tensor(self.var).sizes[i] for i in layout.permutation)
         return (images, *spatial, channels)
 
-    def destination(self, plan: Plan, shape: Sequence[int], groups: int = 1) -> Destination:
+    def destination(self, draft: Draft, shape: Sequence[int], groups: int = 1) -> Destination:
         matrices = (math.prod(shape[:-1]), groups, shape[-1] // groups)
         is_transposed = not self.op.layouts()[-1].is_channels_last
-        return self.epilogue.destination(plan, matrices, (1, 0, 2), is_transposed)
+        return self.epilogue.destination(draft, matrices, (1, 0, 2), is_transposed)
 
-    def as_stored(self, plan: Plan, result: View, shape: tuple[int, ...], layout: Layout) -> View:
+    def as_stored(self, draft: Draft, result: View, shape: tuple[int, ...], layout: Layout) -> View:
         if layout.is_channels_last:
             return result
-        return channels_first(plan.reshaped(result, shape)).transposed(layout.inverse)
+        return channels_first(draft.reshaped(result, shape)).transposed(layout.inverse)
 
     def fold(
         self,
-        plan: Plan,
+        draft: Draft,
         kind: int,
         data: View,
         weights: View | None,
-        axes: Sequence[Fields],
+        axes: tuple[fields.Axis, fields.Axis],
         shape: tuple[int, ...],
     ) -> View:
-        """A `Window`."""
-        data, to = plan.contiguous(data), self.destination(plan, shape)
-        fields = (data, weights or NO_REF, kind, shape[0], shape[-1], *axes, to.fields)
-        self.add_step(plan, "rl_window", fields, to.writes)
+        data, to = draft.contiguous(data), self.destination(draft, shape)
+        window = fields.Window(data, weights, kind, shape[0], shape[-1], *axes, to.output)
+        draft.launch("rl_window", window, to.writes)
         return to.result
 
 
-class PoolLaunch(_WindowLaunch[WindowPool]):
+class PoolLauncher(_WindowLauncher[WindowPool]):
     needs = "windows"
 
-    def __call__(self, plan: Plan) -> View:
+    def __call__(self, draft: Draft) -> View:
         op, (layout, out_layout) = self.op, self.op.layouts()
-        data = _channels_last(plan.view(self.args[0]), layout)
-        shape = self.out_shape(plan, out_layout)
-        kind, divisors = pool_kind(op, data.shape[1:-1], shape[1:-1])
-        axes = two_axes(op.slides(), op.window(), data.shape[1:-1], shape[1:-1])
-        result = self.fold(plan, kind, data, divisors, axes, shape)
-        return self.as_stored(plan, result, shape, out_layout)
+        data = _channels_last(draft.view(self.args[0]), layout)
+        shape = self.out_shape(draft, out_layout)
+        kind, axes = pooled(op, data.shape[1:-1], shape[1:-1])
+        result = self.fold(draft, kind, data, None, axes, shape)
+        return self.as_stored(draft, result, shape, out_layout)
 
 
-class ConvolutionLaunch(_WindowLaunch[Convolution]):
-    def convolve(self, plan: Plan, data: View, weight: View, shape: tuple[int, ...]) -> View:
+class ConvolutionLauncher(_WindowLauncher[Convolution]):
+    def convolve(self, draft: Draft, data: View, weight: View, shape: tuple[int, ...]) -> View:
         """`weight` is (O, I, *taps)."""
         raise NotImplementedError
 
-    def __call__(self, plan: Plan) -> View:
-        (data, weight), (layout, kernel_layout, out_layout) = self.operands(plan), self.op.layouts()
+    def __call__(self, draft: Draft) -> View:
+        (data, weight), (layout, kernel_layout, out_layout) = (
+            self.operands(draft),
+            self.op.layouts(),
+        )
         data, weight = _channels_last(data, layout), weight.transposed(kernel_layout.permutation)
-        shape = self.out_shape(plan, out_layout)
-        return self.as_stored(plan, self.convolve(plan, data, weight, shape), shape, out_layout)
+        shape = self.out_shape(draft, out_layout)
+        return self.as_stored(draft, self.convolve(draft, data, weight, shape), shape, out_layout)
 
 
-class DepthwiseLaunch(ConvolutionLaunch):
+class DepthwiseLauncher(ConvolutionLauncher):
     needs = "windows"
 
-    def convolve(self, plan: Plan, data: View, weight: View, shape: tuple[int, ...]) -> View:
+    def convolve(self, draft: Draft, data: View, weight: View, shape: tuple[int, ...]) -> View:
         slides = self.op.slides()
         require_short_sums(*weight.shape[2:])
         if not self.weights.can_skip_padding(weight, self.op.pads()):
-            data, slides = padded(plan, data, self.op.pads()), unpadded(slides)
+            data, slides = padded(draft, data, self.op.pads()), unpadded(slides)
         if (multiplier := shape[-1] // data.shape[-1]) > 1:
             repeated = data.expanded(len(shape)).broadcast_to((*data.shape, multiplier))
-            data = plan.reshaped(repeated, (*data.shape[:-1], shape[-1]))
+            data = draft.reshaped(repeated, (*data.shape[:-1], shape[-1]))
         by_tap = weight.moved_last(0).moved_last(0)
-        if by_tap.buffer.storage is Storage.CONSTANT:
+        if by_tap.is_constant:
             by_tap = self.weights.contiguous(by_tap)
         axes = two_axes(slides, weight.shape[2:], data.shape[1:-1], shape[1:-1])
-        return self.fold(plan, WEIGHTED, data, plan.contiguous(by_tap), axes, shape)
+        return self.fold(draft, WEIGHTED, data, draft.contiguous(by_tap), axes, shape)
 
 
-class ConvLaunch(ConvolutionLaunch):
+class ConvLauncher(ConvolutionLauncher):
     """A product whose rows are the windows, read in place."""
 
-    def convolve(self, plan: Plan, data: View, weight: View, shape: tuple[int, ...]) -> View:
+    def convolve(self, draft: Draft, data: View, weight: View, shape: tuple[int, ...]) -> View:
         groups, (outputs, inputs, *taps) = self.op.groups, weight.shape
         if outputs != shape[-1]:
-            raise Unsupported  # a channel multiplier, where the types did not show one
-        filters = plan.reshaped(weight, (groups, outputs // groups, inputs, *taps)).moved_last(2)
-        to = self.destination(plan, shape, groups)
+            raise Unsupported(HIDDEN_MULTIPLIER)
+        filters = draft.reshaped(weight, (groups, outputs // groups, inputs, *taps)).moved_last(2)
+        to = self.destination(draft, shape, groups)
         if isinstance(self.op, WinogradConv2d) and self._suits_winograd(filters):
-            return self._winograd(plan, self.op, plan.contiguous(data), filters, shape, to)
-        is_planar = data.strides[-1] != 1 and data.shape[-1] <= _MAX_PLANES
-        data, slides = padded(plan, data, self.op.pads(), is_planar), self.op.slides()
-        data = data if is_planar else plan.with_adjacent_columns(data)
+            return self._winograd(draft, self.op, draft.contiguous(data), filters, shape, to)
+        is_planar = not surely_equal(data.strides[-1], 1) and data.shape[-1] <= _MAX_PLANES
+        data, slides = padded(draft, data, self.op.pads(), is_planar), self.op.slides()
+        data = data if is_planar else draft.with_adjacent_columns(data)
         steps = [stride * slide.dilation for stride, slide in zip(data.strides[1:], slides)]
         offsets, run = _runs([*taps, inputs], [*steps, data.strides[-1]])
         moves = [stride * slide.stride for stride, slide in zip(data.strides[1:], slides)]
         strides = (inputs * data.strides[-1], data.strides[0], *moves, 1)
         rows = data._replace(shape=(groups, *shape[:-1], run), strides=strides)
-        return self.multiply(plan, rows, offsets, filters, to)
+        return self.multiply(draft, rows, offsets, filters, to)
 
     def _suits_winograd(self, filters: View) -> bool:
         plain = all(slide.stride == slide.dilation == 1 for slide in self.op.slides())
         groups, _, *taps, channels = filters.shape
-        fits = groups == 1 and taps == [3, 3] and 2 * channels >= self.library.panel_width
-        return plain and fits and filters.buffer.storage is Storage.CONSTANT
+        fits = groups == 1 and taps == [3, 3] and 2 * channels >= self.weights.panel_width
+        return plain and fits and filters.is_constant
 
     def _winograd(
         self,
-        plan: Plan,
+        draft: Draft,
         op: WinogradConv2d,
         data: View,
         filters: View,
@@ -210,10 +220,23 @@ class ConvLaunch(ConvolutionLaunch):
         to: Destination,
     ) -> View:
         (top, _), (left, _) = op.pads()
-        fields = (
-            *(data, self.weights.transformed(filters, op.tile), self.weights.packed(filters)),
-            *(op.tile, self.weights.group_width(shape[-1]), *data.shape, top, left, *shape[1:]),
-            to.fields,
+        (images, height, width, channels), (_, out_height, out_width, outputs) = data.shape, shape
+        winograd = fields.Winograd(
+            data=data,
+            weights=self.weights.transformed(filters, op.tile),
+            direct_weights=self.weights.packed(filters),
+            size=op.tile,
+            group_width=self.weights.group_width(outputs),
+            images=images,
+            height=height,
+            width=width,
+            channels=channels,
+            top=top,
+            left=left,
+            out_height=out_height,
+            out_width=out_width,
+            out_channels=outputs,
+            output=to.output,
         )
-        self.add_step(plan, "rl_winograd", fields, to.writes)
+        draft.launch("rl_winograd", winograd, to.writes)
         return to.result

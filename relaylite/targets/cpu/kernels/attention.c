@@ -7,18 +7,6 @@ enum { TASK_QUERIES = 256 };
 /* ...and goes through them in bands, whose scores stay in the L1 or L2 cache. */
 enum { BAND_QUERIES = 4 * TILE_ROWS };
 
-/* A (batch, head, position, feature) tensor; the bias has queries and keys for the last two. */
-typedef struct {
-    Ref data;
-    i64 batch, head, position, feature;
-} Heads;
-
-typedef struct {
-    Heads query, key, value, bias, out; /* the features of query, bias and out are adjacent */
-    i64 batches, heads, heads_per_key, queries, keys, size, value_size, has_bias, causal;
-    double scale;
-} Attention;
-
 RL_INLINE float *head_of(Call *call, const Heads *tensor, i64 batch, i64 head) {
     return (float *)resolve(call, tensor->data) + batch * tensor->batch + head * tensor->head;
 }

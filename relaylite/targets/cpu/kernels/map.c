@@ -1,11 +1,13 @@
-/* The drivers of fused loops and reductions, and strided copies. See map.h. */
+/* The drivers of maps and reductions, and strided copies. See map.h. */
 #include "half.h"
 #include "map.h"
 #include "vector.h"
 
 /* Elements in a task: enough to hide the cost of handing it to a thread. */
 enum { TASK_ELEMENTS = 16 * CHUNK };
-enum { CHUNK_BYTES = CHUNK * 8 };
+enum { CHUNK_BYTES = CHUNK * 8, FEW_OPERANDS = 16 };
+/* More than the last-level cache that one core reaches on most CPUs. */
+enum { CACHE_BYTES = 40 << 20 };
 
 #define COPY_RUN(Element)                                                             \
     do {                                                                              \
@@ -34,14 +36,14 @@ static const void *stage(Call *call, const Operand *operand, i64 begin, i64 coun
     const char *data = resolve(call, operand->data);
     i64 size = stored_size(operand->format), last = layout->rank - 1;
     i64 length = layout->sizes[last], stride = layout->strides[last];
-    Cursor cursor = cursor_at(layout, begin);
-    const char *run = data + cursor.offset * size;
-    if (stride != 1 || cursor.index[last] + count > length) {
+    Odometer odometer = odometer_at(layout, begin);
+    const char *run = data + odometer.offset * size;
+    if (stride != 1 || odometer.index[last] + count > length) {
         char *gathered = operand->format < 0 ? buffer + CHUNK * sizeof(float) : buffer;
         for (i64 done = 0, step; done < count; done += step) {
-            step = min64(count - done, length - cursor.index[last]);
-            copy_run(size, gathered + done * size, 1, data + cursor.offset * size, stride, step);
-            cursor_advance(&cursor, layout, step);
+            step = min64(count - done, length - odometer.index[last]);
+            copy_run(size, gathered + done * size, 1, data + odometer.offset * size, stride, step);
+            odometer_advance(&odometer, layout, step);
         }
         run = gathered;
     }
@@ -50,61 +52,68 @@ static const void *stage(Call *call, const Operand *operand, i64 begin, i64 coun
     return buffer;
 }
 
-/* Write a loop's values to `out`, in the given format. */
-static void evaluate(Call *call, const Loop *loop, i64 begin, i64 count, char *out, i64 format) {
-    i64 operands = loop->operand_count;
-    char *buffers = call->scratch(call, LOOP_SCRATCH, (operands + 1) * CHUNK_BYTES);
+/* Write a map's values to `out`, in the given format. */
+static void evaluate(Call *call, const Map *map, i64 begin, i64 count, char *out, i64 format) {
+    i64 operands = map->operands_count;
+    char *buffers = call->scratch(call, MAP_SCRATCH, (operands + 1) * CHUNK_BYTES);
     if (!buffers) return;
     const void *in[operands + 1];
     for (i64 done = 0, step; done < count; done += step) {
-        step = min64(count - done, loop->chunk);
+        step = min64(count - done, map->chunk);
         for (i64 i = 0; i < operands; i++) {
             /* A bias or a scalar is the same in every chunk, and is staged once. */
-            const Operand *operand = &loop->operands[i];
-            if (done && operand->period <= loop->chunk && loop->chunk % operand->period == 0)
+            const Operand *operand = &map->operands[i];
+            if (done && operand->period <= map->chunk && map->chunk % operand->period == 0)
                 continue;
             in[i] = stage(call, operand, begin + done, step, buffers + i * CHUNK_BYTES);
         }
         char *to = out + done * stored_size(format);
         char *values = format < 0 ? buffers + operands * CHUNK_BYTES : to;
-        if (loop->body) loop->body(step, in, values);
+        if (map->body) map->body(step, in, values);
         else memcpy(values, in[0], step * local_size(format));
         if (format < 0) narrow(format, (const float *)values, (uint16_t *)to, step);
     }
 }
 
-const void *loop_fetch(Call *call, const Loop *loop, i64 begin, i64 count, void *buffer) {
-    const Operand *only = &loop->operands[0];
-    if (!loop->body && only->format > 0 && only->layout.rank == 1 && only->layout.strides[0] == 1)
+const void *map_fetch(Call *call, const Map *map, i64 begin, i64 count, void *buffer) {
+    const Operand *only = &map->operands[0];
+    if (!map->body && only->format > 0 && only->layout.rank == 1 && only->layout.strides[0] == 1)
         return (const char *)resolve(call, only->data) + begin * only->format;
-    evaluate(call, loop, begin, count, buffer, local_size(loop->format));
+    evaluate(call, map, begin, count, buffer, local_size(map->format));
     return buffer;
 }
 
-void loop_store(Call *call, const Loop *loop, i64 begin, i64 count) {
-    char *out = resolve(call, loop->out);
-    evaluate(call, loop, begin, count, out + begin * stored_size(loop->format), loop->format);
+void map_store(Call *call, const Map *map, i64 begin, i64 count) {
+    char *out = resolve(call, map->out);
+    if (map->is_plain && map->operands_count <= FEW_OPERANDS) {
+        const void *in[FEW_OPERANDS];
+        for (i64 i = 0; i < map->operands_count; i++)
+            in[i] = (char *)resolve(call, map->operands[i].data) + begin * map->operands[i].format;
+        map->body(count, in, out + begin * map->format);
+        return;
+    }
+    evaluate(call, map, begin, count, out + begin * stored_size(map->format), map->format);
 }
 
-static i64 loop_task_size(const Loop *loop) { return TASK_ELEMENTS / loop->chunk * loop->chunk; }
+static i64 map_task_size(const Map *map) { return TASK_ELEMENTS / map->chunk * map->chunk; }
 
-static void loop_task(Call *call, const void *job, i64 index) {
-    const Loop *loop = job;
-    i64 step = loop_task_size(loop);
-    loop_store(call, loop, index * step, min64(step, loop->size - index * step));
+static void map_task(Call *call, const void *job, i64 index) {
+    const Map *map = job;
+    i64 step = map_task_size(map);
+    map_store(call, map, index * step, min64(step, map->size - index * step));
 }
 
-RL_EXPORT void rl_loop(Call *call, const Loop *loop) {
-    call->parallel(call, loop_task, loop, ceil_div(loop->size, loop_task_size(loop)));
+static int exceeds_cache(const Map *map) {
+    i64 bytes = map->format;
+    for (i64 i = 0; i < map->operands_count; i++) bytes += map->operands[i].format;
+    return bytes * map->size >= CACHE_BYTES;
 }
 
-/* The loop's positions are an (outer, folded, inner) tensor, of which the middle axis goes. */
-typedef struct {
-    const Loop *loop;
-    const Fold *fold;
-    i64 outer, folded, inner, format;
-    Ref out;
-} Reduction;
+RL_EXPORT void rl_map(Call *call, const Map *map) {
+    if (map->size <= TASK_ELEMENTS) map_store(call, map, 0, map->size);
+    else if (map->is_plain && map->is_light && exceeds_cache(map)) map_stream(call, map);
+    else call->parallel(call, map_task, map, ceil_div(map->size, map_task_size(map)));
+}
 
 /* Results in one task. With no inner axis they are those of several rows. */
 static i64 results_per_task(const Reduction *r) {
@@ -119,7 +128,7 @@ static void fold_rows(Call *call, const Reduction *r, i64 first, i64 count, char
         i64 some = min64(rows, count - row);
         for (i64 done = 0; done < r->folded; done += CHUNK) {
             i64 length = min64(CHUNK, r->folded - done), begin = (first + row) * r->folded + done;
-            const void *values = loop_fetch(call, r->loop, begin, some * length, buffer);
+            const void *values = map_fetch(call, r->map, begin, some * length, buffer);
             r->fold->fold_rows(some, length, values, totals + row * r->fold->total_size);
         }
     }
@@ -132,7 +141,7 @@ static void fold_columns(Call *call, const Reduction *r, i64 first, i64 count, c
     for (i64 row = 0; row < r->folded; row += rows) {
         i64 some = min64(rows, r->folded - row);
         const void *values =
-            loop_fetch(call, r->loop, begin + row * r->inner, some * count, buffer);
+            map_fetch(call, r->map, begin + row * r->inner, some * count, buffer);
         r->fold->fold_columns(some, count, values, totals);
     }
 }
@@ -156,35 +165,28 @@ RL_EXPORT void rl_reduce(Call *call, const Reduction *r) {
     call->parallel(call, reduction_task, r, tasks);
 }
 
-/* A copy of many `rows` x `columns` planes; the layouts say where each plane starts. */
-typedef struct {
-    Ref from, to;
-    i64 size, planes, rows, columns, from_row, from_column, to_row, to_column;
-    Layout from_planes, to_planes;
-} Copy;
-
 /* A transposed block of this many rows reads whole cache lines. */
 enum { TRANSPOSE_BLOCK = 32 };
 
 static void copy_rows(const Copy *c, char *to, const char *from, i64 rows) {
-    int transposes = c->from_row == 1 && c->from_column != 1 && c->to_column == 1;
+    int transposes = c->source_row == 1 && c->source_column != 1 && c->target_column == 1;
     i64 width = transposes ? TRANSPOSE_BLOCK : c->columns;
     for (i64 column = 0; column < c->columns; column += width) {
         i64 some = min64(width, c->columns - column);
-        char *out = to + column * c->to_column * c->size;
-        const char *in = from + column * c->from_column * c->size;
+        char *out = to + column * c->target_column * c->size;
+        const char *in = from + column * c->source_column * c->size;
         if (transposes && c->size == 4) {
-            transpose_block((float *)out, c->to_row, (const float *)in, c->from_column, rows, some);
+            transpose_block((float *)out, c->target_row, (const float *)in, c->source_column, rows, some);
             continue;
         }
         for (i64 row = 0; row < rows; row++)
-            copy_run(c->size, out + row * c->to_row * c->size, c->to_column,
-                     in + row * c->from_row * c->size, c->from_column, some);
+            copy_run(c->size, out + row * c->target_row * c->size, c->target_column,
+                     in + row * c->source_row * c->size, c->source_column, some);
     }
 }
 
 static i64 copy_task_rows(const Copy *c) {
-    return max64(c->from_row == 1 ? TRANSPOSE_BLOCK : 1, TASK_ELEMENTS / c->columns);
+    return max64(c->source_row == 1 ? TRANSPOSE_BLOCK : 1, TASK_ELEMENTS / c->columns);
 }
 
 static void copy_task(Call *call, const void *job, i64 index) {
@@ -192,14 +194,35 @@ static void copy_task(Call *call, const void *job, i64 index) {
     i64 step = copy_task_rows(c), end = min64((index + 1) * step, c->planes * c->rows);
     for (i64 row = index * step, some; row < end; row += some) {
         i64 plane = row / c->rows, within = row % c->rows;
-        i64 from = cursor_at(&c->from_planes, plane).offset + within * c->from_row;
-        i64 to = cursor_at(&c->to_planes, plane).offset + within * c->to_row;
+        i64 from = odometer_at(&c->source_planes, plane).offset + within * c->source_row;
+        i64 to = odometer_at(&c->target_planes, plane).offset + within * c->target_row;
         some = min64(end - row, c->rows - within);
-        copy_rows(c, (char *)resolve(call, c->to) + to * c->size,
-                  (const char *)resolve(call, c->from) + from * c->size, some);
+        copy_rows(c, (char *)resolve(call, c->target) + to * c->size,
+                  (const char *)resolve(call, c->source) + from * c->size, some);
     }
 }
 
+/* A run may already be in its place, if its source dies with the copy. */
 RL_EXPORT void rl_copy(Call *call, const Copy *c) {
+    char *to = resolve(call, c->target);
+    const char *from = resolve(call, c->source);
+    if (c->planes * c->rows == 1) {
+        if (to != from || c->source_column != c->target_column)
+            copy_run(c->size, to, c->target_column, from, c->source_column, c->columns);
+        return;
+    }
     call->parallel(call, copy_task, c, ceil_div(c->planes * c->rows, copy_task_rows(c)));
+}
+
+#define PROGRESS(Element) \
+    for (i64 i = 0; i < p->length; i++) ((Element *)out)[i] = (Element)(p->start + i * p->step)
+
+RL_EXPORT void rl_progression(Call *call, const Progression *p) {
+    void *out = resolve(call, p->out);
+    if (p->is_float && p->size == 4) PROGRESS(float);
+    else if (p->is_float) PROGRESS(double);
+    else if (p->size == 8) PROGRESS(uint64_t);
+    else if (p->size == 4) PROGRESS(uint32_t);
+    else if (p->size == 2) PROGRESS(uint16_t);
+    else PROGRESS(uint8_t);
 }

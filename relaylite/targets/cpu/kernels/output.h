@@ -2,22 +2,11 @@
  *
  * Up to three addends (biases, a residual) and a clamp are applied in registers. Whatever else
  * was fused on runs over each block while it is still in the cache: the steps of a half-precision
- * program that are `rounded`, and then a loop, the `tail`.
+ * program that are `rounded`, and then a map, the `tail`.
  */
 #pragma once
 #include "rounded.h"
 #include "vector.h"
-
-enum { MAX_ADDENDS = 3 };
-
-typedef struct {
-    Matrices out;
-    const Rounded *rounded; /* or NULL */
-    const Loop *tail;       /* or NULL; with one, `out` is contiguous */
-    double low, high;
-    i64 addend_count;
-    Matrices addends[MAX_ADDENDS];
-} Output;
 
 /* One batch of an Output, with its addresses worked out. */
 typedef struct {
@@ -32,7 +21,7 @@ typedef struct {
 RL_INLINE Epilogue epilogue_of(const Call *call, const Output *output, i64 batch) {
     Epilogue e = {.out = batch_of(call, &output->out, batch),
                   .row_stride = output->out.row_stride,
-                  .addend_count = (int)output->addend_count,
+                  .addend_count = (int)output->addends_count,
                   .has_low = output->low > -__builtin_inf(),
                   .has_high = output->high < __builtin_inf(),
                   .low = (float)output->low,

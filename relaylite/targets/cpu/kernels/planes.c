@@ -6,14 +6,6 @@
 
 enum { LINE_PIECE = 1024 };
 
-typedef struct {
-    Ref in, out;
-    Ref weights; /* (outputs, inputs, taps) for WEIGHTED; for AVERAGE, each result's divisor */
-    i64 kind, images, channels, outputs;
-    i64 inputs, groups; /* each output reads the `inputs` channels of its group */
-    Axis y, x;
-} Planes;
-
 RL_INLINE void join_run(const int kind, float *out, const float *in, const i64 stride, i64 count,
                         float weight) {
 #pragma omp simd
@@ -46,10 +38,23 @@ static void join_tap(const Planes *p, float *out, const float *in, i64 tap, i64 
     }
 }
 
+/* Only the windows at the ends of a line lack taps. */
+static void divide_piece(const Planes *p, float *out, i64 y, i64 begin, i64 end) {
+    Axis down = counted(p->y), across = counted(p->x);
+    i64 rows = taps_of(&down, y).count, count;
+    for (; begin < end && (count = taps_of(&across, begin).count) < across.taps; begin++)
+        out[begin] /= divisor_of(rows, count);
+    for (; begin < end && (count = taps_of(&across, end - 1).count) < across.taps; end--)
+        out[end - 1] /= divisor_of(rows, count);
+    float whole = divisor_of(rows, across.taps);
+#pragma omp simd
+    for (i64 x = begin; x < end; x++) out[x] /= whole;
+}
+
 static void fold_piece(Call *call, const Planes *p, i64 line, i64 begin, i64 end) {
     i64 y = line % p->y.out_size, plane = line / p->y.out_size, output = plane % p->outputs;
     i64 first = plane / p->outputs * p->channels + output / (p->outputs / p->groups) * p->inputs;
-    const float *in = resolve(call, p->in), *weights = resolve(call, p->weights);
+    const float *in = resolve(call, p->data), *weights = resolve(call, p->weights);
     float *out = (float *)resolve(call, p->out) + line * p->x.out_size;
     Taps down = taps_of(&p->y, y);
 #pragma omp simd
@@ -62,9 +67,7 @@ static void fold_piece(Call *call, const Planes *p, i64 line, i64 begin, i64 end
                 join_tap(p, out, in + row * p->x.size, j, begin, end,
                          p->kind == WEIGHTED ? weights[taps + j] : 1);
         }
-    if (p->kind != AVERAGE) return;
-#pragma omp simd
-    for (i64 x = begin; x < end; x++) out[x] /= weights[y * p->x.out_size + x];
+    if (p->kind == AVERAGE) divide_piece(p, out, y, begin, end);
 }
 
 static i64 pieces_per_line(const Planes *p) { return ceil_div(p->x.out_size, LINE_PIECE); }

@@ -37,11 +37,11 @@ RL_INLINE void multiply_fixed(const int rows, const int single_steps, const floa
         UNROLLED(r, rows) from[r] = left[r];
         uintptr_t ahead = prefetch->address;
         i64 step = prefetch->step;
-        for (i64 run = 0, runs = depth->run_count; single_steps && run < runs;
+        for (i64 run = 0, count = depth->runs_count; single_steps && run < count;
              run++, right += PANEL)
-            accumulate(rows, tile, from, depth->run_offsets[run], right);
-        for (i64 run = 0; !single_steps && run < depth->run_count; run++) {
-            i64 k = depth->run_offsets[run], stop = k + depth->run_length;
+            accumulate(rows, tile, from, depth->runs[run], right);
+        for (i64 run = 0; !single_steps && run < depth->runs_count; run++) {
+            i64 k = depth->runs[run], stop = k + depth->run_length;
             for (; k + 2 <= stop; k += 2, right += 2 * PANEL, ahead += step) {
                 __builtin_prefetch((const void *)ahead, 0, 2);
                 accumulate(rows, tile, from, k, right);
@@ -85,10 +85,10 @@ static void sum_blocks(i64 rows, const float *const *left, const Depth *depth, c
     float sums[TILE_ROWS * PANEL];
     Epilogue to_sums = {.out = sums, .row_stride = PANEL};
     i64 length = depth->run_length, together = max64(1, DEPTH_BLOCK / length);
-    for (i64 run = 0; run < depth->run_count; run += together)
+    for (i64 run = 0; run < depth->runs_count; run += together)
         for (i64 k = 0; k < length; k += DEPTH_BLOCK) {
-            Depth block = {min64(together, depth->run_count - run), min64(DEPTH_BLOCK, length - k),
-                           depth->run_offsets + run};
+            Depth block = {min64(together, depth->runs_count - run), depth->runs + run,
+                           min64(DEPTH_BLOCK, length - k)};
             const float *from[TILE_ROWS];
             for (i64 r = 0; r < rows; r++) from[r] = left[r] + k;
             multiply_tile(rows, from, &block, panel + (run * length + k) * PANEL, PANEL, &to_sums,
@@ -100,7 +100,7 @@ static void sum_blocks(i64 rows, const float *const *left, const Depth *depth, c
 static __attribute__((noinline)) void multiply_deep(i64 rows, TILE_PARAMETERS) {
     for (i64 n = 0; n < columns; n += PANEL) {
         double totals[TILE_ROWS * PANEL] = {0};
-        sum_blocks(rows, left, depth, panels + n * depth->run_count * depth->run_length, prefetch,
+        sum_blocks(rows, left, depth, panels + n * depth->runs_count * depth->run_length, prefetch,
                    totals);
         for (i64 r = 0; r < rows; r++) {
             float values[PANEL];
@@ -111,7 +111,7 @@ static __attribute__((noinline)) void multiply_deep(i64 rows, TILE_PARAMETERS) {
 }
 
 void multiply_tile(i64 rows, TILE_PARAMETERS) {
-    if (depth->run_count * depth->run_length > DEPTH_BLOCK) multiply_deep(rows, TILE_ARGUMENTS);
+    if (depth->runs_count * depth->run_length > DEPTH_BLOCK) multiply_deep(rows, TILE_ARGUMENTS);
     else BY_HEIGHT[rows - 1][depth->run_length == 1](TILE_ARGUMENTS);
 }
 
@@ -164,16 +164,6 @@ void pack_panels(float *panels, const float *matrix, i64 depth, i64 columns, i64
     }
 }
 
-/* out[batch] = left[batch] x right[batch]. Convolution groups are batches. */
-typedef struct {
-    Ref left, right;
-    i64 batches, rows, columns;
-    Layout left_batches, right_batches, left_rows;
-    Depth depth;
-    i64 is_packed, depth_stride, column_stride; /* the strides of `right`, unless it is packed */
-    Output output;
-} Product;
-
 typedef struct {
     const Product *product;
     i64 depth, panel_count, row_blocks, panel_blocks;
@@ -181,11 +171,11 @@ typedef struct {
 } Blocking;
 
 RL_INLINE const float *left_of(const Call *call, const Product *p, i64 batch) {
-    return (float *)resolve(call, p->left) + cursor_at(&p->left_batches, batch).offset;
+    return (float *)resolve(call, p->left) + odometer_at(&p->left_batches, batch).offset;
 }
 
 RL_INLINE const float *right_of(const Call *call, const Product *p, i64 batch) {
-    return (float *)resolve(call, p->right) + cursor_at(&p->right_batches, batch).offset;
+    return (float *)resolve(call, p->right) + odometer_at(&p->right_batches, batch).offset;
 }
 
 RL_INLINE i64 first_column(const Blocking *b, i64 panel_block) {
@@ -212,12 +202,12 @@ static void multiply_block(Call *call, const Blocking *b, i64 batch, i64 first, 
     }
 
     Epilogue e = epilogue_of(call, &p->output, batch);
-    Cursor cursor = cursor_at(&p->left_rows, first);
+    Odometer odometer = odometer_at(&p->left_rows, first);
     for (i64 row = first, height; row < last; row += height) {
         const float *from[TILE_ROWS];
         height = next_height(last - row);
-        for (i64 r = 0; r < height; r++, cursor_advance(&cursor, &p->left_rows, 1))
-            from[r] = left + cursor.offset;
+        for (i64 r = 0; r < height; r++, odometer_advance(&odometer, &p->left_rows, 1))
+            from[r] = left + odometer.offset;
         multiply_tile(height, from, &p->depth, panels, columns, &e, row, column, &prefetch);
     }
 }
@@ -249,12 +239,12 @@ static void thin_task(Call *call, const void *job, i64 index) {
     const Product *p = job;
     i64 width = thin_columns(call, p), across = ceil_div(p->columns, width), batch = index / across;
     i64 column = index % across * width, columns = min64(width, p->columns - column);
-    const float *left = left_of(call, p, batch) + p->depth.run_offsets[0];
+    const float *left = left_of(call, p, batch) + p->depth.runs[0];
     const float *right = right_of(call, p, batch) + column * p->column_stride;
     Epilogue e = epilogue_of(call, &p->output, batch);
     float values[THIN_COLUMNS];
     for (i64 row = 0; row < p->rows; row++) {
-        multiply_vector(left + cursor_at(&p->left_rows, row).offset, p->depth.run_length, right,
+        multiply_vector(left + odometer_at(&p->left_rows, row).offset, p->depth.run_length, right,
                         p->depth_stride, p->column_stride, columns, values);
         finish_edge(&e, values, columns, row, column);
     }
@@ -262,13 +252,13 @@ static void thin_task(Call *call, const void *job, i64 index) {
 }
 
 RL_EXPORT void rl_product(Call *call, const Product *p) {
-    if (!p->is_packed && p->depth.run_count == 1 &&
+    if (!p->is_packed && p->depth.runs_count == 1 &&
         is_thin(p->rows, p->depth_stride, p->column_stride)) {
         call->parallel(call, thin_task, p,
                        p->batches * ceil_div(p->columns, thin_columns(call, p)));
         return;
     }
-    Blocking b = {p, p->depth.run_count * p->depth.run_length, ceil_div(p->columns, PANEL)};
+    Blocking b = {p, p->depth.runs_count * p->depth.run_length, ceil_div(p->columns, PANEL)};
     i64 panel_bytes = b.depth * PANEL * sizeof(float);
     i64 narrowest = !p->is_packed && p->column_stride == 1 && p->rows <= 8 * TILE_ROWS
                         ? PACK_COLUMNS / PANEL
@@ -277,7 +267,7 @@ RL_EXPORT void rl_product(Call *call, const Product *p) {
     /* Neighbouring rows of a convolution overlap, so a row counts for no more than its stride.
      * Each block of rows reads all the weights again, which takes enough rows to pay for. */
     i64 stride = max64(1, p->left_rows.strides[p->left_rows.rank - 1]);
-    i64 row_bytes = sizeof(float) * min64(b.depth, stride * p->depth.run_count);
+    i64 row_bytes = sizeof(float) * min64(b.depth, stride * p->depth.runs_count);
     i64 block_rows = max64(ROW_BLOCK_BYTES / row_bytes, (p->is_packed ? 22 : 128) * TILE_ROWS);
     b.row_blocks = ceil_div(p->rows, min64(block_rows, 128 * TILE_ROWS));
 

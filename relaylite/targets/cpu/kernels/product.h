@@ -16,17 +16,12 @@ enum { TILE_ROWS = 6 };
 #endif
 enum { PANEL = 2 * LANES };
 
-typedef struct {
-    i64 run_count, run_length;
-    const i64 *run_offsets;
-} Depth;
-
 /* A sum in a float drifts as it grows, by up to 0.025% over this many terms. A deeper product is
  * summed in blocks of this depth, which are added up in doubles. */
 enum { DEPTH_BLOCK = 1 << 13 };
 
 static const i64 NO_OFFSET[] = {0};
-RL_INLINE Depth plain_depth(i64 length) { return (Depth){1, length, NO_OFFSET}; }
+RL_INLINE Depth plain_depth(i64 length) { return (Depth){1, NO_OFFSET, length}; }
 
 /* Weights come from main memory, so those needed next are fetched at a steady pace meanwhile. */
 typedef struct {

@@ -1,4 +1,4 @@
-/* The arithmetic after a half-precision product, in which each step may round its result.
+/* The arithmetic after a half-precision product, in which each term may round its result.
  *
  * A generated loop could do it, but compilers do not vectorise the conversion instructions, and
  * rounding without them takes longer than a small product does.
@@ -7,28 +7,11 @@
 #include "half.h"
 #include "vector.h"
 
-/* A (batch, row, column) tensor whose columns are adjacent. A bias has strides of 0. */
-typedef struct {
-    Ref data;
-    i64 batch_stride, row_stride;
-} Matrices;
-
 RL_INLINE float *batch_of(const Call *call, const Matrices *matrices, i64 batch) {
     return (float *)resolve(call, matrices->data) + batch * matrices->batch_stride;
 }
 
-/* Round to `format`, take the steps, and clamp. */
-typedef struct {
-    i64 format;
-    double low, high;
-    i64 step_count;
-    struct {
-        i64 multiplies, rounds; /* a step that does not multiply adds */
-        Matrices operand;
-    } steps[];
-} Rounded;
-
-/* Vectors that take each step together, to share the cost of finding out what it is. */
+/* Vectors that take each term together, to share the cost of finding out what it is. */
 enum { ROUNDED_WIDTH = 4 };
 
 RL_INLINE Vector round_vector(const i64 format, Vector value) {
@@ -53,14 +36,14 @@ RL_INLINE void round_vectors(const i64 format, const int width, const Rounded *r
                              const float *const *operands, float *row, i64 column, i64 lanes) {
     Vector values[ROUNDED_WIDTH];
     UNROLLED(v, width) values[v] = round_vector(format, load_some(row + column + v * LANES, lanes));
-    for (i64 step = 0; step < r->step_count; step++) {
-        const float *operand = operands[step] + column;
-        if (r->steps[step].multiplies) {
+    for (i64 term = 0; term < r->terms_count; term++) {
+        const float *operand = operands[term] + column;
+        if (r->terms[term].multiplies) {
             UNROLLED(v, width) values[v] *= load_some(operand + v * LANES, lanes);
         } else {
             UNROLLED(v, width) values[v] += load_some(operand + v * LANES, lanes);
         }
-        if (r->steps[step].rounds)
+        if (r->terms[term].rounds)
             UNROLLED(v, width) values[v] = round_vector(format, values[v]);
     }
     Vector low = splat((float)r->low), high = splat((float)r->high);
@@ -70,11 +53,11 @@ RL_INLINE void round_vectors(const i64 format, const int width, const Rounded *r
 
 RL_INLINE void round_rows(const i64 format, const Call *call, const Rounded *r, const Matrices *out,
                           i64 batch, i64 row, i64 rows, i64 column, i64 columns) {
-    const float *operands[r->step_count + 1];
+    const float *operands[r->terms_count + 1];
     for (i64 last = row + rows, end = column + columns; row < last; row++) {
-        for (i64 step = 0; step < r->step_count; step++) {
-            const Matrices *operand = &r->steps[step].operand;
-            operands[step] = batch_of(call, operand, batch) + row * operand->row_stride;
+        for (i64 term = 0; term < r->terms_count; term++) {
+            const Matrices *operand = &r->terms[term].operand;
+            operands[term] = batch_of(call, operand, batch) + row * operand->row_stride;
         }
         float *values = batch_of(call, out, batch) + row * out->row_stride;
         i64 at = column;

@@ -2,18 +2,7 @@
 #include "map.h"
 #include "row.h"
 
-enum { SOFTMAX, LOG_SOFTMAX, LAYER_NORM };
 enum { LINE_FLOATS = 16 }; /* in a cache line */
-enum { SOFTMAX_PIECE = 8 * LINE_FLOATS };
-
-typedef struct {
-    const Loop *in; /* whatever was fused in front */
-    const Loop *tail;
-    Ref out;
-    i64 kind, rows, length;
-    double epsilon;
-    Ref gamma, beta;
-} Rows;
 
 /* Memory would stand idle during the exponentials, so the `next` row is fetched between them. */
 static void softmax(const float *x, float *out, i64 length, const float *next) {
@@ -68,12 +57,12 @@ static void rows_task(Call *call, const void *job, i64 index) {
     const Rows *r = job;
     i64 length = r->length, first = index * rows_per_task(length);
     i64 last = min64(r->rows, first + rows_per_task(length)), together = max64(1, CHUNK / length);
-    /* A guess at what the loop in front reads. A wrong one only wastes a prefetch. */
-    const float *source = resolve(call, r->in->operand_count ? r->in->operands[0].data : r->out);
+    /* A guess at what the map in front reads. A wrong one only wastes a prefetch. */
+    const float *source = resolve(call, r->map.operands_count ? r->map.operands[0].data : r->out);
     for (i64 row = first; row < last; row += together) {
         i64 count = min64(together, last - row) * length;
         float *out = (float *)resolve(call, r->out) + row * length;
-        const float *x = call->fetch(call, r->in, row * length, count, out);
+        const float *x = call->fetch(call, &r->map, row * length, count, out);
         for (i64 at = 0; at < count; at += length) {
             if (r->kind == SOFTMAX)
                 softmax(x + at, out + at, length, source + row * length + at + length);

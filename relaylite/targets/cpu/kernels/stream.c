@@ -1,4 +1,4 @@
-/* A fused loop over more memory than the cache holds, with little arithmetic.
+/* A map over more memory than the cache holds, with little arithmetic.
  *
  * An ordinary store first reads the line that it replaces. These stores go past the cache, and
  * save that read. Every operand and the result are contiguous, and none is of half precision.
@@ -21,36 +21,36 @@ RL_INLINE void store_past_cache(AlignedQuad *to, const AlignedQuad *from, i64 li
     }
 }
 
-/* Returns how many positions it has done: whole steps, or none if the loop works in place. */
-static i64 stream(Call *call, const Loop *loop, i64 begin, i64 count) {
-    char *out = resolve(call, loop->out);
+/* Returns how many positions it has done: whole steps, or none if the map works in place. */
+static i64 stream(Call *call, const Map *map, i64 begin, i64 count) {
+    char *out = resolve(call, map->out);
     if ((uintptr_t)out % sizeof(AlignedQuad)) return 0;
-    for (i64 i = 0; i < loop->operand_count; i++)
-        if (resolve(call, loop->operands[i].data) == out) return 0;
+    for (i64 i = 0; i < map->operands_count; i++)
+        if (resolve(call, map->operands[i].data) == out) return 0;
     _Alignas(LINE) AlignedQuad values[STREAM_STEP * sizeof(double) / sizeof(AlignedQuad)];
-    const void *in[loop->operand_count];
+    const void *in[map->operands_count];
     for (i64 at = begin; at + STREAM_STEP <= begin + count; at += STREAM_STEP) {
-        for (i64 i = 0; i < loop->operand_count; i++)
-            in[i] = (char *)resolve(call, loop->operands[i].data) + at * loop->operands[i].format;
-        loop->body(STREAM_STEP, in, values);
-        store_past_cache((void *)(out + at * loop->format), values,
-                         STREAM_STEP * loop->format / LINE);
+        for (i64 i = 0; i < map->operands_count; i++)
+            in[i] = (char *)resolve(call, map->operands[i].data) + at * map->operands[i].format;
+        map->body(STREAM_STEP, in, values);
+        store_past_cache((void *)(out + at * map->format), values,
+                         STREAM_STEP * map->format / LINE);
     }
     __builtin_ia32_sfence(); /* before another thread may read the results */
     return count / STREAM_STEP * STREAM_STEP;
 }
 #else
 /* Arm cores notice on their own that whole lines are being replaced. */
-static i64 stream(Call *call, const Loop *loop, i64 begin, i64 count) { return 0; }
+static i64 stream(Call *call, const Map *map, i64 begin, i64 count) { return 0; }
 #endif
 
 static void stream_task(Call *call, const void *job, i64 index) {
-    const Loop *loop = job;
-    i64 begin = index * STREAM_TASK, count = min64(STREAM_TASK, loop->size - begin);
-    i64 done = stream(call, loop, begin, count);
-    loop_store(call, loop, begin + done, count - done);
+    const Map *map = job;
+    i64 begin = index * STREAM_TASK, count = min64(STREAM_TASK, map->size - begin);
+    i64 done = stream(call, map, begin, count);
+    map_store(call, map, begin + done, count - done);
 }
 
-RL_EXPORT void rl_stream(Call *call, const Loop *loop) {
-    call->parallel(call, stream_task, loop, ceil_div(loop->size, STREAM_TASK));
+void map_stream(Call *call, const Map *map) {
+    call->parallel(call, stream_task, map, ceil_div(map->size, STREAM_TASK));
 }

@@ -1,11 +1,11 @@
-/* The pool of threads, their scratch memory, and the entry point that runs a list of kernels. */
+/* The pool of threads, and their scratch memory. */
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <time.h>
 
-#include "map.h"
+#include "plan.h"
 #include "product.h"
 
 RL_EXPORT const i64 rl_panel_width = PANEL;
@@ -13,24 +13,7 @@ RL_EXPORT const i64 rl_panel_width = PANEL;
 enum { MAX_THREADS = 256 };
 /* Kernels follow each other within microseconds, and waking a parked thread takes tens. */
 static const double SPIN_SECONDS = 0.002;
-static const double SIGNAL_POLL_SECONDS = 0.1;
 enum { POLL_TASKS = 8 }; /* reading the clock takes as long as a small task */
-
-/* The parts of Python's C API with which a long run notices Ctrl-C. */
-typedef struct {
-    void *(*release_lock)(void);
-    void (*take_lock)(void *);
-    int (*check_signals)(void);
-    i64 data_offset; /* of the address within a NumPy array object */
-} Host;
-static Host host;
-
-/* A call, with what only the calling thread touches. */
-typedef struct {
-    Call call;
-    void *python_state;
-    double next_poll;
-} Run;
 
 /* Each thread starts on a share of neighbouring tasks, whose data it probably wrote, and then
  * takes from the shares of the others. */
@@ -55,7 +38,7 @@ static struct {
           .mutex = PTHREAD_MUTEX_INITIALIZER,
           .wake = PTHREAD_COND_INITIALIZER};
 
-static double now(void) {
+double now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec + 1e-9 * time.tv_nsec;
@@ -69,23 +52,13 @@ static void relax(unsigned turn) {
     if (turn % 256 == 0) sched_yield();
 }
 
-static void poll_signals(Run *run) {
-    double time = now();
-    if (run->next_poll == 0) run->next_poll = time + SIGNAL_POLL_SECONDS;
-    if (time < run->next_poll || run->call.status != RUNNING) return;
-    host.take_lock(run->python_state);
-    if (host.check_signals() < 0) run->call.status = INTERRUPTED;
-    run->python_state = host.release_lock();
-    run->next_poll = time + SIGNAL_POLL_SECONDS;
-}
-
 static void take_tasks(i64 thread) {
     Call *call = pool.call;
     for (i64 turn = 0; turn < pool.share_count; turn++) {
         Share *share = &pool.shares[(thread + turn) % pool.share_count];
         for (i64 index; call->status == RUNNING && (index = share->next++) < share->end;) {
             pool.task(call, pool.job, index);
-            if (thread == 0) poll_signals((Run *)call);
+            if (thread == 0) poll_host(call);
         }
     }
 }
@@ -117,7 +90,7 @@ static void *work(void *argument) {
 }
 
 static void start_workers(i64 count) {
-    sigset_t all, previous; /* signals are for Python's main thread */
+    sigset_t all, previous; /* signals are for the host's own threads */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     for (pthread_t thread; pool.workers < count; pool.workers++) {
@@ -127,12 +100,12 @@ static void start_workers(i64 count) {
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
-static void parallel(Call *call, Task *task, const void *job, i64 count) {
+void parallel(Call *call, Task *task, const void *job, i64 count) {
     i64 threads = min64(min64(call->threads, count), MAX_THREADS);
     if (threads <= 1 || atomic_flag_test_and_set(&pool.in_use)) {
         for (i64 index = 0; index < count && call->status == RUNNING; index++) {
             task(call, job, index);
-            if (index % POLL_TASKS == 1) poll_signals((Run *)call);
+            if (index % POLL_TASKS == 1) poll_host(call);
         }
         return;
     }
@@ -169,7 +142,7 @@ static void forget_workers(void) {
 static pthread_key_t scratch_keys[2];
 
 /* The area's size is kept in the cache line before it. */
-static void *scratch(Call *call, int area, size_t bytes) {
+void *scratch(Call *call, int area, size_t bytes) {
     size_t *held = pthread_getspecific(scratch_keys[area]);
     if (!held || *held < bytes) {
         free(held);
@@ -184,36 +157,8 @@ static void *scratch(Call *call, int area, size_t bytes) {
     return (char *)held + 64;
 }
 
-RL_EXPORT void rl_start(const Host *given) {
-    if (host.release_lock) return;
-    host = *given;
+__attribute__((constructor)) static void prepare_threads(void) {
     pthread_key_create(&scratch_keys[KERNEL_SCRATCH], free);
-    pthread_key_create(&scratch_keys[LOOP_SCRATCH], free);
+    pthread_key_create(&scratch_keys[MAP_SCRATCH], free);
     pthread_atfork(NULL, NULL, forget_workers);
-}
-
-typedef struct {
-    i64 threads, slot_count, count;
-    struct {
-        Kernel *kernel;
-        const void *arguments;
-    } launches[];
-} Program;
-
-/* Run kernels on the NumPy arrays whose object addresses are given. Python's lock is held on
- * entry and on return; after INTERRUPTED, Python's exception is set. */
-RL_EXPORT int rl_run(const Program *program, const char *objects) {
-    char *const *arrays[program->slot_count + 1];
-    for (i64 slot = 0; slot < program->slot_count; slot++) {
-        i64 object;
-        memcpy(&object, objects + slot * sizeof object, sizeof object);
-        arrays[slot] = (char *const *)(intptr_t)(object + host.data_offset);
-    }
-    Run run = {{arrays, program->threads, RUNNING, parallel, scratch, loop_fetch, loop_store},
-               host.release_lock(),
-               0};
-    for (i64 i = 0; i < program->count && run.call.status == RUNNING; i++)
-        program->launches[i].kernel(&run.call, program->launches[i].arguments);
-    host.take_lock(run.python_state);
-    return run.call.status;
 }

@@ -1,13 +1,6 @@
 /* The first k of each row in sorted order, with int32 positions. Ties keep their order. */
 #include "row.h"
 
-typedef struct {
-    Ref in, values, indices;
-    i64 rows, length, k, ascending;
-} TopK;
-
-enum { MAX_K = 64 };
-
 /* An integer that is greater for a value that comes earlier. NaN is the greatest float. */
 RL_INLINE int32_t rank_of(float value, i64 ascending) {
     int32_t magnitude = (int32_t)(bits_of(value) & 0x7fffffff);
@@ -76,7 +69,7 @@ static void top_k_task(Call *call, const void *job, i64 index) {
     int32_t *indices = resolve(call, t->indices);
     i64 first = index * rows_per_task(t->length), best[MAX_K];
     for (i64 row = first; row < min64(t->rows, first + rows_per_task(t->length)); row++) {
-        const float *x = (float *)resolve(call, t->in) + row * t->length;
+        const float *x = (float *)resolve(call, t->data) + row * t->length;
         select_row(t, x, best);
         for (i64 slot = 0; slot < t->k; slot++) {
             indices[row * t->k + slot] = (int32_t)~best[slot];

@@ -5,18 +5,11 @@
 /* Four pixels share each load of a weight; by two vectors, that is 8 independent sums. */
 enum { PIXELS = 4, WIDTH = 2, TILE_VECTORS = PIXELS * WIDTH };
 
-typedef struct {
-    Ref in;
-    Ref weights; /* (taps, channels) for WEIGHTED; for AVERAGE, each output pixel's divisor */
-    i64 kind, images, channels;
-    Axis y, x;
-    Output output;
-} Window;
-
 /* Some neighbouring windows that have the same taps. The strides count floats. */
 typedef struct {
     const float *in, *weights;
     i64 rows, columns, pixel, row_stride, column_stride, pixel_stride, channels, weight_row;
+    float divisor;
 } Reach;
 
 RL_INLINE Vector join(const int kind, Vector total, Vector value, Vector weight) {
@@ -59,7 +52,7 @@ RL_INLINE void fold_windows(const Form f, const Reach *r, i64 c, i64 lanes, Vect
         for (i64 x = 0; !f.taps && x < r->columns; x++) fold_tap(f, r, in, weights, x, lanes, tile);
     }
     if (f.kind == AVERAGE)
-        UNROLLED(i, f.pixels * f.width) tile[i] /= r->weights[i / f.width];
+        UNROLLED(i, f.pixels * f.width) tile[i] /= r->divisor;
 }
 
 /* All channels of some pixels, if there are enough for a tile. The last tile may overlap. */
@@ -91,7 +84,8 @@ RL_INLINE int fold_pixels(const int kind, const Axis *x, const Reach *r, const E
 RL_INLINE void fold_line(const int kind, Call *call, const Window *w, const Epilogue *e, i64 line) {
     i64 y = line % w->y.out_size, channels = w->channels, width = w->x.out_size;
     Taps down = taps_of(&w->y, y);
-    const float *in = resolve(call, w->in), *weights = resolve(call, w->weights);
+    Axis counted_y = counted(w->y), counted_x = counted(w->x);
+    const float *in = resolve(call, w->data), *weights = resolve(call, w->weights);
     in += (line / w->y.out_size * w->y.size + down.start) * w->x.size * channels;
     Reach r = {.rows = down.count,
                .row_stride = w->y.dilation * w->x.size * channels,
@@ -104,7 +98,8 @@ RL_INLINE void fold_line(const int kind, Call *call, const Window *w, const Epil
         r.in = in + across.start * channels, r.columns = across.count, r.pixel = line * width + x;
         if (kind == WEIGHTED)
             r.weights = weights + down.first * r.weight_row + across.first * channels;
-        if (kind == AVERAGE) r.weights = weights + y * width + x;
+        if (kind == AVERAGE)
+            r.divisor = divisor_of(taps_of(&counted_y, y).count, taps_of(&counted_x, x).count);
         int whole = across.count == w->x.taps && x + PIXELS <= width &&
                     taps_of(&w->x, x + PIXELS - 1).count == w->x.taps;
         step = whole && fold_pixels(kind, &w->x, &r, e) ? PIXELS : 1;

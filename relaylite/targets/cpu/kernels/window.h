@@ -2,12 +2,7 @@
 #pragma once
 #include "call.h"
 
-enum { WEIGHTED, MAXIMUM, AVERAGE };
 enum { WINDOW_TASK_WORK = 1 << 16 };
-
-typedef struct {
-    i64 size, out_size, taps, stride, dilation, before;
-} Axis;
 
 /* The taps of one window that meet the image, and where the first of them does. */
 typedef struct {
@@ -21,3 +16,12 @@ RL_INLINE Taps taps_of(const Axis *axis, i64 position) {
         end = start < axis->size ? ceil_div(axis->size - start, axis->dilation) : 0;
     return (Taps){first, max64(0, end - first), start + first * axis->dilation};
 }
+
+/* The axis as an average counts it: with the padding that it takes for elements. */
+RL_INLINE Axis counted(Axis axis) {
+    axis.size += axis.counted_before + axis.counted_after;
+    axis.before -= axis.counted_before;
+    return axis;
+}
+
+RL_INLINE float divisor_of(i64 down, i64 across) { return (float)max64(1, down * across); }

@@ -7,7 +7,7 @@
 #include "product.h"
 
 /* F(4, 3) interpolates at 0, +-NEAR, +-FAR and infinity, which loses fewer digits than the usual
- * +-1 and +-2. The weights are transformed for the same points in runtime/cpu/weights.py. */
+ * +-1 and +-2. The weights are transformed for the same points in ../weights.py. */
 #define NEAR 0.625f
 #define FAR 1.5f
 
@@ -17,15 +17,6 @@ enum { MAX_SPAN = 6 };
 enum { INPUT_BLOCK_BYTES = 192 << 10, MIN_BLOCK_TILES = 4 * TILE_ROWS };
 /* Keeps the planes of the points, whose size is often a power of two, in different cache sets. */
 enum { PLANE_GAP = 16 };
-
-typedef struct {
-    Ref in;
-    Ref weights;        /* (groups, points, panels of a group, channels, PANEL) */
-    Ref direct_weights; /* packed as for a direct convolution */
-    i64 size, group_width, images, height, width, channels, top, left;
-    i64 out_height, out_width, out_channels;
-    Output output;
-} Winograd;
 
 typedef struct {
     const Winograd *w;
@@ -147,7 +138,7 @@ static void convolve_directly(Call *call, const Winograd *w, const Epilogue *e, 
     for (int i = 0; i < span; i++)
         for (int j = 0; j < span; j++)
             copy_floats(patch + i * line + j * w->channels,
-                        pixel_of(w, resolve(call, w->in), zeros, at, i, j), w->channels);
+                        pixel_of(w, resolve(call, w->data), zeros, at, i, j), w->channels);
     const float *panels = (float *)resolve(call, w->direct_weights) + channel * 9 * w->channels;
     Depth depth = {3, 3 * w->channels, offsets};
     Prefetch nothing = {(uintptr_t)panels, 0};
@@ -174,7 +165,7 @@ RL_INLINE void convolve_block(const int size, Call *call, const Tiling *t, i64 i
     float *zeros = memset(patch + points * w->channels, 0, w->channels * sizeof(float));
 
     for (i64 tile = 0; tile < tiles; tile++)
-        load_tile(size, w, resolve(call, w->in), zeros, place_of(size, t, first + tile),
+        load_tile(size, w, resolve(call, w->data), zeros, place_of(size, t, first + tile),
                   inputs + tile * w->channels, in_plane);
 
     Epilogue e = epilogue_of(call, &w->output, 0);

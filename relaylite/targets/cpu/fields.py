@@ -1,0 +1,385 @@
+"""The fields of every C kernel, and the constants that C and Python share.
+
+The header "fields.h" is written from this file (see planning/fields.py). Strides count elements.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
+
+from relaylite.ir.dtypes import DType
+from relaylite.planning.fields import Code, Opaque, Ref, Room
+from relaylite.planning.target import Unsupported
+from relaylite.planning.views import merged_axes
+
+MAX_RANK = 6  # of a layout, once its axes are merged
+CHUNK = 1024  # elements of a map at a time: with a few operands, about half of the L1 cache
+MAX_ADDENDS = 3
+MAX_K = 64
+# How elements are stored: their size in bytes, or one of these, which a body sees as floats.
+FLOAT16, BFLOAT16 = -1, -2
+WEIGHTED, MAXIMUM, AVERAGE = range(3)  # what becomes of a window
+SOFTMAX, LOG_SOFTMAX, LAYER_NORM, RMS_NORM = range(4)  # what becomes of a row
+
+
+def element_format(dtype: DType) -> int:
+    return {DType.FLOAT16: FLOAT16, DType.BFLOAT16: BFLOAT16}.get(dtype, dtype.size)
+
+
+# ---- Running a plan: plan.c
+
+
+class Step(NamedTuple):
+    """A kernel and its fields."""
+
+    kernel: Annotated[str | None, Code("Kernel")]
+    fields: Annotated[Any, Opaque]
+
+
+class Block(NamedTuple):
+    """Steps in order, which stand for so many groups that run or are skipped."""
+
+    ran: int
+    skipped: int
+    steps: list[Step]
+
+
+class Branch(NamedTuple):
+    """One of two blocks."""
+
+    condition: Ref
+    then: Block
+    otherwise: Block
+
+
+class Cursor(NamedTuple):
+    """A slot that moves on by `stride` bytes after each turn."""
+
+    slot: int
+    start: Ref
+    stride: int
+
+
+class Loop(NamedTuple):
+    """A block, until it leaves or has taken `turns` turns. They are counted in `taken`, if any."""
+
+    body: Block
+    turns: int
+    taken: Ref
+    cursors: list[Cursor]
+
+
+class Point(NamedTuple):
+    """A slot that is to start at `target`."""
+
+    slot: int
+    target: Ref
+
+
+class HostStep(NamedTuple):
+    """The number of a step that whoever runs the plan has to take."""
+
+    number: int
+
+
+class Checked(NamedTuple):
+    """A step that may find a fault in its operands, and the host's step that then reports it."""
+
+    step: Step
+    report: HostStep
+
+
+class Timed(NamedTuple):
+    """A step, which adds its seconds and a 1 to two doubles."""
+
+    step: Step
+    totals: Ref
+
+
+class Patch(NamedTuple):
+    """A word of a program that holds one of a call's sizes."""
+
+    word: int
+    size: int
+
+
+class Program(NamedTuple):
+    """A linked plan. It lies at word `position` of an image, and its block at word `block`."""
+
+    ran: int  # a call leaves its counts here
+    skipped: int
+    position: int
+    block: int
+    threads: int
+    arrays: int  # slots that a call is given. The others are aliases and cursors
+    slots: list[int]
+    patches: list[Patch]
+
+
+# ---- Maps, reductions and copies: map.c
+
+
+class Layout(NamedTuple):
+    """Row-major positions in a strided tensor. The rank is at least 1."""
+
+    rank: int
+    sizes: Annotated[Sequence[int], Room(MAX_RANK)]
+    strides: Annotated[Sequence[int], Room(MAX_RANK)]
+
+    @classmethod
+    def of(cls, shape: Sequence[int], strides: Sequence[int]) -> "Layout":
+        if len(axes := merged_axes(shape, strides)) > MAX_RANK:
+            raise Unsupported(f"more than {MAX_RANK} of its axes cannot be merged")
+        return cls(len(axes), *zip(*axes))
+
+
+class Operand(NamedTuple):
+    """What a map reads. Its values repeat after `period` positions."""
+
+    data: Ref
+    format: int
+    period: int
+    layout: Layout
+
+
+class Map(NamedTuple):
+    """Fused elementwise operators. With no body, the values are those of the one operand."""
+
+    body: Annotated[str | None, Code("Body")]
+    size: int
+    chunk: int
+    format: int
+    is_plain: bool  # whether all operands are contiguous, and none is of half precision
+    is_light: bool  # whether memory, not arithmetic, sets its pace
+    out: Ref
+    operands: list[Operand]
+
+
+class Reduction(NamedTuple):
+    """The map's positions are an (outer, folded, inner) tensor, of which the middle axis goes."""
+
+    map: Map
+    fold: Annotated[str | None, Code("const Fold")]
+    outer: int
+    folded: int
+    inner: int
+    format: int
+    out: Ref
+
+
+class Copy(NamedTuple):
+    """A copy of many `rows` x `columns` planes. The layouts say where each plane starts."""
+
+    source: Ref
+    target: Ref
+    size: int
+    planes: int
+    rows: int
+    columns: int
+    source_row: int
+    source_column: int
+    target_row: int
+    target_column: int
+    source_planes: Layout
+    target_planes: Layout
+
+
+class Progression(NamedTuple):
+    """start, start + step and so on, as `length` integers or floats of `size` bytes."""
+
+    out: Ref
+    size: int
+    is_float: bool
+    length: int
+    start: int
+    step: int
+
+
+# ---- What is fused onto a result: output.h
+
+
+class Matrices(NamedTuple):
+    """A (batch, row, column) tensor whose columns are adjacent. A bias has strides of 0."""
+
+    data: Ref
+    batch_stride: int
+    row_stride: int
+
+
+class Term(NamedTuple):
+    """An addition or a multiplication, whose result may be rounded."""
+
+    multiplies: bool
+    rounds: bool
+    operand: Matrices
+
+
+class Rounded(NamedTuple):
+    """Round to `format`, apply the terms, and clamp."""
+
+    format: int
+    low: float
+    high: float
+    terms: list[Term]
+
+
+class Output(NamedTuple):
+    """Where results go: addends and a clamp, then `rounded`, then `tail` over a contiguous `out`."""
+
+    out: Matrices
+    rounded: Rounded | None
+    tail: Map | None
+    low: float
+    high: float
+    addends: list[Matrices]
+
+
+# ---- Products: product.c, winograd.c and attention.c
+
+
+class Depth(NamedTuple):
+    """The terms of a row: a run of `run_length` at each of some offsets."""
+
+    runs: list[int]
+    run_length: int
+
+
+class Product(NamedTuple):
+    """out[batch] = left[batch] x right[batch]. Convolution groups are batches."""
+
+    left: Ref
+    right: Ref
+    batches: int
+    rows: int
+    columns: int
+    left_batches: Layout
+    right_batches: Layout
+    left_rows: Layout
+    depth: Depth
+    is_packed: bool
+    depth_stride: int  # the strides of `right`, unless it is packed
+    column_stride: int
+    output: Output
+
+
+class Winograd(NamedTuple):
+    """A 3 x 3 convolution in tiles of `size` x `size` results."""
+
+    data: Ref
+    weights: Ref  # (groups, points, panels of a group, channels, PANEL)
+    direct_weights: Ref  # packed as for a direct convolution
+    size: int
+    group_width: int
+    images: int
+    height: int
+    width: int
+    channels: int
+    top: int
+    left: int
+    out_height: int
+    out_width: int
+    out_channels: int
+    output: Output
+
+
+class Heads(NamedTuple):
+    """A (batch, head, position, feature) tensor. A bias has queries and keys for the last two."""
+
+    data: Ref
+    batch: int
+    head: int
+    position: int
+    feature: int
+
+
+class Attention(NamedTuple):
+    """The features of query, bias and out are adjacent."""
+
+    query: Heads
+    key: Heads
+    value: Heads
+    bias: Heads
+    out: Heads
+    batches: int
+    heads: int
+    heads_per_key: int
+    queries: int
+    keys: int
+    size: int
+    value_size: int
+    has_bias: bool
+    causal: bool
+    scale: float
+
+
+# ---- Windows: window.c and planes.c
+
+
+class Axis(NamedTuple):
+    """How windows slide along one axis. An average counts some of the padding as elements."""
+
+    size: int
+    out_size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    counted_before: int
+    counted_after: int
+
+
+class Window(NamedTuple):
+    """Depthwise convolution or pooling, channels last. Weights are (taps, channels)."""
+
+    data: Ref
+    weights: Ref
+    kind: int
+    images: int
+    channels: int
+    y: Axis
+    x: Axis
+    output: Output
+
+
+class Planes(NamedTuple):
+    """Convolution or pooling, channels first. Each output reads the `inputs` of its group."""
+
+    data: Ref
+    out: Ref
+    weights: Ref  # (outputs, inputs, taps)
+    kind: int
+    images: int
+    channels: int
+    outputs: int
+    inputs: int
+    groups: int
+    y: Axis
+    x: Axis
+
+
+# ---- Rows: rows.c and top_k.c
+
+
+class Rows(NamedTuple):
+    """A softmax or a norm along the last axis of what `map` computes."""
+
+    map: Map
+    tail: Map | None
+    out: Ref
+    kind: int
+    rows: int
+    length: int
+    epsilon: float
+    gamma: Ref
+    beta: Ref
+
+
+class TopK(NamedTuple):
+    """The first k of each row in sorted order, with int32 positions."""
+
+    data: Ref
+    values: Ref
+    indices: Ref
+    rows: int
+    length: int
+    k: int
+    ascending: bool

@@ -283,6 +283,7 @@ def test_errors_are_reported_together(text, lines):
         ),
     ],
 )
+@deep_stack()
 def test_nesting_past_the_limits_is_refused(body):
     with pytest.raises(Error, match="nested more than"):
         parse_text(main(body))

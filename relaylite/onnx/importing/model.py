@@ -1,11 +1,14 @@
 """From an ONNX model to a checked program."""
 
+import mmap
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
@@ -80,17 +83,28 @@ def _main_of(source: ModelProto | FilePath) -> tuple[Function, dict[Var, str | N
 
 
 def _read(path: FilePath) -> ModelProto:
-    with reading(path) as file:
-        data = bytearray()
-        while len(data) <= MAX_FILE_BYTES and (piece := file.read(1 << 26)):
-            data += piece
     try:
-        model: ModelProto = ModelProto.FromString(bytes(data))
+        with reading(path) as file, _contents(file) as data:
+            model: ModelProto = ModelProto.FromString(data)
     except DecodeError:
         raise Error(
             f"cannot read {os.fspath(path)}: it is not an ONNX model, or is damaged"
         ) from None
     return model
+
+
+@contextmanager
+def _contents(file: BinaryIO) -> Iterator[Any]:
+    """A file's bytes, mapped if possible: copying them costs as much as parsing them."""
+    source: mmap.mmap | bytearray
+    try:
+        source = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except (OSError, ValueError):  # a pipe, a device or an empty file
+        source = bytearray()
+        while len(source) <= MAX_FILE_BYTES and (piece := file.read(1 << 26)):
+            source += piece
+    with memoryview(source) as data:
+        yield data
 
 
 def _input(b: Builder, declared: ValueInfoProto, size_names: dict[str, str]) -> Value | Unusable:

@@ -25,12 +25,12 @@ STANDARD = f"{SIMPLIFYING},fuse-ops"
 # Winograd is chosen by the weights as they were given, before a scale is folded into them.
 _LOWERING_FOR_CPU = (
     "lower.arithmetic,lower.widen,fold-constant,lower.recognise-rows,lower.attention,lower.softmax,"
-    "lower.winograd,lower.fold-scales,lower.layout,fold-constant,simplify-expr,"
+    "lower.powers,lower.winograd,lower.fold-scales,lower.layout,fold-constant,simplify-expr,"
     "eliminate-common-subexpr"
 )
 _LOWERING_FOR_CUDA = (
     "lower.arithmetic,fold-constant,lower.recognise-rows,lower.softmax,lower.fold-scales,"
-    "fold-constant,simplify-expr,eliminate-common-subexpr"
+    "lower.powers,fold-constant,simplify-expr,eliminate-common-subexpr"
 )
 # These compute other products than the written ones, and not only in another order.
 _INEXACT = ("lower.winograd", "lower.fold-scales")

@@ -1,12 +1,14 @@
 """What the lowering passes share: a rewriter that tidies up, and small questions about values."""
 
+from collections.abc import Iterable
+
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Program, Var, Vars
 from relaylite.ir.operator import Op
 from relaylite.ir.rewrite import OpT, Rewriter
 from relaylite.ir.types import TensorType
 from relaylite.ops.conversion import Cast
-from relaylite.ops.shapes import Reshape, Transpose
+from relaylite.ops.shapes import ExpandDims, Reshape, Squeeze, Transpose
 from relaylite.passes.dead_code import without_dead_code
 from relaylite.passes.refinement import says_more
 
@@ -44,10 +46,14 @@ class Lowering(Rewriter):
         """`producer`, if nothing else uses the value."""
         return self.producer(var, kind) if self.use_count[var] <= 1 else None
 
-    def number(self, var: Var) -> float | None:
-        """The value of a scalar constant."""
+    def any_producer(self, var: Var, kinds: Iterable[type[OpT]]) -> tuple[OpT, Vars] | None:
+        return next(filter(None, (self.producer(var, kind) for kind in kinds)), None)
+
+    def number(self, var: Var, rank: int = 0) -> float | None:
+        """The value of a constant of one element, and of no more axes than `rank`."""
         value = self.value(var)
-        return float(value) if value is not None and value.ndim == 0 else None
+        is_single = value is not None and value.size == 1 and value.ndim <= rank
+        return float(value.item()) if value is not None and is_single else None
 
     def cast(self, var: Var, dtype: DType) -> Var:
         return var if var.tensor.dtype is dtype else self.apply(Cast(dtype=dtype), var)
@@ -58,6 +64,13 @@ class Lowering(Rewriter):
             inner = found[0].order(len(order))
             var, order = found[1][0], tuple(inner[axis] for axis in order)
         return var if order == tuple(sorted(order)) else self.apply(Transpose(axes=order), var)
+
+    def squeezed(self, var: Var, axis: int) -> Var:
+        """The value without an axis of size 1, from before it got that if possible."""
+        found = self.producer(var, ExpandDims)
+        if found and found[0].num_newaxis == 1 and found[0].axis % var.tensor.rank == axis:
+            return found[1][0]
+        return self.apply(Squeeze(axis=(axis,)), var)
 
     def along(self, vector: Var, axis: int, rank: int) -> Var:
         """A vector, shaped to broadcast along one axis of a tensor of that rank."""

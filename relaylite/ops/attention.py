@@ -57,6 +57,21 @@ class Attention(Product):
     def compute(
         self, xp: ArrayModule, query: Array, key: Array, value: Array, bias: Array | None = None
     ) -> Array:
+        return self.attend(xp, query, key, value, bias)
+
+    def weights(self, xp: ArrayModule, scores: Array) -> Array:
+        return softmax(xp, scores, -1)
+
+    def attend(
+        self,
+        xp: ArrayModule,
+        query: Array,
+        key: Array,
+        value: Array,
+        bias: Array | None = None,
+        seen: Array | None = None,
+    ) -> Array:
+        """Where `seen` is 0, the bias alone is the score."""
         query, key, value = self.factors(xp, query, key, value)
         (batch, queries, heads, size), (_, keys, shared, width) = query.shape, value.shape
         result = xp.zeros((batch, queries, heads, width), query.dtype)
@@ -66,6 +81,8 @@ class Attention(Product):
             bias = xp.broadcast_to(
                 convert(xp, bias, DType.of(query)), (batch, heads, queries, keys)
             )
+        if seen is not None:
+            seen = xp.broadcast_to(seen != 0, (batch, heads, queries, keys))
         key, value = key.transpose(0, 2, 3, 1), value.transpose(0, 2, 1, 3)
         step = max(1, _SCORE_ELEMENTS // (batch * heads * keys))
         for start in range(0, queries, step):
@@ -75,12 +92,14 @@ class Attention(Product):
             rows = query[:, start:stop].transpose(0, 2, 1, 3).reshape(*stacked, size)
             scores = multiply_matrices(xp, rows, key).reshape(batch, heads, stop - start, keys)
             scores *= self.factor(size)
+            if seen is not None:
+                scores = xp.where(seen[:, :, start:stop], scores, 0)
             if bias is not None:
                 scores += bias[:, :, start:stop]
             if self.causal:
-                seen = xp.arange(keys) <= xp.arange(start, stop)[:, None]
-                scores = xp.where(seen, scores, -math.inf)
-            mixed = multiply_matrices(xp, softmax(xp, scores, -1).reshape(*stacked, keys), value)
+                is_past = xp.arange(keys) <= xp.arange(start, stop)[:, None]
+                scores = xp.where(is_past, scores, -math.inf)
+            mixed = multiply_matrices(xp, self.weights(xp, scores).reshape(*stacked, keys), value)
             result[:, start:stop] = mixed.reshape(batch, heads, -1, width).transpose(0, 2, 1, 3)
         return result
 

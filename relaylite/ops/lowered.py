@@ -3,7 +3,7 @@
 from typing import Literal
 
 from relaylite.ir.dtypes import DType
-from relaylite.ir.operator import Array, ArrayModule, Fusion
+from relaylite.ir.operator import Array, ArrayModule, Fusion, Precision
 from relaylite.ir.scalar import CScalar
 from relaylite.ir.types import Shape, TensorType
 from relaylite.ops import rules, sizes
@@ -11,6 +11,8 @@ from relaylite.ops.activations import LogSoftmax, Softmax
 from relaylite.ops.arrays import convert
 from relaylite.ops.attention import Attention
 from relaylite.ops.convolution import Conv2d
+from relaylite.ops.normalization import Norm
+from relaylite.ops.reductions import accurate_sum
 from relaylite.ops.registry import operator
 from relaylite.ops.shapes import Reshaping
 from relaylite.ops.unary import Unary
@@ -35,6 +37,24 @@ class RowLogSoftmax(LogSoftmax):
     """`nn.log_softmax`, fused with what comes before it rather than with what comes after."""
 
     fusion = Fusion.REDUCE
+
+
+@operator("lower.rms_norm")
+class RmsNorm(Norm):
+    """x / sqrt(mean(x * x) + epsilon) * gamma + beta, over the one axis `axis`."""
+
+    axis: int = -1
+
+    precision = Precision.NEVER
+
+    def infer(self, data: TensorType, gamma: TensorType, beta: TensorType) -> TensorType:
+        rules.require_float("data", data)
+        return self.with_vectors(data, gamma=gamma, beta=beta)
+
+    def compute(self, xp: ArrayModule, data: Array, gamma: Array, beta: Array) -> Array:
+        squares = accurate_sum(xp, xp.square(data), (self.axis % data.ndim,), True)
+        spread = xp.sqrt(squares / data.shape[self.axis] + float(self.epsilon))
+        return self.adjusted(data / spread.astype(data.dtype), gamma, beta)
 
 
 @operator("lower.round_to")
@@ -90,40 +110,67 @@ class BroadcastAttention(Attention):
     """`nn.attention` of `heads` heads, which stretches a size of 1 as its spelled-out form does.
 
     So it takes whatever the batched products and the sum with the bias take, at any open size.
+    Each head of key and value stands for `repeats` adjacent ones. Where `seen` is 0, the bias alone
+    is the score. With `clears_nan`, weights that are NaN count as 0.
     """
 
     heads: int
+    repeats: int = 1
+    clears_nan: bool = False
 
     def stretched(self, *operands: TensorType) -> tuple[Shape, Shape, Shape]:
         """The shapes of query, key and value, once they are broadcast."""
         for name, operand in zip(("query", "key", "value"), operands):
             rules.require_rank(name, operand, 4)
-        query, key, value, *bias = (operand.shape for operand in operands)
-        products = _stacks(query, key)
+        sizes.require_at_least("repeats", self.repeats, 1)
+        query, key, value, *masks = (operand.shape for operand in operands)
+        products = _stacks(query, self._repeated(key))
         rules.same_dim("key", products[1], self.heads, "heads =")
         scores = (products[0], self.heads, query[1], key[1])
-        *_, batch, _, queries, keys = rules.broadcast_shapes(scores, *bias)
-        batch, _ = _stacks((batch, queries, self.heads, keys), value)
+        *_, batch, _, queries, keys = rules.broadcast_shapes(scores, *masks)
+        batch, _ = _stacks((batch, queries, self.heads, keys), self._repeated(value))
+        shared = sizes.quotient("heads", self.heads, self.repeats)
         return (
             (batch, queries, self.heads, query[3]),
-            (batch, keys, self.heads, key[3]),
-            (batch, value[1], self.heads, value[3]),
+            (batch, keys, shared, key[3]),
+            (batch, value[1], shared, value[3]),
         )
 
+    def _repeated(self, shape: Shape) -> Shape:
+        return (*shape[:2], rules.product((shape[2], self.repeats)), shape[3])
+
     def infer(
-        self, query: TensorType, key: TensorType, value: TensorType, bias: TensorType | None = None
+        self,
+        query: TensorType,
+        key: TensorType,
+        value: TensorType,
+        bias: TensorType | None = None,
+        seen: TensorType | None = None,
     ) -> TensorType:
-        shapes = self.stretched(query, key, value, *([bias] if bias else []))
+        masks = [mask for mask in (bias, seen) if mask]
+        shapes = self.stretched(query, key, value, *masks)
         query, key, value = map(TensorType.with_shape, (query, key, value), shapes)
+        if seen:
+            super().infer(query, key, value, seen)
         return super().infer(query, key, value, bias)
 
     def compute(
-        self, xp: ArrayModule, query: Array, key: Array, value: Array, bias: Array | None = None
+        self,
+        xp: ArrayModule,
+        query: Array,
+        key: Array,
+        value: Array,
+        bias: Array | None = None,
+        seen: Array | None = None,
     ) -> Array:
-        given = [array for array in (query, key, value, bias) if array is not None]
+        given = [array for array in (query, key, value, bias, seen) if array is not None]
         shapes = self.stretched(*[TensorType(array.shape, DType.of(array)) for array in given])
         query, key, value = map(xp.broadcast_to, given, shapes)
-        return super().compute(xp, query, key, value, bias)
+        return self.attend(xp, query, key, value, bias, seen)
+
+    def weights(self, xp: ArrayModule, scores: Array) -> Array:
+        weights = super().weights(xp, scores)
+        return xp.where(xp.isnan(weights), 0, weights) if self.clears_nan else weights
 
 
 def _stacks(lhs: Shape, rhs: Shape) -> Shape:

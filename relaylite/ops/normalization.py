@@ -19,6 +19,14 @@ class Norm(PerChannel):
     center: bool = True
     scale: bool = True
 
+    def adjusted(self, result: Array, gamma: Array, beta: Array) -> Array:
+        """`result`, scaled and shifted in place."""
+        if self.scale:
+            result *= along(gamma, self.axis, result.ndim)
+        if self.center:
+            result += along(beta, self.axis, result.ndim)
+        return result
+
 
 @operator("nn.batch_norm")
 class BatchNorm(Norm):
@@ -75,12 +83,7 @@ class MeasuredNorm(Norm):
         result = groups - (accurate_sum(xp, groups, axes, True) / count).astype(data.dtype)
         variance = accurate_sum(xp, xp.square(result), axes, True) / count
         result /= xp.sqrt(variance + float(self.epsilon)).astype(data.dtype)
-        result = result.reshape(data.shape)
-        if self.scale:
-            result *= along(gamma, self.axis, data.ndim)
-        if self.center:
-            result += along(beta, self.axis, data.ndim)
-        return result
+        return self.adjusted(result.reshape(data.shape), gamma, beta)
 
 
 @operator("nn.layer_norm")

@@ -152,6 +152,38 @@ PRODUCTS = {
         "nn.attention(%q, %k, %v)", q=(2, 9, 3, 20), k=(2, 37, 3, 20), v=(2, 37, 3, 7)
     ),
     "decoding": case("nn.attention(%q, %k, %k, %b)", q=(2, 1, 4, 40), k=(2, 71, 2, 40), b=(71,)),
+    **{
+        f"decoding, {heads} heads on {shared}": case(
+            "nn.attention(%q, %k, %v, %b)",
+            q=(2, queries, heads, size),
+            k=(2, keys, shared, size),
+            v=(2, keys, shared, value_size),
+            b=(heads, queries, keys),
+        )
+        for heads, shared, queries, keys, size, value_size in [
+            (9, 3, 1, 1100, 64, 64),
+            (2, 2, 1, 3, 16, 32),
+            (4, 2, 1, 64, 80, 80),
+            (7, 1, 3, 131, 32, 144),
+        ]
+    },
+    "causal decoding": case(
+        "nn.attention(%q, %k, %k, causal=True)", q=(1, 4, 2, 16), k=(1, 70, 1, 16)
+    ),
+    "shared heads in several tasks": case(
+        "nn.attention(%q, %k, %k)", q=(1, 101, 3, 8), k=(1, 9, 1, 8)
+    ),
+    **{
+        f"{queries} queries that do not see every key": case(
+            "lower.attention(%q, %k, %k, where(%s > 0.0, %b, log(0.0)), maximum(%s, 0.0),"
+            " heads=4, repeats=2, clears_nan=True)",
+            q=(1, queries, 4, 16),
+            k=(1, 21, 2, 16),
+            b=(21,),
+            s=normal(4, queries, 21) - np.float32([0, 9, 0, 1]).reshape(4, 1, 1),
+        )
+        for queries in (1, 7)
+    },
     "causal attention": case(
         "nn.attention(%q, %k, %k, %b, causal=True)", q=(1, 70, 4, 8), k=(1, 70, 2, 8), b=(70,)
     ),
@@ -272,6 +304,11 @@ ROWS = {
         "nn.layer_norm(%x + %y, %w, %w2)", x=(9, 203), y=(203,), w=(203,), w2=(203,)
     ),
     "layer norm of NaN": case("nn.layer_norm(%x, %y, %y, center=False)", x=spoiled(9, 67), y=(67,)),
+    "RMS norm": case(
+        "lower.rms_norm(%x + %y, %w, %w, center=False)", x=(9, 203), y=(203,), w=(203,)
+    ),
+    "RMS norm of NaN": case("lower.rms_norm(%x, %y, %y)", x=spoiled(9, 67), y=(67,)),
+    "RMS norm across": case("lower.rms_norm(%x, %y, %y, axis=1)", x=(3, 40, 5), y=(40,)),
     "long layer norm": case("nn.layer_norm(%x, %y, %y)", x=(3, 5003), y=(5003,)),
     "top k with ties": case("topk(%x, k=9)", 0, x=whole_numbers(7, 1003, dtype="float32")),
     "top k of sorted rows": case(

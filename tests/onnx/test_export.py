@@ -58,6 +58,9 @@ EXPRESSIONS = [
     "(nn.batch_norm(%x, %v, %v, %v, abs(%v)).0, nn.group_norm(%x, %v, %v, num_groups=2))",
     "(nn.layer_norm(%m, %v, %v), nn.log_softmax(nn.dense(%m, %m), axis=0), nn.lrn(%m, size=3))",
     "nn.attention(%x, %x, %x, %v, causal=True)",
+    "lower.attention(tile(%x, reps=[2, 1]), %x, %x, %v, nn.relu(%v), heads=10, repeats=2,"
+    " clears_nan=True)",
+    "lower.rms_norm(%m, %v, %v)",
     "sort(strided_slice(%m, begin=[0, 0], end=[9, 0]))",
     "(cumprod(%m, axis=1, exclusive=True), searchsorted(sort(%f), %f), cumsum(%i))",
     "sliding_window(%x, axis=2, window_shape=[2, 3], strides=[2, 1])",

@@ -70,6 +70,30 @@ def test_spelled_out_rows_are_recognised_only_along_one_axis(body, name):
     assert name not in operators(lowered("lower.recognise-rows", body.format(axis=0), **arrays))
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "%x * rsqrt({squares} + 1e-5) * %w",
+        "%w * (1.0 / sqrt(1e-5 + {squares}) * %x)",
+        "%x / sqrt({squares} + 1e-5) * %w + %w",
+        "%x * power({squares} + 1e-5, -0.5)",
+    ],
+)
+@pytest.mark.parametrize("square", ["%x * %x", "power(%x, 2.0)", "%x * %y", "%y * %y"])
+def test_rms_norm_is_recognised_only_over_the_squares_of_its_operand(body, square):
+    body = body.format(squares=f"mean({square}, axis=[-1], keepdims=True)")
+    arrays = {"x": normal(5, 6), "y": 2 * normal(5, 6), "w": normal(6)}
+    found = operators(lowered("simplify-expr,lower.recognise-rows", body, **arrays))
+    assert found == ["lower.rms_norm"] if "%y" not in square else "mean" in found
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("float32", 2), ("float16", 0)])
+def test_a_cube_is_two_products_unless_that_would_show(dtype, count):
+    body = f'power(%x, cast(3.0, dtype="{dtype}"))'
+    program = lowered("fold-constant,lower.powers", body, x=normal(50, dtype=dtype))
+    assert operators(program).count("multiply") == count
+
+
 @pytest.mark.parametrize(("axis", "is_attention"), [(-1, True), (2, False)])
 def test_attention_is_recognised_with_its_scale_and_mask(axis, is_attention):
     body = f"""

@@ -21,7 +21,7 @@ def calls(shapes, **choices):
     for sizes in itertools.product(*choices.values()):
         chosen = dict(zip(choices, sizes))
         yield [
-            normal(*[chosen.get(size) or int(size) for size in shape], seed=seed)
+            normal(*[int(chosen.get(size, size)) for size in shape], seed=seed)
             for seed, shape in enumerate(shapes.values())
         ]
 

@@ -38,19 +38,29 @@ def _einsum(g: Graph, op: matmul.Einsum, tensors: tuple[Tensor, ...]) -> Tensor:
 @exports(attention.Attention)
 def _attention(g: Graph, op: attention.Attention, *operands: Tensor) -> Tensor:
     query, key, value = (g.cast(x, x.dtype.widened) for x in _factors(g, op, *operands[:3]))
-    may_share = query.shape[2] != key.shape[2] or key.shape[2] is None
-    if may_share and not isinstance(op, lowered.BroadcastAttention):  # MatMul broadcasts too
+    if isinstance(op, lowered.BroadcastAttention):  # MatMul broadcasts too
+        repeats = op.repeats
+    elif query.shape[2] != key.shape[2] or key.shape[2] is None:
         heads, shared = static([query.shape[2], key.shape[2]], "the numbers of heads")
-        key, value = (g.apply(Repeat(repeats=heads // shared, axis=2), x) for x in (key, value))
+        repeats = heads // shared
+    else:
+        repeats = 1
+    if repeats != 1:
+        key, value = (g.apply(Repeat(repeats=repeats, axis=2), x) for x in (key, value))
     size = static(query.shape[3:], "the sizes of heads")[0] if op.scale is None else 0
     scores = g.op("MatMul", g.transposed(query, (0, 2, 1, 3)), g.transposed(key, (0, 2, 3, 1)))
     scores = g.op("Mul", scores, op.factor(size))
-    for bias in operands[3:]:
+    for seen in operands[4:]:
+        scores = g.op("Where", g.cast(seen, DType.BOOL), scores, 0)
+    for bias in operands[3:4]:
         scores = g.op("Add", scores, g.cast(bias, query.dtype))
     if op.causal:
         seen = g.op("LessOrEqual", g.counting(g.size(key, 1)), g.counting(g.size(query, 1), 0, 2))
         scores = g.op("Where", seen, scores, -math.inf)
-    mixed = g.op("MatMul", g.op("Softmax", scores, axis=-1), g.transposed(value, (0, 2, 1, 3)))
+    weights = g.op("Softmax", scores, axis=-1)
+    if isinstance(op, lowered.BroadcastAttention) and op.clears_nan:
+        weights = g.op("Where", g.op("Equal", weights, weights), weights, 0)
+    mixed = g.op("MatMul", weights, g.transposed(value, (0, 2, 1, 3)))
     return g.transposed(mixed, (0, 2, 1, 3))
 
 

@@ -8,7 +8,7 @@ from relaylite.ir.operator import Op
 from relaylite.onnx.exporting.elementwise import convert
 from relaylite.onnx.exporting.graph import Graph, Refusal, Tensor, exports, static
 from relaylite.onnx.exporting.movement import flattened
-from relaylite.ops import accumulation, activations, normalization, reductions
+from relaylite.ops import accumulation, activations, lowered, normalization, reductions
 
 _WIDEST_WINDOW = 1024
 
@@ -182,6 +182,15 @@ def _batch_norm(
         factor = g.op("Div", gamma, g.op("Sqrt", g.op("Add", variance, op.epsilon)))
         result = g.op("Add", g.op("Mul", g.op("Sub", data, mean), factor), beta)
     return result, *vectors[2:]
+
+
+@exports(lowered.RmsNorm)
+def _rms_norm(g: Graph, op: lowered.RmsNorm, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    axis = op.axis % data.rank
+    gamma, beta = (g.along(x, axis, data.rank) for x in _gain_and_offset(g, op, gamma, beta))
+    square = g.reduced("Mean", g.op("Mul", data, data), [axis])
+    result = g.op("Div", data, g.op("Sqrt", g.op("Add", square, op.epsilon)))
+    return g.op("Add", g.op("Mul", result, gamma), beta)
 
 
 @exports(normalization.MeasuredNorm)

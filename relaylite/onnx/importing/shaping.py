@@ -4,6 +4,7 @@ Each takes the static Relay operator where the sizes allow it, and otherwise the
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from relaylite.ir import sizes
 from relaylite.ir.dtypes import DType
@@ -65,10 +66,25 @@ def reshaped(b: Builder, data: Value, target: Sequence[Size]) -> Value:
         return data
     if all(isinstance(size, int) for size in new):
         return b.op("reshape", data, newshape=new, allowzero=0 in new)
-    if (codes := _codes(old, new)) is not None:
+    if (codes := _codes(old, new) or _regrouping(old, new)) is not None:
         return b.with_sizes(b.op("reshape", data, newshape=codes), new)
     shape = b.integers([_INFER if size is None else size for size in new])
     return b.with_sizes(b.op("dyn.reshape", data, shape, allowzero=True), new)
+
+
+def _regrouping(old: list[Size], new: list[Size]) -> list[int] | None:
+    """A `newshape` that merges two axes of fixed sizes, or splits one, and copies the others."""
+    longer, shorter = sorted((old, new), key=len, reverse=True)
+    if len(longer) != len(shorter) + 1 or None in new or 0 in new:
+        return None
+    copies = [size if isinstance(size, int) else _COPY for size in shorter]
+    for axis, (first, second) in enumerate(pairwise(longer)):
+        if not (isinstance(first, int) and isinstance(second, int)):
+            continue
+        if [*longer[:axis], first * second, *longer[axis + 2 :]] == shorter:
+            step = [_MERGE] if longer is old else [_SPLIT, first, second]
+            return copies[:axis] + step + copies[axis + 1 :]
+    return None
 
 
 def _codes(old: list[Size], new: list[Size]) -> list[int] | None:
@@ -138,6 +154,10 @@ def broadcast(b: Builder, data: Value, target: Sequence[Value]) -> Value:
         return data
     if (fixed := numbers(target)) is not None:
         return b.op("broadcast_to", data, shape=fixed)
+    for axis, count in enumerate(wanted):
+        is_only_axis = data.sizes == [*wanted[:axis], 1, *wanted[axis + 1 :]]
+        if is_only_axis and isinstance(count, int) and count > 0:
+            return b.with_sizes(b.op("repeat", data, repeats=count, axis=axis), wanted)
     return b.with_sizes(b.op("dyn.broadcast_to", data, vector_of(b, target)), wanted)
 
 

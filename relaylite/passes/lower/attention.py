@@ -4,32 +4,35 @@
     p      = softmax(scores * scale + mask)     perhaps seen as (batch, heads, queries, keys)
     result = batch_matmul(p, v)
 
-The operands are reshaped and transposed into the layout of `nn.attention`. That undoes what the
-frontend did to them, and costs nothing either way: its kernel follows strides.
+A mask may also be a `where`, and PyTorch clears the NaN of a query that sees no key. The operands
+are taken from before they were scaled, repeated and merged (heads.py), and are transposed into the
+layout of `nn.attention`, which costs nothing: its kernel follows strides.
 
 Two open sizes need not be equal, and either may be a 1 that is broadcast. So the result is
 `lower.attention`, which broadcasts as these operators do.
 """
 
-import math
 from typing import NamedTuple
+
+import numpy as np
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Program, Var, Vars
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.types import TensorType
 from relaylite.ops.activations import Softmax
-from relaylite.ops.binary import Add, Divide, Multiply
+from relaylite.ops.binary import Add, Where
 from relaylite.ops.lowered import BroadcastAttention, SplitHeads
 from relaylite.ops.matmul import BatchMatmul
 from relaylite.ops.shapes import Reshape
+from relaylite.ops.unary import IsNan
 from relaylite.passes.base import Context, register
-from relaylite.passes.lower.patterns import Lowering, either_way
+from relaylite.passes.lower.heads import HeadFinder, Stack, is_ordinary, splits_heads
 from relaylite.passes.refinement import says_more
 
-# Entries of `newshape` that keep open sizes open.
-_COPY_REST, _MERGE, _SPLIT = -2, -3, -4
+_MERGE_HEADS = Reshape(newshape=(-3, -2))
 _SWAP_HEADS = (0, 2, 1, 3)
+_MOST_MASKS = 3
 
 
 @register("lower.attention")
@@ -38,99 +41,146 @@ def lower_attention(program: Program, context: Context) -> Program:
     return _Recogniser().run(program)
 
 
+class _Mask(NamedTuple):
+    """An `add` or a `where`, and which of its operands the scores are."""
+
+    op: Op
+    args: Vars
+    position: int
+
+
 class _Scores(NamedTuple):
-    product: BatchMatmul
-    query: Var
-    key: Var
+    query: Stack
+    key: Stack
     scale: float
-    bias: Var | None
+    masks: tuple[_Mask, ...]  # in the order in which they apply
 
 
-class _Recogniser(Lowering):
+def _matrices(var: Var, is_transposed: bool) -> Stack:
+    return Stack(var, (0, 2, 1) if is_transposed else (0, 1, 2))
+
+
+class _Recogniser(HeadFinder):
     def lower(self, op: Op, args: Vars, result: TensorType) -> Var | None:
-        if not isinstance(op, BatchMatmul) or op.transpose_a or not _all_float32(result, *args):
+        if isinstance(op, Reshape):
+            found = self._split_again(op, args[0])
+        elif isinstance(op, BatchMatmul) and not op.transpose_a and _all_float32(result, *args):
+            found = self._mixed(args[0], _matrices(args[1], op.transpose_b))
+        else:
             return None
-        weights = self._ungrouped(args[0])
-        softmax = self.sole_producer(weights, Softmax)
+        # A reshape may have fixed a size that the operands leave open, and so has to check it.
+        return None if found is None or says_more(result, found.type) else found
+
+    def _split_again(self, op: Reshape, merged: Var) -> Var | None:
+        """Merging a batch with heads that lie apart would be a copy."""
+        data = self.unmerged(merged) if merged.tensor.rank == 3 else None
+        heads = data.tensor.shape[1] if data else None
+        fits = isinstance(heads, int) and heads > 0 and splits_heads(op, merged.tensor, heads)
+        return data if fits else None
+
+    def _mixed(self, weights: Var, value: Stack) -> Var | None:
+        weights = self._by_heads(weights)
+        uncleared = self._before_clearing(weights)
+        softmax = self.producer(uncleared or weights, Softmax)
         if not softmax or softmax[0].axis not in (-1, weights.tensor.rank - 1):
             return None
-        heads = weights.tensor.shape[-3]
-        scores = self._scores(softmax[1][0])
-        if scores is None or not isinstance(heads, int) or heads == 0:
+        masked = self._by_heads(softmax[1][0])
+        heads = masked.tensor.shape[-3]
+        if self.use_count[weights] > 1 or not isinstance(heads, int) or heads == 0:
+            return None
+        if (scores := self._scores(masked, heads, ())) is None:
             return None
         try:
-            mixed = self._attention(scores, args[1], op.transpose_b, heads)
+            mixed = self._attention(scores, value, heads, clears_nan=uncleared is not None)
         except OperandError:
             return None  # a fixed size does not fit the heads, which the run time will say
-        # A reshape may have fixed a size that the operands leave open, and so has to check it.
-        return None if says_more(result, mixed.type) else mixed
+        return self.apply(_MERGE_HEADS, self.transposed(mixed, _SWAP_HEADS))
 
-    def _attention(self, scores: _Scores, value: Var, is_transposed: bool, heads: int) -> Var:
-        operands = [
-            self._by_head(scores.query, heads, scores.product.transpose_a),
-            self._by_head(scores.key, heads, not scores.product.transpose_b),
-            self._by_head(value, heads, is_transposed),
-        ]
-        bias = [scores.bias] if scores.bias else []
-        mixed = self.apply(BroadcastAttention(scale=scores.scale, heads=heads), *operands, *bias)
-        return self.apply(
-            Reshape(newshape=(_MERGE, _COPY_REST)), self.transposed(mixed, _SWAP_HEADS)
+    def _attention(self, scores: _Scores, value: Stack, heads: int, clears_nan: bool) -> Var:
+        query = self.stack(scores.query, heads, scales=True, shares=False)
+        for shares in (True, False):
+            keys = self.stack(scores.key, heads, scales=True, shares=shares)
+            values = self.stack(value, heads, scales=False, shares=shares)
+            if keys.repeats == values.repeats:
+                break
+        scale = scores.scale * query.scale * keys.scale
+        op = BroadcastAttention(
+            scale=scale, heads=heads, repeats=keys.repeats, clears_nan=clears_nan
         )
+        operands = [self._operand(stack, heads) for stack in (query, keys, values)]
+        return self.apply(op, *operands, *self._bias(scores.masks), *self._seen(scores.masks))
 
-    def _ungrouped(self, var: Var) -> Var:
-        """The value, from before any reshape that only splits or merges batch and heads."""
-        found = self.sole_producer(var, Reshape)
-        if not found:
-            return var
-        (op, (operand,)), shape = found, var.tensor.shape
-        if {operand.tensor.rank, len(shape)} != {3, 4}:
-            return var
-        by_sizes = operand.tensor.shape[-2:] == shape[-2:] and all(
-            isinstance(d, int) for d in shape[-2:]
-        )
-        return operand if by_sizes or _groups_only(op.newshape) else var
+    def _operand(self, stack: Stack, heads: int) -> Var:
+        """The matrices as (batch, positions, heads, features)."""
+        var = self.transposed(stack.var, stack.order)
+        if len(stack.order) == 3:
+            var = self.apply(SplitHeads(heads=heads), var)
+        return self.transposed(var, _SWAP_HEADS)
 
-    def _scores(self, var: Var) -> _Scores | None:
-        added = self.sole_producer(var, Add)
-        if not added:
-            return self._scaled(var, None)
-        for scores, bias in either_way(added[1]):
-            has_every_head = scores.tensor.shape[-3:-2] == var.tensor.shape[-3:-2]
-            fits = has_every_head and scores.tensor.rank == var.tensor.rank
-            if fits and (found := self._scaled(scores, bias)):
-                return found
+    def _by_heads(self, var: Var) -> Var:
+        """The value, from before a reshape that only merged batch and heads for one user."""
+        is_merged = var.tensor.rank == 3 and self.use_count[var] <= 1
+        return (self.unmerged(var) if is_merged else None) or var
+
+    def _before_clearing(self, var: Var) -> Var | None:
+        """p, if the value is where(isnan(p), 0, p) and nothing else uses p."""
+        if not (found := self.producer(var, Where)):
+            return None
+        condition, zero, data = found[1]
+        test = self.sole_producer(condition, IsNan)
+        clears = test and test[1][0] is data and self.number(zero, data.tensor.rank) == 0
+        return data if clears and self.use_count[data] <= 2 else None
+
+    def _scores(self, var: Var, heads: int, later: tuple[_Mask, ...]) -> _Scores | None:
+        """Only one mask may be added, since a sum of two would round otherwise."""
+        if self.use_count[var] > 1 or len(later) > _MOST_MASKS:
+            return None
+        is_added = any(isinstance(mask.op, Add) for mask in later)
+        if not (found := self.any_producer(var, (Where,) if is_added else (Where, Add))):
+            return self._product(var, heads, later)
+        op, args = found
+        for position in (len(args) - 2, len(args) - 1):
+            inner = args[position].tensor
+            has_every_head = inner.rank == var.tensor.rank and inner.shape[-3] == heads
+            masks = (_Mask(op, args, position), *later)
+            if has_every_head and (scores := self._scores(args[position], heads, masks)):
+                return scores
         return None
 
-    def _scaled(self, var: Var, bias: Var | None) -> _Scores | None:
-        var, scale = self._unscaled(var)
-        var, inner_scale = self._unscaled(self._ungrouped(var))
-        product = self.sole_producer(var, BatchMatmul)
-        if not product or not _all_float32(var.tensor, *product[1]):
-            return None
-        return _Scores(product[0], product[1][0], product[1][1], scale * inner_scale, bias)
+    def _product(self, var: Var, heads: int, masks: tuple[_Mask, ...]) -> _Scores | None:
+        scale = 1.0
+        while self.use_count[var] <= 1 and is_ordinary(scale):
+            if scaled := self.unscaled(var):
+                var, scale = scaled[0], scale * scaled[1]
+            elif merged := self.unsplit(var, heads):
+                var = merged
+            elif (found := self.producer(var, BatchMatmul)) and _all_float32(var.tensor, *found[1]):
+                op, (query, key) = found
+                stacks = _matrices(query, op.transpose_a), _matrices(key, not op.transpose_b)
+                return _Scores(*stacks, scale, masks)
+            else:
+                break
+        return None
 
-    def _unscaled(self, var: Var) -> tuple[Var, float]:
-        """The value from before it was scaled by an ordinary number, and that factor."""
-        divided, multiplied = self.sole_producer(var, Divide), self.sole_producer(var, Multiply)
-        for data, operand in (
-            [divided[1]] if divided else either_way(multiplied[1]) if multiplied else ()
-        ):
-            number = self.number(operand)
-            if number and math.isfinite(number) and 1e-6 < abs(number) < 1e6:
-                return data, 1 / number if divided else number
-        return var, 1.0
+    def _bias(self, masks: tuple[_Mask, ...]) -> list[Var]:
+        """What the masks make of scores of 0, if there are any."""
+        bias = None
+        for op, args, position in masks:
+            if bias is None and isinstance(op, Add):
+                bias = args[1 - position]
+            else:
+                scores = bias or self.constant(np.float32(0))
+                bias = self.apply(op, *args[:position], scores, *args[position + 1 :])
+        return [bias] if bias else []
 
-    def _by_head(self, var: Var, heads: int, is_transposed: bool) -> Var:
-        """(batch x heads, positions, features) as (batch, positions, heads, features)."""
-        if is_transposed:
-            var = self.transposed(var, (0, 2, 1))
-        return self.transposed(self.apply(SplitHeads(heads=heads), var), _SWAP_HEADS)
-
-
-def _groups_only(codes: tuple[int, ...]) -> bool:
-    """Whether reshape codes merge or split the first axis, and copy the others."""
-    rest = codes[1:] if codes[0] == _MERGE else codes[3:] if codes[0] == _SPLIT else None
-    return rest in ((0, 0), (_COPY_REST,))
+    def _seen(self, masks: tuple[_Mask, ...]) -> list[Var]:
+        """1 where every `where` keeps the score and 0 elsewhere, if there are any."""
+        seen = None
+        for op, args, position in masks:
+            if isinstance(op, Where):
+                choices = seen or self.constant(np.float32(1)), self.constant(np.float32(0))
+                seen = self.apply(op, args[0], *(choices if position == 1 else choices[::-1]))
+        return [seen] if seen else []
 
 
 def _all_float32(result: TensorType, *operands: Var) -> bool:

@@ -10,6 +10,7 @@ from relaylite.ir.types import TensorType
 from relaylite.ops.activations import SoftmaxBase
 from relaylite.ops.attention import Attention
 from relaylite.ops.convolution import Conv, Convolution, ConvTranspose
+from relaylite.ops.lowered import RmsNorm
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
 from relaylite.ops.normalization import LayerNorm
 from relaylite.ops.pooling import WindowPool
@@ -40,7 +41,7 @@ _FLOAT32_KERNELS: list[tuple[Any, Any]] = [
     (Conv, ConvLaunch),
     (ConvTranspose, ConvTransposeLaunch),
     (WindowPool, PoolLaunch),
-    (SoftmaxBase | LayerNorm, RowsLaunch),
+    (SoftmaxBase | LayerNorm | RmsNorm, RowsLaunch),
     (TopK, TopKLaunch),
 ]
 # Far past any real window, and small enough that the kernels' index arithmetic cannot overflow.
@@ -97,7 +98,7 @@ class CpuBackend(Backend):
             return False
         if isinstance(op := call.op, Conv | WindowPool):
             return op.layouts()[-1].is_channels_last
-        if isinstance(call.op, SoftmaxBase | LayerNorm):
+        if isinstance(call.op, SoftmaxBase | LayerNorm | RmsNorm):
             return call.op.axis in (-1, binding.var.tensor.rank - 1)
         return launcher in (DenseLaunch, BatchMatmulLaunch)
 

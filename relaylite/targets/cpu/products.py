@@ -119,28 +119,30 @@ def _heads(view: View) -> Fields:
 
 class AttentionLaunch(AnchorLaunch[Attention]):
     def __call__(self, plan: Plan) -> View:
-        query, key, value, *biases = operands = self.operands(plan)
+        query, key, value, *masks = operands = self.operands(plan)
         if isinstance(self.op, BroadcastAttention):
             shapes = self.op.stretched(*[view.type for view in operands])
             query, key, value = map(
                 View.broadcast_to, operands, cast(list[tuple[int, ...]], shapes)
             )
         (batches, queries, heads, size), (_, keys, shared, value_size) = query.shape, value.shape
-        bias: Fields = (NO_REF, 0, 0, 0, 0)
-        if biases:
-            rows = plan.with_adjacent_columns(biases[0].broadcast_to((*biases[0].shape[:-1], keys)))
-            bias = (rows := rows.broadcast_to((batches, heads, queries, keys)), *rows.strides)
+        bias_and_seen: list[Fields] = [(NO_REF, 0, 0, 0, 0)] * 2
+        for index, mask in enumerate(masks):
+            rows = plan.with_adjacent_columns(mask.broadcast_to((*mask.shape[:-1], keys)))
+            rows = rows.broadcast_to((batches, heads, queries, keys))
+            bias_and_seen[index] = (rows, *rows.strides)
+        clears_nan = isinstance(self.op, BroadcastAttention) and self.op.clears_nan
         out = plan.allocate(plan.tensor(self.var))
         fields = (
             *(
                 _heads(plan.with_adjacent_columns(query)),
                 _heads(key),
                 _heads(value),
-                bias,
+                *bias_and_seen,
                 _heads(out),
             ),
             *(batches, heads, heads // shared, queries, keys, size, value_size),
-            *(len(biases), self.op.causal, self.op.factor(size)),
+            *(len(masks), self.op.causal, clears_nan, self.op.factor(size)),
         )
         self.add_step(plan, "rl_attention", fields, [out])
         return out

@@ -5,6 +5,7 @@ import numpy as np
 from relaylite.ir.dtypes import DType
 from relaylite.ir.types import TensorType, tensors_in
 from relaylite.ops.activations import LogSoftmax, SoftmaxBase
+from relaylite.ops.lowered import RmsNorm
 from relaylite.ops.normalization import LayerNorm
 from relaylite.ops.sorting import TopK
 from relaylite.planning.stages import Stage
@@ -18,7 +19,7 @@ from relaylite.targets.cpu.output import Tail
 from relaylite.targets.cpu.products import AnchorLaunch
 from relaylite.targets.cpu.weights import Weights
 
-_SOFTMAX, _LOG_SOFTMAX, _LAYER_NORM = range(3)  # as in rows.c
+_SOFTMAX, _LOG_SOFTMAX, _LAYER_NORM, _RMS_NORM = range(4)  # as in rows.c
 _MAX_K = 64  # as in top_k.c
 
 
@@ -28,7 +29,7 @@ def _with_last(rank: int, axis: int) -> tuple[list[int], list[int]]:
     return order, [order.index(other) for other in range(rank)]
 
 
-class RowsLaunch(AnchorLaunch[SoftmaxBase | LayerNorm]):
+class RowsLaunch(AnchorLaunch[SoftmaxBase | LayerNorm | RmsNorm]):
     needs = "rows"
 
     def __init__(self, library: Library, weights: Weights, stage: Stage) -> None:
@@ -61,7 +62,7 @@ class RowsLaunch(AnchorLaunch[SoftmaxBase | LayerNorm]):
         return result
 
     def _kind(self, plan: Plan, length: int) -> Fields:
-        if not isinstance(op := self.op, LayerNorm):
+        if not isinstance(op := self.op, LayerNorm | RmsNorm):
             return (_LOG_SOFTMAX if isinstance(op, LogSoftmax) else _SOFTMAX, 0.0, NO_REF, NO_REF)
         gamma, beta = (
             plan.contiguous(plan.view(arg))
@@ -69,7 +70,12 @@ class RowsLaunch(AnchorLaunch[SoftmaxBase | LayerNorm]):
             else View.of_constant(np.full(length, fill, "float32"))
             for arg, used, fill in zip(self.args[1:], (op.scale, op.center), (1.0, -0.0))
         )
-        return (_LAYER_NORM, float(op.epsilon), gamma, beta)
+        return (
+            _RMS_NORM if isinstance(op, RmsNorm) else _LAYER_NORM,
+            float(op.epsilon),
+            gamma,
+            beta,
+        )
 
 
 class TopKLaunch(AnchorLaunch[TopK]):

@@ -10,6 +10,7 @@ from relaylite.ir.nodes import Apply, Binding, Var
 from relaylite.ir.operator import Array, Op
 from relaylite.ops.activations import SoftmaxBase
 from relaylite.ops.convolution import Conv
+from relaylite.ops.lowered import RmsNorm
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
 from relaylite.ops.normalization import LayerNorm
 from relaylite.ops.pooling import WindowPool
@@ -68,7 +69,7 @@ def _op_with_kernel(binding: Binding) -> Op | None:
     if isinstance(op := call.op, Reduction):
         return op
     if not isinstance(
-        op, ByMatrix | BatchMatmul | Conv | WindowPool | SoftmaxBase | LayerNorm | TopK
+        op, ByMatrix | BatchMatmul | Conv | WindowPool | SoftmaxBase | LayerNorm | RmsNorm | TopK
     ):
         return None
     if not (dtype := call.args[0].tensor.dtype).is_float:
@@ -99,7 +100,7 @@ class CudaBackend(CupyBackend):
         return scalar_functions()
 
     def takes_prologue(self, binding: Binding) -> bool:
-        return isinstance(_op_with_kernel(binding), Reduction | SoftmaxBase | LayerNorm)
+        return isinstance(_op_with_kernel(binding), Reduction | SoftmaxBase | LayerNorm | RmsNorm)
 
     def takes_epilogue(self, binding: Binding) -> bool:
         if isinstance(op := _op_with_kernel(binding), Conv):
@@ -123,7 +124,7 @@ class CudaBackend(CupyBackend):
         match op := _op_with_kernel(stage.anchor):
             case Reduction():
                 return ReductionLaunch(library, stage)
-            case SoftmaxBase() | LayerNorm():
+            case SoftmaxBase() | LayerNorm() | RmsNorm():
                 return RowsLaunch(library, stage)
             case TopK():
                 return TopKLaunch(library, stage)

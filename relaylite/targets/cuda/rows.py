@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from relaylite.ir.dtypes import DType
 from relaylite.ir.types import tensors_in
 from relaylite.ops.activations import LogSoftmax, SoftmaxBase
+from relaylite.ops.lowered import RmsNorm
 from relaylite.ops.normalization import LayerNorm
 from relaylite.ops.sorting import TopK
 from relaylite.planning.maps import call_of
@@ -30,18 +31,18 @@ def _rows(shape: Sequence[int], axis: int, operands: Sequence[View]) -> tuple[Fi
 
 
 class RowsLaunch:
-    """Softmax or layer norm, of what a loop computes."""
+    """Softmax, layer norm or RMS norm, of what a loop computes."""
 
     def __init__(self, library: Library, stage: Stage) -> None:
         assert stage.anchor is not None
         assert stage.before is not None
         call, dtype, source = call_of(stage.anchor), stage.result.tensor.dtype, library.source
-        assert isinstance(call.op, SoftmaxBase | LayerNorm)
+        assert isinstance(call.op, SoftmaxBase | LayerNorm | RmsNorm)
         self._library, self._op, self._args = library, call.op, call.args
         self._before, self._result = stage.before, stage.result
         loop = source.loop(stage.before)
-        if isinstance(call.op, LayerNorm):
-            self._name = source.kernel("LayerNorm", loop, dtype)
+        if isinstance(call.op, LayerNorm | RmsNorm):
+            self._name = source.kernel("LayerNorm", loop, dtype, isinstance(call.op, LayerNorm))
         else:
             self._name = source.kernel("Softmax", loop, dtype, isinstance(call.op, LogSoftmax))
 
@@ -55,7 +56,7 @@ class RowsLaunch:
         return result
 
     def _norm(self, plan: Plan) -> Fields:
-        if not isinstance(op := self._op, LayerNorm):
+        if not isinstance(op := self._op, LayerNorm | RmsNorm):
             return ()
         vectors = zip(self._args[1:], (op.scale, op.center))
         return float(op.epsilon), [used and plan.contiguous(plan.view(v)) for v, used in vectors]

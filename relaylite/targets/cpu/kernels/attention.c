@@ -1,21 +1,30 @@
-/* Attention, one head at a time: its scores never leave the cache. */
+/* Attention, one head of keys and values at a time: the scores never leave the cache.
+ *
+ * The queries of all the heads that share those keys are its rows, which tasks divide among them.
+ */
 #include "product.h"
 #include "row.h"
 
-/* A task packs one head's keys and values, which this many queries pay for... */
+/* A task packs one head's keys and values, which this many rows pay for... */
 enum { TASK_QUERIES = 256 };
 /* ...and goes through them in bands, whose scores stay in the L1 or L2 cache. */
 enum { BAND_QUERIES = 4 * TILE_ROWS };
+/* Without packing, this many rows share each load of a key or a value. They keep SPAN sums each. */
+enum { SHARING_ROWS = TILE_ROWS / 2, SPAN = 4 };
+/* Values are added up in blocks of this many, which stay in the L1 cache. */
+enum { VALUE_BLOCK = 64 };
 
-/* A (batch, head, position, feature) tensor; the bias has queries and keys for the last two. */
+/* A (batch, head, position, feature) tensor; the masks have queries and keys for the last two. */
 typedef struct {
     Ref data;
     i64 batch, head, position, feature;
 } Heads;
 
 typedef struct {
-    Heads query, key, value, bias, out; /* the features of query, bias and out are adjacent */
-    i64 batches, heads, heads_per_key, queries, keys, size, value_size, has_bias, causal;
+    Heads query, key, value, bias, seen, out; /* only key and value may have features apart */
+    i64 batches, heads, heads_per_key, queries, keys, size, value_size;
+    i64 masks; /* none, the bias, or also `seen`: where that is 0, the bias alone is the score */
+    i64 causal, clears_nan;
     double scale;
 } Attention;
 
@@ -23,70 +32,256 @@ RL_INLINE float *head_of(Call *call, const Heads *tensor, i64 batch, i64 head) {
     return (float *)resolve(call, tensor->data) + batch * tensor->batch + head * tensor->head;
 }
 
-static void weigh(const Attention *a, float *scores, const float *bias, i64 query) {
-    float scale = (float)a->scale;
-    i64 seen = a->causal ? min64(query + 1, a->keys) : a->keys;
-    if (a->has_bias) {
-        bias += query * a->bias.position;
-#pragma omp simd
-        for (i64 i = 0; i < seen; i++) scores[i] = scores[i] * scale + bias[i];
-    } else {
-#pragma omp simd
-        for (i64 i = 0; i < seen; i++) scores[i] *= scale;
+/* A task's rows, from `first` to before `last`, and the keys and values that they share. */
+typedef struct {
+    i64 batch, first_head, first, last;
+    const float *key, *value;
+} Share;
+
+RL_INLINE float *row_of(Call *call, const Attention *a, const Heads *tensor, const Share *share,
+                        i64 row) {
+    return head_of(call, tensor, share->batch, share->first_head + row / a->queries) +
+           row % a->queries * tensor->position;
+}
+
+/* A few queries, as in decoding, do not pay for packing. */
+RL_INLINE int has_few_queries(const Attention *a) {
+    return is_thin(a->queries, a->key.feature, a->key.position) &&
+           is_thin(a->queries, a->value.position, a->value.feature);
+}
+
+/* The tasks for one head of keys. Heads that share it part only if threads would stand idle. */
+static i64 parts_of(const Call *call, const Attention *a) {
+    i64 shared = a->batches * a->heads / a->heads_per_key, rows = a->heads_per_key * a->queries;
+    return max64(ceil_div(rows, has_few_queries(a) ? SHARING_ROWS : TASK_QUERIES),
+                 min64(a->heads_per_key, ceil_div(call->threads, shared)));
+}
+
+static Share share_of(Call *call, const Attention *a, i64 index) {
+    i64 parts = parts_of(call, a), part = index % parts, rows = a->heads_per_key * a->queries;
+    i64 shared = a->heads / a->heads_per_key, head = index / parts % shared;
+    i64 batch = index / parts / shared;
+    return (Share){batch, head * a->heads_per_key,
+                   part_start(rows, parts, part), part_start(rows, parts, part + 1),
+                   head_of(call, &a->key, batch, head), head_of(call, &a->value, batch, head)};
+}
+
+#if LANES == 16
+#define EVERY_OTHER(i) i, i + 2, i + 4, i + 6, i + 8, i + 10, i + 12, i + 14, \
+                       i + 16, i + 18, i + 20, i + 22, i + 24, i + 26, i + 28, i + 30
+#elif LANES == 8
+#define EVERY_OTHER(i) i, i + 2, i + 4, i + 6, i + 8, i + 10, i + 12, i + 14
+#else
+#define EVERY_OTHER(i) i, i + 2, i + 4, i + 6
+#endif
+/* The even or the odd lanes of `a`, and then those of `b`. */
+#ifdef __clang__
+#define ALTERNATE(a, b, odd) __builtin_shufflevector(a, b, EVERY_OTHER(odd))
+#else
+#define ALTERNATE(a, b, odd) __builtin_shuffle(a, b, (Mask){EVERY_OTHER(odd)})
+#endif
+enum { HALVINGS = LANES == 16 ? 4 : LANES == 8 ? 3 : 2 };
+
+/* A tree of these over LANES vectors gives the sum of each in a lane of its own. */
+RL_INLINE Vector add_pairs(Vector a, Vector b) { return ALTERNATE(a, b, 0) + ALTERNATE(a, b, 1); }
+
+RL_INLINE float total_of(Vector v) {
+    UNROLLED(i, HALVINGS) v = add_pairs(v, v);
+    return v[0];
+}
+
+RL_INLINE float greatest_of(Vector v) {
+    UNROLLED(i, HALVINGS) v = at_least(ALTERNATE(v, v, 0), ALTERNATE(v, v, 1));
+    return v[0];
+}
+
+/* The end of a mask's row, which fills no vector. It is kept, since rows often share a mask. */
+typedef struct {
+    const float *from;
+    Vector lanes;
+} Ending;
+
+RL_INLINE Vector mask_at(const float *from, i64 count, Ending *ending) {
+    if (count >= LANES) return load(from);
+    if (ending->from != from) *ending = (Ending){from, load_some(from, count)};
+    return ending->lanes;
+}
+
+/* Scale and mask a row, and fill up its last vector with -infinity. Returns its maximum. */
+RL_INLINE float mask_row(const Attention *a, float *scores, i64 length, const float *bias,
+                         const float *seen, Ending *endings) {
+    Vector most = splat(-INFINITY), scale = splat((float)a->scale);
+    Mask lanes;
+    UNROLLED(lane, LANES) lanes[lane] = lane;
+    for (i64 i = 0, masks = a->masks; i < length; i += LANES) {
+        Vector score = load(scores + i) * scale;
+        if (masks > 1)
+            score = choose(mask_at(seen + i, a->keys - i, endings + 1) != 0, score, splat(0));
+        if (masks > 0) score += mask_at(bias + i, a->keys - i, endings);
+        if (length - i < LANES)
+            score = choose(lanes < (int32_t)(length - i), score, splat(-INFINITY));
+        store(scores + i, score);
+        most = at_least(most, score);
     }
-    row_exponentials(scores, scores, seen, row_maximum(scores, seen));
-    row_normalise(scores, seen);
-    for (i64 i = seen; i < a->keys; i++) scores[i] = 0;
+    return greatest_of(most);
+}
+
+/* Divide a row of whole vectors by its sum. */
+RL_INLINE void normalise_row(float *x, i64 length, int clears_nan) {
+    Vector sums = splat(0);
+    for (i64 i = 0; length <= SUM_BLOCK && i < length; i += LANES) sums += load(x + i);
+    float total = length <= SUM_BLOCK ? total_of(sums) : (float)row_sum(x, length, 0, 0);
+    if (clears_nan && total != total) memset(x, 0, length * sizeof(float));
+    else
+        for (i64 i = 0; i < length; i += LANES) store(x + i, load(x + i) * (1 / total));
+}
+
+/* Turn scores into weights, for `rows` queries of one head from `row` on. Each step goes over all
+ * of them, since a short row alone would wait for its own maximum and sum. */
+static void weigh(Call *call, const Attention *a, const Share *share, i64 row, i64 rows,
+                  float *scores, i64 width) {
+    const float *bias = row_of(call, a, &a->bias, share, row);
+    const float *seen = row_of(call, a, &a->seen, share, row);
+    Ending endings[2] = {0};
+    float most[BAND_QUERIES];
+    i64 ends[BAND_QUERIES];
+    for (i64 r = 0, query = row % a->queries; r < rows; r++) {
+        i64 length = a->causal ? min64(query + r + 1, a->keys) : a->keys;
+        ends[r] = round_up(length, LANES);
+        most[r] = mask_row(a, scores + r * width, length, bias + r * a->bias.position,
+                           seen + r * a->seen.position, endings);
+    }
+    for (i64 r = 0; r < rows; r++)
+        row_exponentials(scores + r * width, scores + r * width, ends[r] & -LANES, most[r]);
+    for (i64 r = 0; r < rows; r++) {
+        normalise_row(scores + r * width, ends[r], (int)a->clears_nan);
+        for (i64 i = ends[r]; i < a->keys; i += LANES) store(scores + r * width + i, splat(0));
+    }
 }
 
 static void attention_task(Call *call, const void *job, i64 index) {
     const Attention *a = job;
-    i64 parts = ceil_div(a->queries, TASK_QUERIES), part = index % parts;
-    i64 head = index / parts % a->heads, batch = index / parts / a->heads;
+    Share share = share_of(call, a, index);
     i64 width = round_up(a->keys, PANEL), value_width = round_up(a->value_size, PANEL);
     i64 floats = width * (a->size + BAND_QUERIES) + value_width * a->keys;
     float *keys = call->scratch(call, KERNEL_SCRATCH, floats * sizeof(float));
     if (!keys) return;
     float *values = keys + width * a->size, *scores = values + value_width * a->keys;
-    pack_panels(keys, head_of(call, &a->key, batch, head / a->heads_per_key), a->size, a->keys,
-                a->key.feature, a->key.position);
-    pack_panels(values, head_of(call, &a->value, batch, head / a->heads_per_key), a->keys,
-                a->value_size, a->value.position, a->value.feature);
-
-    const float *query = head_of(call, &a->query, batch, head);
-    const float *bias = head_of(call, &a->bias, batch, head);
-    float *out = head_of(call, &a->out, batch, head);
-    i64 last = part_start(a->queries, parts, part + 1);
-    for (i64 row = part_start(a->queries, parts, part); row < last; row += BAND_QUERIES) {
-        i64 rows = min64(BAND_QUERIES, last - row);
+    pack_panels(keys, share.key, a->size, a->keys, a->key.feature, a->key.position);
+    pack_panels(values, share.value, a->keys, a->value_size, a->value.position, a->value.feature);
+    for (i64 row = share.first, rows; row < share.last; row += rows) {
+        rows = min64(BAND_QUERIES, min64(share.last - row, a->queries - row % a->queries));
         Epilogue to_scores = {.out = scores, .row_stride = width};
-        Epilogue to_out = {.out = out + row * a->out.position, .row_stride = a->out.position};
-        multiply_rows(rows, query + row * a->query.position, a->query.position, a->size, keys,
-                      width, &to_scores, NULL);
-        for (i64 r = 0; r < rows; r++) weigh(a, scores + r * width, bias, row + r);
+        Epilogue to_out = {.out = row_of(call, a, &a->out, &share, row),
+                           .row_stride = a->out.position};
+        multiply_rows(rows, row_of(call, a, &a->query, &share, row), a->query.position, a->size,
+                      keys, width, &to_scores, NULL);
+        weigh(call, a, &share, row, rows, scores, width);
         multiply_rows(rows, scores, width, a->keys, values, a->value_size, &to_out, NULL);
     }
 }
 
-/* A few queries, as in decoding, do not pay for packing. */
-static void thin_attention_task(Call *call, const void *job, i64 index) {
-    const Attention *a = job;
-    i64 head = index % a->heads, batch = index / a->heads, shared = head / a->heads_per_key;
-    float *scores = call->scratch(call, KERNEL_SCRATCH, a->keys * sizeof(float));
-    for (i64 row = 0; scores && row < a->queries; row++) {
-        multiply_vector(head_of(call, &a->query, batch, head) + row * a->query.position, a->size,
-                        head_of(call, &a->key, batch, shared), a->key.feature, a->key.position,
-                        a->keys, scores);
-        weigh(a, scores, head_of(call, &a->bias, batch, head), row);
-        multiply_vector(scores, a->keys, head_of(call, &a->value, batch, shared), a->value.position,
-                        a->value.feature, a->value_size,
-                        head_of(call, &a->out, batch, head) + row * a->out.position);
+/* The products of some rows with SPAN keys from `first` on, each spread over a quarter of a
+ * vector. The last key is repeated to fill the span. */
+RL_INLINE void score_span(const int rows, const Attention *a, float *const *queries,
+                          const float *key, i64 first, Vector *spans) {
+    const float *from[SPAN];
+    Vector sums[SHARING_ROWS][SPAN];
+    UNROLLED(j, SPAN) from[j] = key + min64(first + j, a->keys - 1) * a->key.position;
+    UNROLLED(r, rows) UNROLLED(j, SPAN) sums[r][j] = splat(0);
+    for (i64 k = 0; k < a->size; k += LANES) {
+        Vector features[SHARING_ROWS];
+        UNROLLED(r, rows) features[r] = load_to_register(queries[r] + k);
+        UNROLLED(j, SPAN) {
+            Vector piece = load_to_register(from[j] + k);
+            UNROLLED(r, rows) sums[r][j] += features[r] * piece;
+        }
+    }
+    UNROLLED(r, rows)
+        spans[r] = add_pairs(add_pairs(sums[r][0], sums[r][1]), add_pairs(sums[r][2], sums[r][3]));
+}
+
+/* The products of some rows with every key, a vector of results at a time. */
+RL_INLINE void score_rows(const int rows, const Attention *a, float *const *queries,
+                          const float *key, float *scores, i64 width) {
+    for (i64 n = 0; n < a->keys; n += LANES) {
+        Vector spans[LANES / SPAN][SHARING_ROWS];
+        for (int s = 0; s < LANES / SPAN; s++)
+            score_span(rows, a, queries, key, n + s * SPAN, spans[s]);
+        UNROLLED(r, rows) {
+            UNROLLED(level, HALVINGS - 2) UNROLLED(s, LANES / SPAN >> (level + 1))
+                spans[s][r] = add_pairs(spans[2 * s][r], spans[2 * s + 1][r]);
+            store(scores + r * width + n, spans[0][r]);
+        }
     }
 }
 
+/* Add a block of weighted values to SPAN vectors of some rows, from `column` on. */
+RL_INLINE void mix_span(const int rows, const Attention *a, const float *weights, i64 width,
+                        const float *value, i64 first, i64 column, float *const *outs) {
+    i64 at[SPAN];
+    Vector sums[SHARING_ROWS][SPAN];
+    UNROLLED(j, SPAN) at[j] = min64(column + j * LANES, a->value_size - LANES);
+    UNROLLED(r, rows) UNROLLED(j, SPAN) sums[r][j] = splat(0);
+    for (i64 n = first, end = min64(first + VALUE_BLOCK, a->keys); n < end; n++) {
+        Vector factors[SHARING_ROWS];
+        UNROLLED(r, rows) factors[r] = splat(weights[r * width + n]);
+        UNROLLED(j, SPAN) {
+            Vector piece = load_to_register(value + n * a->value.position + at[j]);
+            UNROLLED(r, rows) sums[r][j] += factors[r] * piece;
+        }
+    }
+    /* A narrow head repeats its last vector, so all are read before any is written. */
+    if (first) UNROLLED(r, rows) UNROLLED(j, SPAN) sums[r][j] += load(outs[r] + at[j]);
+    UNROLLED(r, rows) UNROLLED(j, SPAN) store(outs[r] + at[j], sums[r][j]);
+}
+
+RL_INLINE void mix_rows(const int rows, const Attention *a, const float *weights, i64 width,
+                        const float *value, float *const *outs) {
+    for (i64 first = 0; first < a->keys; first += VALUE_BLOCK)
+        for (i64 column = 0; column < a->value_size; column += SPAN * LANES)
+            mix_span(rows, a, weights, width, value, first, column, outs);
+}
+
+/* Calls a function whose first parameter has to be a constant, so that its sums are registers. */
+#define WITH_ROWS(function, rows, ...)                \
+    (rows == 1   ? function(1, __VA_ARGS__)           \
+     : rows == 2 ? function(2, __VA_ARGS__)           \
+     : rows == 3 ? function(3, __VA_ARGS__)           \
+                 : function(SHARING_ROWS, __VA_ARGS__))
+
+RL_INLINE int is_in_vectors(const Heads *tensor, i64 size) {
+    return tensor->feature == 1 && size % LANES == 0 && size <= DEPTH_BLOCK;
+}
+
+static void thin_attention_task(Call *call, const void *job, i64 index) {
+    const Attention *a = job;
+    Share share = share_of(call, a, index);
+    i64 rows = share.last - share.first, width = round_up(a->keys, LANES);
+    float *scores = call->scratch(call, KERNEL_SCRATCH, rows * width * sizeof(float));
+    if (!scores) return;
+    float *queries[SHARING_ROWS] = {0}, *outs[SHARING_ROWS] = {0};
+    for (i64 r = 0; r < rows; r++) {
+        queries[r] = row_of(call, a, &a->query, &share, share.first + r);
+        outs[r] = row_of(call, a, &a->out, &share, share.first + r);
+    }
+    if (is_in_vectors(&a->key, a->size))
+        WITH_ROWS(score_rows, rows, a, queries, share.key, scores, width);
+    else
+        for (i64 r = 0; r < rows; r++)
+            multiply_vector(queries[r], a->size, share.key, a->key.feature, a->key.position,
+                            a->keys, scores + r * width);
+    for (i64 r = 0; r < rows; r++)
+        weigh(call, a, &share, share.first + r, 1, scores + r * width, width);
+    if (is_in_vectors(&a->value, a->value_size))
+        WITH_ROWS(mix_rows, rows, a, scores, width, share.value, outs);
+    else
+        for (i64 r = 0; r < rows; r++)
+            multiply_vector(scores + r * width, a->keys, share.value, a->value.position,
+                            a->value.feature, a->value_size, outs[r]);
+}
+
 RL_EXPORT void rl_attention(Call *call, const Attention *a) {
-    int thin = is_thin(a->queries, a->key.feature, a->key.position) &&
-               is_thin(a->queries, a->value.position, a->value.feature);
-    call->parallel(call, thin ? thin_attention_task : attention_task, a,
-                   a->batches * a->heads * ceil_div(a->queries, TASK_QUERIES));
+    call->parallel(call, has_few_queries(a) ? thin_attention_task : attention_task, a,
+                   a->batches * a->heads / a->heads_per_key * parts_of(call, a));
 }

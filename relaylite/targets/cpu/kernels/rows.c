@@ -1,8 +1,8 @@
-/* Softmax and layer norm along the last axis: each row is read from memory and written once. */
+/* Softmax and norms along the last axis: each row is read from memory and written once. */
 #include "map.h"
 #include "row.h"
 
-enum { SOFTMAX, LOG_SOFTMAX, LAYER_NORM };
+enum { SOFTMAX, LOG_SOFTMAX, LAYER_NORM, RMS_NORM };
 enum { LINE_FLOATS = 16 }; /* in a cache line */
 enum { SOFTMAX_PIECE = 8 * LINE_FLOATS };
 
@@ -44,12 +44,17 @@ static void log_softmax(Call *call, const float *x, float *out, i64 length) {
     for (i64 i = 0; i < length; i++) out[i] = (x[i] - most) - total;
 }
 
-/* The variance is taken around the mean, in a second pass, so a large mean cancels no digits. */
-static void layer_norm(Call *call, const Rows *r, const float *x, float *out) {
+RL_INLINE float row_mean(const float *x, i64 length) {
+    float origin = fabsf(x[0]) < 0x1p100f ? x[0] : 0; /* keeps a constant row's mean exact */
+    return (float)(origin + row_sum(x, length, origin, 0) / length);
+}
+
+/* The variance is taken around the mean, in a second pass, so a large mean cancels no digits.
+ * RMS norm takes it around 0. */
+static void norm(Call *call, const Rows *r, const float *x, float *out) {
     i64 length = r->length;
     const float *gamma = resolve(call, r->gamma), *beta = resolve(call, r->beta);
-    float origin = fabsf(x[0]) < 0x1p100f ? x[0] : 0; /* keeps a constant row's mean exact */
-    float mean = (float)(origin + row_sum(x, length, origin, 0) / length);
+    float mean = r->kind == RMS_NORM ? 0 : row_mean(x, length);
     float factor = 1 / sqrtf((float)(row_sum(x, length, mean, 1) / length) + (float)r->epsilon);
     i64 i = 0;
     for (; i + LINE_FLOATS <= length; i += LINE_FLOATS) {
@@ -78,7 +83,7 @@ static void rows_task(Call *call, const void *job, i64 index) {
             if (r->kind == SOFTMAX)
                 softmax(x + at, out + at, length, source + row * length + at + length);
             else if (r->kind == LOG_SOFTMAX) log_softmax(call, x + at, out + at, length);
-            else layer_norm(call, r, x + at, out + at);
+            else norm(call, r, x + at, out + at);
         }
     }
     if (r->tail) call->store(call, r->tail, first * length, (last - first) * length);

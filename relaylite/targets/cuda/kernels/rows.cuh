@@ -60,7 +60,8 @@ template <class Loop, class Out, bool LOGARITHM> struct Softmax {
     }
 };
 
-template <class Loop, class Out> struct LayerNorm {
+/* RMS norm is the one that is not CENTRED on the mean. */
+template <class Loop, class Out, bool CENTRED> struct LayerNorm {
     typedef typename Loop::Value Value;
     Rows<Loop> rows;
     Tensor<Out> out;
@@ -69,7 +70,7 @@ template <class Loop, class Out> struct LayerNorm {
 
     RL_INLINE void run() const {
         const Row<Loop> row(rows);
-        const Value mean = (Value)(row.sum([](Value x) { return x; }) / rows.length);
+        const Value mean = CENTRED ? (Value)(row.sum([](Value x) { return x; }) / rows.length) : 0;
         const double squares = row.sum([&](Value x) { return (x - mean) * (x - mean); });
         const Value spread = (Value)sqrt(squares / rows.length + epsilon);
         row.each([&](u32 position, Value x) {

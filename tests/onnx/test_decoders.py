@@ -54,3 +54,15 @@ def test_a_prompt_and_then_tokens(batch, b, level):
         for past, new in [(0, 1), (0, 7), (7, 1), (40, 2)]
     ]
     assert_imports(parsed(LAYER.replace("BATCH", batch)), *calls, level=level)
+
+
+def test_rows_become_a_batch_of_sequences_again_without_shape_arithmetic():
+    """GPT-2 flattens the two around each of its products."""
+    model = parsed("""
+    g (float[batch, new, 4] x, float[4, 6] w) => (y) <int64[2] flat = {-1, 4}, int64[1] six = {6}> {
+      rows = Reshape(x, flat)  product = Gemm(rows, w)
+      leading = Shape<end = 2>(x)  shape = Concat<axis = 0>(leading, six)
+      y = Reshape(product, shape)
+    }""")
+    assert "dyn." not in str(relaylite.from_onnx(model))
+    assert_imports(model, *[{"x": normal(b, n, 4), "w": normal(4, 6)} for b, n in [(1, 1), (2, 3)]])

@@ -9,6 +9,7 @@ from itertools import pairwise
 from relaylite.ir import sizes
 from relaylite.ir.dtypes import DType
 from relaylite.ir.sizes import Size
+from relaylite.ir.types import TensorType
 from relaylite.onnx.importing.builder import Builder, Refusal, Value
 from relaylite.ops.rules import normalize_axis, require_integer
 
@@ -68,8 +69,19 @@ def reshaped(b: Builder, data: Value, target: Sequence[Size]) -> Value:
         return b.op("reshape", data, newshape=new, allowzero=0 in new)
     if (codes := _codes(old, new) or _regrouping(old, new)) is not None:
         return b.with_sizes(b.op("reshape", data, newshape=codes), new)
+    if len(new) > 1 and old == [sizes.product(new[:2]), *new[2:]] and (like := _led_by(b, new[:2])):
+        return b.with_sizes(b.op("reshape_like", data, like, lhs_end=1, rhs_end=2), new)
     shape = b.integers([_INFER if size is None else size for size in new])
     return b.with_sizes(b.op("dyn.reshape", data, shape, allowzero=True), new)
+
+
+def _led_by(b: Builder, leading: list[Size]) -> Value | None:
+    """The tensor whose first axes are where these sizes first appeared."""
+    origins = [b.origins.get(str(size)) for size in leading]
+    if origins[0] is None or origins != [(origins[0][0], axis) for axis in range(len(leading))]:
+        return None
+    var = origins[0][0]
+    return Value(b, var.tensor, var) if isinstance(var.type, TensorType) else None
 
 
 def _regrouping(old: list[Size], new: list[Size]) -> list[int] | None:

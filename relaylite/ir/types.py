@@ -17,6 +17,11 @@ def is_number(dim: Dim) -> TypeGuard[int]:
     return dim is not None and not isinstance(dim, str)
 
 
+def shapes_equal(a: Shape, b: Shape) -> bool:
+    """`a == b`, but ranks first: Python would compare, and so guard, sizes of unrelated axes."""
+    return len(a) == len(b) and a == b
+
+
 def format_shape(shape: Iterable[Dim]) -> str:
     return f"({', '.join('?' if dim is None else str(dim) for dim in shape)})"
 
@@ -124,6 +129,20 @@ def type_of(value: Any) -> Type:
     if isinstance(value, tuple):
         return TupleType(tuple([type_of(field) for field in value]))
     return TensorType(value.shape, DType.of(value))
+
+
+def parts(type: Type) -> tuple[Type, ...]:
+    """The types directly within a type."""
+    match type:
+        case TupleType():
+            return type.fields
+        case FunctionType():
+            return (*type.params, type.result)
+        case RefType():
+            return (type.value,)
+        case DataType():
+            return type.args
+    return ()
 
 
 def tensors_in(type: Type) -> Iterator[TensorType]:

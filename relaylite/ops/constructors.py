@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from relaylite.ir.attributes import Unused
 from relaylite.ir.dtypes import DType
@@ -57,7 +57,7 @@ class UniformLiteral(Uniform):
         return self.typed(DType.FLOAT32)
 
     def compute(self, xp: ArrayModule) -> Array:
-        return getattr(xp, self.name)(self.shape, self.infer().dtype.numpy)
+        return getattr(xp, self.array_function)(self.shape, self.infer().dtype.numpy)
 
     def scalar(self, c: CScalar) -> str:
         return c.literal(self.literal)
@@ -67,14 +67,14 @@ class UniformLiteral(Uniform):
 class Zeros(UniformLiteral):
     """A tensor of zeros, float32 unless `dtype` is set."""
 
-    literal = 0
+    literal, array_function = 0, "zeros"
 
 
 @operator("ones")
 class Ones(UniformLiteral):
     """A tensor of ones, float32 unless `dtype` is set."""
 
-    literal = 1
+    literal, array_function = 1, "ones"
 
 
 @operator("full")
@@ -90,7 +90,7 @@ class Full(Uniform):
     def compute(self, xp: ArrayModule, value: Array) -> Array:
         return filled(xp, self.shape, value, self.dtype or DType.of(value))
 
-    def scalar(self, c: CScalar, value: str) -> str | None:
+    def scalar(self, c: CScalar, value: str) -> str:
         return c_convert(value, c.dtype, c.result)
 
 
@@ -109,7 +109,7 @@ class FullLike(Op):
     def compute(self, xp: ArrayModule, like: Array, value: Array) -> Array:
         return filled(xp, like.shape, value, DType.of(like))
 
-    def scalar(self, c: CScalar, like: str, value: str) -> str | None:
+    def scalar(self, c: CScalar, like: str, value: str) -> str:
         return c_convert(value, c.operands[1], c.result)
 
 
@@ -193,8 +193,8 @@ class Arange(Op):
 
 def _length(start: float, stop: float, step: float) -> int:
     rules.require(step != 0, "step", "expected a step other than 0")
-    if isinstance(start + stop + step, int):
-        return max(int(-((start - stop) // step)), 0)
+    if not any(isinstance(number, float) for number in (start, stop, step)):
+        return sizes.steps_between(*cast(tuple[int, int, int], (start, stop, step)))
     steps = (stop - start) / step
     if not (math.isfinite(steps) and math.isfinite(step)):
         raise OperandError("", f"expected a finite range, found {start} to {stop} by {step}")

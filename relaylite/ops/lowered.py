@@ -5,7 +5,7 @@ from typing import Literal
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Precision
 from relaylite.ir.scalar import CScalar
-from relaylite.ir.types import Shape, TensorType
+from relaylite.ir.types import Shape, TensorType, is_number
 from relaylite.ops import rules, sizes
 from relaylite.ops.activations import LogSoftmax, Softmax
 from relaylite.ops.arrays import convert
@@ -19,21 +19,21 @@ from relaylite.ops.unary import Unary
 
 
 @operator("lower.winograd_conv2d")
-class WinogradConv2d(Conv2d):
+class WinogradConv2d(Conv2d, variant=True):
     """`nn.conv2d`, to be computed in Winograd tiles of `tile` x `tile` results."""
 
     tile: Literal[2, 4] = 4
 
 
 @operator("lower.softmax")
-class RowSoftmax(Softmax):
+class RowSoftmax(Softmax, variant=True):
     """`nn.softmax`, fused with what comes before it rather than with what comes after."""
 
     fusion = Fusion.REDUCE
 
 
 @operator("lower.log_softmax")
-class RowLogSoftmax(LogSoftmax):
+class RowLogSoftmax(LogSoftmax, variant=True):
     """`nn.log_softmax`, fused with what comes before it rather than with what comes after."""
 
     fusion = Fusion.REDUCE
@@ -99,14 +99,14 @@ class SplitHeads(Reshaping):
         rules.require_rank("data", data, 3)
         sizes.require_at_least("heads", self.heads, 1)
         count, *matrix = data.shape
-        if not isinstance(count, int):
+        if not is_number(count):
             return data.with_shape((None, 1 if self.heads == 1 else None, *matrix))
         heads = 1 if count == 1 else self.heads
         return data.with_shape((sizes.quotient("data", count, heads), heads, *matrix))
 
 
 @operator("lower.attention")
-class BroadcastAttention(Attention):
+class BroadcastAttention(Attention, variant=True):
     """`nn.attention` of `heads` heads, which stretches a size of 1 as its spelled-out form does.
 
     So it takes whatever the batched products and the sum with the bias take, at any open size.

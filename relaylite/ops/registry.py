@@ -7,6 +7,8 @@ from functools import cache
 from typing import TypeVar
 
 import relaylite.ops
+from relaylite.errors import Error
+from relaylite.ir.builder import Builder
 from relaylite.ir.operator import Op
 
 OpClass = TypeVar("OpClass", bound=type[Op])
@@ -15,9 +17,15 @@ _OPERATORS: dict[str, type[Op]] = {}
 
 
 def operator(name: str) -> Callable[[OpClass], OpClass]:
-    """Register a class under its name in Relay text."""
+    """Register a class under its name in Relay text, which no other may have."""
 
     def register(cls: OpClass) -> OpClass:
+        if not cls.__module__.startswith(f"{relaylite.ops.__name__}."):
+            operators()  # else a built-in name would be free until its family is loaded
+        if name in _OPERATORS:
+            raise Error(f"there is an operator {name} already")
+        if "name" in vars(cls):
+            raise Error(f"{cls.__name__} is the operator {cls.name}, and cannot be {name} too")
         cls.name = name
         _OPERATORS[name] = cls
         return cls
@@ -31,3 +39,6 @@ def operators() -> Mapping[str, type[Op]]:
     for family in pkgutil.iter_modules(relaylite.ops.__path__):
         importlib.import_module(f"relaylite.ops.{family.name}")
     return _OPERATORS
+
+
+Builder.operators = operators

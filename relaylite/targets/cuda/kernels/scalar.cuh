@@ -61,11 +61,38 @@ template <class T, class V> RL_INLINE void store(T &to, V value) { to = (T)value
 template <class V> RL_INLINE void store(Float16 &to, V value) { to.bits = to_float16(value); }
 template <class V> RL_INLINE void store(BFloat16 &to, V value) { to.bits = to_bfloat16(value); }
 
-/* Each line names functions of <math.h>, for double, and makes their rl_*f for float. */
-#define UNARY(name) RL_INLINE float rl_##name##f(float x) { return name##f(x); }
-#define BINARY(name) RL_INLINE float rl_##name##f(float x, float y) { return name##f(x, y); }
+/* The functions of <math.h>, as rl_*f for float and rl_* for double. */
+#define UNARY(name)                                              \
+    RL_INLINE float rl_##name##f(float x) { return name##f(x); } \
+    RL_INLINE double rl_##name(double x) { return name(x); }
+#define BINARY(name)                                                         \
+    RL_INLINE float rl_##name##f(float x, float y) { return name##f(x, y); } \
+    RL_INLINE double rl_##name(double x, double y) { return name(x, y); }
 UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(round) UNARY(sqrt)
 UNARY(exp) UNARY(log) UNARY(log2) UNARY(log10) UNARY(erf)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 BINARY(pow) BINARY(fmod) BINARY(copysign)
+
+RL_INLINE float rl_sigmoidf(float x) { return 1.0f / (1.0f + expf(-x)); }
+RL_INLINE double rl_sigmoid(double x) { return 1.0 / (1.0 + exp(-x)); }
+
+RL_INLINE uint32_t rl_bits_of_float32(float value) { return __float_as_uint(value); }
+RL_INLINE uint64_t rl_bits_of_float64(double value) { return __double_as_longlong(value); }
+RL_INLINE float rl_float32_of_bits(uint32_t bits) { return __uint_as_float(bits); }
+RL_INLINE double rl_float64_of_bits(uint64_t bits) { return __longlong_as_double(bits); }
+
+/* Modulo 2^64, and so modulo the range of every narrower integer, signed or not. */
+RL_INLINE uint64_t rl_integer_power(uint64_t base, uint64_t exponent) {
+    uint64_t power = 1;
+    for (; exponent; exponent >>= 1, base *= base) power *= exponent & 1 ? base : 1;
+    return power;
+}
+
+/* x truncated to a float, with the last bit set if that lost anything. Rounding the result to
+ * float16 is then the same as rounding x. */
+RL_INLINE float rl_round_to_odd(double x) {
+    const float nearest = (float)x;
+    const u32 truncated = __float_as_uint(nearest) - (fabsf(nearest) > fabs(x));
+    return __uint_as_float(truncated | (nearest != x));
+}

@@ -36,11 +36,11 @@ RL_INLINE float *head_of(Call *call, const Heads *tensor, i64 batch, i64 head) {
 typedef struct {
     i64 batch, first_head, first, last;
     const float *key, *value;
-} Share;
+} Portion;
 
-RL_INLINE float *row_of(Call *call, const Attention *a, const Heads *tensor, const Share *share,
+RL_INLINE float *row_of(Call *call, const Attention *a, const Heads *tensor, const Portion *own,
                         i64 row) {
-    return head_of(call, tensor, share->batch, share->first_head + row / a->queries) +
+    return head_of(call, tensor, own->batch, own->first_head + row / a->queries) +
            row % a->queries * tensor->position;
 }
 
@@ -57,13 +57,13 @@ static i64 parts_of(const Call *call, const Attention *a) {
                  min64(a->heads_per_key, ceil_div(call->threads, shared)));
 }
 
-static Share share_of(Call *call, const Attention *a, i64 index) {
+static Portion portion_of(Call *call, const Attention *a, i64 index) {
     i64 parts = parts_of(call, a), part = index % parts, rows = a->heads_per_key * a->queries;
     i64 shared = a->heads / a->heads_per_key, head = index / parts % shared;
     i64 batch = index / parts / shared;
-    return (Share){batch, head * a->heads_per_key,
-                   part_start(rows, parts, part), part_start(rows, parts, part + 1),
-                   head_of(call, &a->key, batch, head), head_of(call, &a->value, batch, head)};
+    return (Portion){batch, head * a->heads_per_key,
+                     part_start(rows, parts, part), part_start(rows, parts, part + 1),
+                     head_of(call, &a->key, batch, head), head_of(call, &a->value, batch, head)};
 }
 
 #if LANES == 16
@@ -138,10 +138,10 @@ RL_INLINE void normalise_row(float *x, i64 length, int clears_nan) {
 
 /* Turn scores into weights, for `rows` queries of one head from `row` on. Each step goes over all
  * of them, since a short row alone would wait for its own maximum and sum. */
-static void weigh(Call *call, const Attention *a, const Share *share, i64 row, i64 rows,
+static void weigh(Call *call, const Attention *a, const Portion *own, i64 row, i64 rows,
                   float *scores, i64 width) {
-    const float *bias = row_of(call, a, &a->bias, share, row);
-    const float *seen = row_of(call, a, &a->seen, share, row);
+    const float *bias = row_of(call, a, &a->bias, own, row);
+    const float *seen = row_of(call, a, &a->seen, own, row);
     Ending endings[2] = {0};
     float most[BAND_QUERIES];
     i64 ends[BAND_QUERIES];
@@ -161,22 +161,22 @@ static void weigh(Call *call, const Attention *a, const Share *share, i64 row, i
 
 static void attention_task(Call *call, const void *job, i64 index) {
     const Attention *a = job;
-    Share share = share_of(call, a, index);
+    Portion own = portion_of(call, a, index);
     i64 width = round_up(a->keys, PANEL), value_width = round_up(a->value_size, PANEL);
     i64 floats = width * (a->size + BAND_QUERIES) + value_width * a->keys;
     float *keys = call->scratch(call, KERNEL_SCRATCH, floats * sizeof(float));
     if (!keys) return;
     float *values = keys + width * a->size, *scores = values + value_width * a->keys;
-    pack_panels(keys, share.key, a->size, a->keys, a->key.feature, a->key.position);
-    pack_panels(values, share.value, a->keys, a->value_size, a->value.position, a->value.feature);
-    for (i64 row = share.first, rows; row < share.last; row += rows) {
-        rows = min64(BAND_QUERIES, min64(share.last - row, a->queries - row % a->queries));
+    pack_panels(keys, own.key, a->size, a->keys, a->key.feature, a->key.position);
+    pack_panels(values, own.value, a->keys, a->value_size, a->value.position, a->value.feature);
+    for (i64 row = own.first, rows; row < own.last; row += rows) {
+        rows = min64(BAND_QUERIES, min64(own.last - row, a->queries - row % a->queries));
         Epilogue to_scores = {.out = scores, .row_stride = width};
-        Epilogue to_out = {.out = row_of(call, a, &a->out, &share, row),
+        Epilogue to_out = {.out = row_of(call, a, &a->out, &own, row),
                            .row_stride = a->out.position};
-        multiply_rows(rows, row_of(call, a, &a->query, &share, row), a->query.position, a->size,
+        multiply_rows(rows, row_of(call, a, &a->query, &own, row), a->query.position, a->size,
                       keys, width, &to_scores, NULL);
-        weigh(call, a, &share, row, rows, scores, width);
+        weigh(call, a, &own, row, rows, scores, width);
         multiply_rows(rows, scores, width, a->keys, values, a->value_size, &to_out, NULL);
     }
 }
@@ -256,28 +256,28 @@ RL_INLINE int is_in_vectors(const Heads *tensor, i64 size) {
 
 static void thin_attention_task(Call *call, const void *job, i64 index) {
     const Attention *a = job;
-    Share share = share_of(call, a, index);
-    i64 rows = share.last - share.first, width = round_up(a->keys, LANES);
+    Portion own = portion_of(call, a, index);
+    i64 rows = own.last - own.first, width = round_up(a->keys, LANES);
     float *scores = call->scratch(call, KERNEL_SCRATCH, rows * width * sizeof(float));
     if (!scores) return;
     float *queries[SHARING_ROWS] = {0}, *outs[SHARING_ROWS] = {0};
     for (i64 r = 0; r < rows; r++) {
-        queries[r] = row_of(call, a, &a->query, &share, share.first + r);
-        outs[r] = row_of(call, a, &a->out, &share, share.first + r);
+        queries[r] = row_of(call, a, &a->query, &own, own.first + r);
+        outs[r] = row_of(call, a, &a->out, &own, own.first + r);
     }
     if (is_in_vectors(&a->key, a->size))
-        WITH_ROWS(score_rows, rows, a, queries, share.key, scores, width);
+        WITH_ROWS(score_rows, rows, a, queries, own.key, scores, width);
     else
         for (i64 r = 0; r < rows; r++)
-            multiply_vector(queries[r], a->size, share.key, a->key.feature, a->key.position,
+            multiply_vector(queries[r], a->size, own.key, a->key.feature, a->key.position,
                             a->keys, scores + r * width);
     for (i64 r = 0; r < rows; r++)
-        weigh(call, a, &share, share.first + r, 1, scores + r * width, width);
+        weigh(call, a, &own, own.first + r, 1, scores + r * width, width);
     if (is_in_vectors(&a->value, a->value_size))
-        WITH_ROWS(mix_rows, rows, a, scores, width, share.value, outs);
+        WITH_ROWS(mix_rows, rows, a, scores, width, own.value, outs);
     else
         for (i64 r = 0; r < rows; r++)
-            multiply_vector(scores + r * width, a->keys, share.value, a->value.position,
+            multiply_vector(scores + r * width, a->keys, own.value, a->value.position,
                             a->value.feature, a->value_size, outs[r]);
 }
 

@@ -64,7 +64,7 @@ def branch(
     def side(write: Callable[[], list[Any]]) -> Block:
         def packed() -> Var:
             sides.append(_tensors(write()))
-            return b.pack(sides[-1])
+            return b.var_of(sides[-1])
 
         return _block(b, packed)
 
@@ -151,7 +151,7 @@ class _TailFunction:
         return b.emit(ir.If(b.var_of(is_due), *arms))
 
     def _nothing(self, output: Value) -> Value:
-        return self.b.constant(np.zeros(0), output.dtype)
+        return self.b.literal(np.zeros(0), output.dtype)
 
     def run(self, goes_on: Value | None, state: list[Value]) -> tuple[list[Any], list[Value]]:
         b, params = self.b, [self.number, self.goes_on, *self.state, *self.buffers]
@@ -161,12 +161,12 @@ class _TailFunction:
             if self.count:
                 within = self.number < self.count
                 test = b.op("logical_and", within, test) if self.tests else within
-            return b.emit(ir.If(b.var_of(test), self.body, _block(b, lambda: b.pack(params))))
+            return b.emit(ir.If(b.var_of(test), self.body, _block(b, lambda: b.var_of(params))))
 
         result = TupleType(tuple(_unnamed(param.type) for param in params))
         function = ir.Function(_block(b, choice, params), result)
         b.bindings.append(ir.Binding(self.itself, function, b.span))
-        start = [b.integers(0), goes_on or b.constant(True), *state]
+        start = [b.integers(0), goes_on or b.literal(True), *state]
         for output in self.outputs:
             shape = [dim if isinstance(dim, int) else 0 for dim in output.shape]
             start += [self._nothing(output), self._nothing(output), b.integers(shape)]

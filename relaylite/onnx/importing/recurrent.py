@@ -127,7 +127,7 @@ def _recurrent(
     if len(functions) < len(usual) * len(backwards):
         raise Refusal(f"activations: expected {len(usual)} for each direction")
     data = moved(b, data, layout, 0)
-    zeros = shaping.broadcast(b, b.constant(0, data.dtype), [b.size(data, 1), b.integers(size)])
+    zeros = shaping.broadcast(b, b.literal(0, data.dtype), [b.size(data, 1), b.integers(size)])
     initial = [initial_h, initial_c] if node.kind == "LSTM" else [initial_h]
     results = []
     for side, is_reversed in enumerate(backwards):

@@ -282,7 +282,7 @@ class Winograd(NamedTuple):
 
 
 class Heads(NamedTuple):
-    """A (batch, head, position, feature) tensor. A bias has queries and keys for the last two."""
+    """A (batch, head, position, feature) tensor. A mask has queries and keys for the last two."""
 
     data: Ref
     batch: int
@@ -292,12 +292,13 @@ class Heads(NamedTuple):
 
 
 class Attention(NamedTuple):
-    """The features of query, bias and out are adjacent."""
+    """Only key and value may have their features apart."""
 
     query: Heads
     key: Heads
     value: Heads
     bias: Heads
+    seen: Heads  # where it is 0, the bias alone is the score
     out: Heads
     batches: int
     heads: int
@@ -306,8 +307,9 @@ class Attention(NamedTuple):
     keys: int
     size: int
     value_size: int
-    has_bias: bool
+    masks: int  # none, the bias, or `seen` too
     causal: bool
+    clears_nan: bool
     scale: float
 
 

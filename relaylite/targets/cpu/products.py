@@ -116,27 +116,25 @@ def _heads(view: View) -> fields.Heads:
 
 class AttentionLauncher(AnchorLauncher[Attention]):
     def __call__(self, draft: Draft) -> View:
-        query, key, value, *biases = operands = self.operands(draft)
+        query, key, value, *masks = operands = self.operands(draft)
         if isinstance(self.op, BroadcastAttention):
             shapes = self.op.stretched(*[view.type for view in operands])
             query, key, value = map(
                 View.broadcast_to, operands, cast(list[tuple[int, ...]], shapes)
             )
         (batches, queries, heads, size), (_, keys, shared, value_size) = query.shape, value.shape
-        bias = fields.Heads(None, 0, 0, 0, 0)
-        if biases:
-            rows = draft.with_adjacent_columns(
-                biases[0].broadcast_to((*biases[0].shape[:-1], keys))
-            )
-            bias = fields.Heads(
-                rows := rows.broadcast_to((batches, heads, queries, keys)), *rows.strides
-            )
+        bias_and_seen = [fields.Heads(None, 0, 0, 0, 0)] * 2
+        for index, mask in enumerate(masks):
+            rows = draft.with_adjacent_columns(mask.broadcast_to((*mask.shape[:-1], keys)))
+            rows = rows.broadcast_to((batches, heads, queries, keys))
+            bias_and_seen[index] = fields.Heads(rows, *rows.strides)
         out = draft.allocate(draft.tensor(self.var))
         attention = fields.Attention(
             query=_heads(draft.with_adjacent_columns(query)),
             key=_heads(key),
             value=_heads(value),
-            bias=bias,
+            bias=bias_and_seen[0],
+            seen=bias_and_seen[1],
             out=_heads(out),
             batches=batches,
             heads=heads,
@@ -145,8 +143,9 @@ class AttentionLauncher(AnchorLauncher[Attention]):
             keys=keys,
             size=size,
             value_size=value_size,
-            has_bias=bool(biases),
+            masks=len(masks),
             causal=self.op.causal,
+            clears_nan=isinstance(self.op, BroadcastAttention) and self.op.clears_nan,
             scale=self.op.factor(size),
         )
         draft.launch("rl_attention", attention, [out])

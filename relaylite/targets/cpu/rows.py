@@ -5,8 +5,10 @@ import math
 import numpy as np
 
 from relaylite.ir.dtypes import DType
+from relaylite.ir.guards import is_fixed
 from relaylite.ir.types import TensorType, tensors_in
 from relaylite.ops.activations import LogSoftmax, SoftmaxBase
+from relaylite.ops.lowered import RmsNorm
 from relaylite.ops.normalization import LayerNorm
 from relaylite.ops.sorting import TopK
 from relaylite.planning.draft import Draft
@@ -27,7 +29,12 @@ def _with_last(rank: int, axis: int) -> tuple[list[int], list[int]]:
     return order, [order.index(other) for other in range(rank)]
 
 
-class RowsLauncher(AnchorLauncher[SoftmaxBase | LayerNorm]):
+def _uniform(value: float, length: int) -> View:
+    stored = length if is_fixed(length) else 1
+    return View.of_constant(np.full(stored, value, "float32")).broadcast_to((length,))
+
+
+class RowsLauncher(AnchorLauncher[SoftmaxBase | LayerNorm | RmsNorm]):
     needs = "rows"
 
     def __init__(self, library: Library, stage: Stage) -> None:
@@ -62,24 +69,15 @@ class RowsLauncher(AnchorLauncher[SoftmaxBase | LayerNorm]):
         return result
 
     def _kind(self, draft: Draft, length: int) -> tuple[int, float, View | None, View | None]:
-        if not isinstance(op := self.op, LayerNorm):
-            return (
-                fields.LOG_SOFTMAX if isinstance(op, LogSoftmax) else fields.SOFTMAX,
-                0.0,
-                None,
-                None,
-            )
+        if not isinstance(op := self.op, LayerNorm | RmsNorm):
+            kind = fields.LOG_SOFTMAX if isinstance(op, LogSoftmax) else fields.SOFTMAX
+            return kind, 0.0, None, None
         gamma, beta = (
-            draft.contiguous(draft.view(arg))
-            if used
-            else draft.contiguous(
-                View.of_constant(
-                    np.full(length if type(length) is int else (), fill, "float32")
-                ).broadcast_to((length,))
-            )
+            draft.contiguous(draft.view(arg) if used else _uniform(fill, length))
             for arg, used, fill in zip(self.args[1:], (op.scale, op.center), (1.0, -0.0))
         )
-        return (fields.LAYER_NORM, float(op.epsilon), gamma, beta)
+        kind = fields.RMS_NORM if isinstance(op, RmsNorm) else fields.LAYER_NORM
+        return kind, float(op.epsilon), gamma, beta
 
 
 class TopKLauncher(AnchorLauncher[TopK]):

@@ -119,7 +119,14 @@ _RULES = _each(
         [_PLANES, Rule(windows.PoolLauncher, _flat_window, takes_after=_if_channels_last)],
     ),
     (
-        (Softmax, LogSoftmax, lowered.RowSoftmax, lowered.RowLogSoftmax, LayerNorm),
+        (
+            Softmax,
+            LogSoftmax,
+            lowered.RowSoftmax,
+            lowered.RowLogSoftmax,
+            LayerNorm,
+            lowered.RmsNorm,
+        ),
         [Rule(rows.RowsLauncher, _float32, takes_before=True, takes_after=_if_last_axis)],
     ),
     (
@@ -139,7 +146,8 @@ class CpuTarget(KernelTarget):
     # Winograd is chosen by the weights as they were given, before a scale is folded into them.
     lowering = (
         *("lower.arithmetic", "lower.widen", "fold-constant", "lower.recognise-rows"),
-        *("lower.attention", "lower.softmax", "lower.winograd", "lower.fold-scales"),
+        *("lower.attention", "lower.softmax", "lower.powers"),
+        *("lower.winograd", "lower.fold-scales"),
         *("lower.layout", "fold-constant", "simplify-expr", "eliminate-common-subexpr"),
     )
 

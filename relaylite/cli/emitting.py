@@ -13,17 +13,23 @@ from relaylite.workbench.loading import load_program
 class Target(StrEnum):
     C = "c"
     CUDA = "cuda"
+    PLAN = "plan"
 
 
 def emit(
     file: options.File,
-    target: Annotated[Target, typer.Option("--target", help="The kernels' language.")] = Target.C,
+    target: Annotated[
+        Target, typer.Option("--target", help="The kernels' language, or plan.")
+    ] = Target.C,
 ) -> None:
-    """Print the kernels that -O2 generates, as one file.
+    """Print the kernels that -O2 generates, as one file, or the plans that launch them.
 
     It needs no compiler and no GPU.
     """
-    from relaylite.runtime.emit import emit_source
+    from relaylite.runtime.emit import emit_plans, emit_source
 
+    if target is Target.PLAN:
+        console.write(emit_plans(load_program(file)))
+        return
     device = HOST if target is Target.C else Device.parse("cuda:0")
     console.write(emit_source(load_program(file), device).removesuffix("\n"))

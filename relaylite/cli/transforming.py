@@ -60,7 +60,11 @@ def passes(
     types: Annotated[bool, _switch("--types", "Print the type of every value.")] = False,
     metadata: Annotated[bool, _switch("--metadata", "Print large constants too.")] = False,
     explain: Annotated[
-        bool, _switch("--explain", "Give the reason for each copy, wide operator and boundary.")
+        bool,
+        _switch(
+            "--explain",
+            "Give the reason for each copy, wide operator, boundary and use of array code.",
+        ),
     ] = False,
     timed: Annotated[bool, _switch("--time", "Show how long each pass takes.")] = False,
     output: Annotated[

@@ -98,7 +98,8 @@ class BlockPlanner(Planner):
                 self.add_all(form.head)
                 with self.block() as turn:
                     self._turn(form, turns)
-                sides: list[list[Step]] = [turn, [Leave()]][:: 1 if form.goes_on else -1]
+                leave: list[Step] = [Leave()]
+                sides = (turn, leave) if form.goes_on else (leave, turn)
                 self.steps.append(Branch(self._condition(form.condition), *sides))
             taken = self.allocate(TensorType((), DType.INT64))
             self.steps.append(Loop(body, turns.count, turns.cursors, taken))

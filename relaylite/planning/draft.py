@@ -135,7 +135,7 @@ class Draft:
             else (self.copy(source, self.allocate(source.type)), target)
             for source, target in pairs
         ]
-        first, last = {}, {}
+        first, last = dict[Buffer, int](), dict[Buffer, int]()
         for index, step in enumerate(self.steps):
             for buffer in (buffer for inner in walk([step]) for buffer in inner.buffers()):
                 first.setdefault(buffer, index)

@@ -90,7 +90,7 @@ def place_in_arena(steps: Sequence[Step]) -> Arena:
     fixed = [life for life in lives if is_fixed(life.buffers[0].nbytes)]
     packed = sorted(fixed, key=lambda life: -life.nbytes)[:_MOST_PACKED]
     end: Exact = _pack(packed)
-    offsets, placed = [], set(packed)
+    offsets, placed = list[tuple[str, Exact]](), set(packed)
     for room in _rooms([life for life in lives if life not in placed]):
         for life in room:
             _settle(life, end)

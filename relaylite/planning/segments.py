@@ -27,10 +27,12 @@ from relaylite.ir.nodes import (
 )
 from relaylite.ir.operator import Op
 from relaylite.ir.traversal import all_bindings, free_vars, map_functions, uses
-from relaylite.ir.types import TupleType, Type, is_plain, tensors_in
+from relaylite.ir.types import TensorType, TupleType, Type, is_plain, tensors_in
 from relaylite.ops.annotations import Annotation, DeviceCopy
 from relaylite.ops.constructors import Measure
+from relaylite.ops.lowered import Append
 from relaylite.ops.specialise import DynamicOp
+from relaylite.passes.refinement import says_more
 from relaylite.planning.catalog import Catalog, Recursion
 from relaylite.planning.groups import Group
 from relaylite.planning.target import Target
@@ -142,6 +144,8 @@ class Segmenter:
         group = self.catalog.group_of(binding)
         if not self._is_plannable(group) or not self._are_known(group.host_operands(), segment):
             return False
+        if not depth and any(isinstance(call.op, Append) for _, call in group.calls):
+            return False  # its loop is interpreted, which can make a value longer in place
         if self._is_known(group, segment):
             segment.known.add(group.var)
         elif group.choices is None:
@@ -236,6 +240,17 @@ class Segmenter:
         packed = Var(None, TupleType(tuple(var.type for var in outputs)))
         fields = [Binding(var, Project(packed, i), span) for i, var in enumerate(outputs)]
         return [Binding(packed, item, span), *fields]
+
+
+def whole_segment(function: Function) -> Segment | None:
+    """The segment that is all of a segmented function, if one is and it takes only tensors."""
+    body = function.body
+    if len(body.bindings) != 1 or body.bindings[0].var is not body.result:
+        return None
+    segment = body.bindings[0].expr
+    if not isinstance(segment, Segment) or says_more(function.result_type, body.result.type):
+        return None
+    return segment if all(isinstance(var.type, TensorType) for var in segment.args) else None
 
 
 def is_counted(loop: Recursion, call: Call, catalog: Catalog, known: set[Var]) -> bool:

@@ -50,7 +50,7 @@ def plan_segment(
 def trace(
     segment: Segment, catalog: Catalog, shapes: Shapes, tracer: Tracer | None, hands_out: bool
 ) -> Plan | Refusal:
-    symbols, types = _with_symbols(input_types(segment), shapes, tracer)
+    symbols, types = with_symbols(input_types(segment), shapes, tracer)
     inputs, planner = [View.whole(Storage.INPUT, t) for t in types], BlockPlanner(segment, catalog)
     remaining = iter(inputs)
     for var in segment.inputs:
@@ -64,7 +64,7 @@ def trace(
     return _finished(planner, symbols, tracer or Tracer(), inputs, results.views, output)
 
 
-def _with_symbols(
+def with_symbols(
     types: Sequence[TensorType], shapes: Shapes, tracer: Tracer | None
 ) -> tuple[list[Symbol], list[TensorType]]:
     """Sizes that have one name, and are equal in the example, get one symbol."""
@@ -74,7 +74,7 @@ def _with_symbols(
         if tracer is None or is_number(dim):
             return value
         if (key := (dim, value) if dim else (input, axis)) not in traced:
-            name = dim if dim and _is_free(dim, tracer) else f"_size{len(traced)}"
+            name = dim if isinstance(dim, str) and _is_free(dim, tracer) else f"_size{len(traced)}"
             traced[key] = name, tracer.symbol(name, value)
         symbols.append(Symbol(traced[key][0], input, axis))
         return traced[key][1]

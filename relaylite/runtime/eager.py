@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from relaylite.interpreter.operators import OperatorCall, failure, tensor_types
+from relaylite.ir.nodes import Binding
 from relaylite.ir.operator import Movement, OperandError
 from relaylite.ir.types import TensorType, leaves, map_leaves, type_of
 from relaylite.ops.specialise import DynamicOp
+from relaylite.planning.maps import call_of
+from relaylite.planning.planner import fallback_note
 from relaylite.values.session import KernelRecord, Session
-from relaylite.values.spaces import to_host
+from relaylite.values.spaces import Space, to_host
+
+SIZED_BY_DATA = "the size of its result depends on data"
 
 
 class EagerCall(OperatorCall):
@@ -17,6 +22,10 @@ class EagerCall(OperatorCall):
     The result is then its operand. That is safe because no value outside a segment is ever
     written, and results are copied on their way out unless the call made them.
     """
+
+    def __init__(self, binding: Binding, space: Space) -> None:
+        super().__init__(call_of(binding).op, space, binding.span)
+        self.fallbacks = (fallback_note(binding, SIZED_BY_DATA),)
 
     def run(self, session: Session, operands: Sequence[Any]) -> Any:
         if not isinstance(op := self.op, DynamicOp):
@@ -41,8 +50,8 @@ class EagerCall(OperatorCall):
         if not reshapes:
             session.stats.skipped += 1
             if session.profile is not None:
-                types, device = tensor_types([source]), self.space.device
-                record = KernelRecord(op.name, self.span, device, 0, types, types, skipped=1)
+                kept, device = tensor_types([source]), self.space.device
+                record = KernelRecord(op.name, self.span, device, 0, kept, kept, skipped=1)
                 session.profile.append(record)
         with self.space.activate():
             return self.space.wrap(source.reshape(result.sizes))

@@ -1,0 +1,95 @@
+"""What level 2 makes of a program. Nothing is compiled, and no GPU is needed."""
+
+from collections.abc import Iterator
+
+from relaylite.errors import Diagnostic, Error
+from relaylite.ir.devices import HOST, Device
+from relaylite.ir.nodes import Apply, Binding, Block, Program
+from relaylite.ir.traversal import walk
+from relaylite.ir.types import tensors_in
+from relaylite.planning import steps
+from relaylite.planning.examples import example_plan
+from relaylite.planning.planner import fallback_note
+from relaylite.planning.printing import print_plan
+from relaylite.planning.segments import Segment, Segmenter, whole_segment
+from relaylite.planning.steps import Plan
+from relaylite.planning.target import Target
+from relaylite.planning.tracing import Refusal
+from relaylite.runtime.eager import SIZED_BY_DATA
+from relaylite.runtime.preparation import optimised, target_class
+
+
+def _segmented(program: Program, device: Device, entry: str) -> tuple[Segmenter, Target]:
+    """As if all of the program ran on that device."""
+    program.function(entry)
+    target = target_class(2, device)(device)
+    return Segmenter(optimised(program, 2, device, entry), lambda _: target), target
+
+
+def emit_source(program: Program, device: Device, entry: str = "main") -> str:
+    """One file with the kernels of a checked program."""
+    return _segmented(program, device, entry)[1].source()
+
+
+def emit_plans(program: Program, entry: str = "main") -> str:
+    """The CPU's plan for each segment, at sizes that are made up, and what is in none."""
+    sections = []
+    for name, found in _plans(program, entry):
+        if isinstance(found, Diagnostic):
+            sections.append(
+                f"// @{name}{f', line {found.line}' * bool(found.span)}: {found.message}"
+            )
+            continue
+        segment, plan = found
+        names = [
+            f"%{var.name or index}{f'.{field}' * (var.type is not tensor)}"
+            for index, var in enumerate(segment.inputs)
+            for field, tensor in enumerate(tensors_in(var.type))
+        ]
+        sections.append(f"// a segment of @{name}\n{print_plan(plan, names)}")
+    return "\n\n".join(sections) or "// there is nothing to plan"
+
+
+def fallback_notes(program: Program, entry: str = "main") -> list[Diagnostic]:
+    """What level 2 leaves to array code or to the interpreter on the CPU, and why."""
+    notes = []
+    for _, found in _plans(program, entry):
+        if isinstance(found, Diagnostic):
+            notes.append(found)
+        else:
+            origins = {step.origin: None for step in steps.walk(found[1].steps) if step.origin}
+            notes += [note for origin in origins for note in origin.fallbacks]
+    return list(dict.fromkeys(notes))
+
+
+_Found = tuple[Segment, Plan] | Diagnostic
+
+
+def _plans(program: Program, entry: str) -> Iterator[tuple[str, _Found]]:
+    segmenter, _ = _segmented(program, HOST, entry)
+    whole = whole_segment(segmenter.program.functions[entry])
+
+    def within(block: Block) -> Iterator[_Found]:
+        for binding in walk(block):
+            if isinstance(expr := binding.expr, Segment):
+                yield from planned(expr, binding)
+            elif isinstance(expr, Apply) and expr.op.data_dependent:
+                yield fallback_note(binding, SIZED_BY_DATA)
+
+    def planned(segment: Segment, binding: Binding) -> Iterator[_Found]:
+        try:
+            plan = example_plan(segment, segmenter.catalog, hands_out=segment is whole)
+        except Error as error:
+            [fault, *_] = error.diagnostics
+            problem = f"there is no plan to show, for want of sizes that fit: {fault.message}"
+            yield Diagnostic(problem, fault.span or binding.span, "note")
+            return
+        if not isinstance(plan, Refusal):
+            yield segment, plan
+            return
+        yield plan.cause.note
+        if not segment.in_chunks:
+            yield from within(segmenter.without(segment, plan.cause.binding.var).body)
+
+    for name, function in segmenter.program.functions.items():
+        yield from ((name, found) for found in within(function.body))

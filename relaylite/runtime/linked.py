@@ -1,6 +1,7 @@
 """A plan that is ready to be called, many times and at many sizes."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -57,7 +58,9 @@ class LinkedPlan:
             for array in results:
                 session.allocated(array)
         if session.profile is not None:
+            start = time.perf_counter()
             session.profile += self._records(sizes)
+            session.recording_seconds += time.perf_counter() - start
         if not self._is_direct:
             return self._output(frame)
         return results[0] if self._is_single else tuple(results)

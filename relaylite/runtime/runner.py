@@ -11,10 +11,9 @@ from relaylite.errors import Error, warn
 from relaylite.interpreter.machine import Action, Machine
 from relaylite.ir.devices import HOST, Device
 from relaylite.ir.nodes import Apply, Binding, Program, Var
-from relaylite.ir.types import TensorType, map_leaves
+from relaylite.ir.types import map_leaves
 from relaylite.limits import deep_stack
-from relaylite.passes.refinement import says_more
-from relaylite.planning.segments import Segment, Segmenter
+from relaylite.planning.segments import Segment, Segmenter, whole_segment
 from relaylite.runtime.eager import EagerCall
 from relaylite.runtime.executor import Unavailable
 from relaylite.runtime.preparation import engine_for, optimised, placed, runnable_part
@@ -85,7 +84,7 @@ class Runner:
         if isinstance(expr := binding.expr, Segment):
             return self._call_of(expr).run
         if isinstance(expr, Apply) and expr.op.data_dependent:
-            return EagerCall(expr.op, self._space_of(binding.var), binding.span).run
+            return EagerCall(binding, self._space_of(binding.var)).run
         return None
 
     def _call_of(self, segment: Segment) -> SegmentCall:
@@ -112,16 +111,10 @@ class Runner:
         Such a program needs no evaluator, which would take longer than a small one's kernels.
         """
         function = self._segmenter.program.functions[self.options.entry]
-        body = function.body
-        if len(body.bindings) != 1 or body.bindings[0].var is not body.result:
-            return None
-        segment = body.bindings[0].expr
-        if not isinstance(segment, Segment) or says_more(function.result_type, body.result.type):
-            return None
-        if not all(isinstance(var.type, TensorType) for var in segment.inputs):
+        if (segment := whole_segment(function)) is None:
             return None
         (call := self._call_of(segment)).hands_out = True
-        positions = {param: position for position, param in enumerate(body.params)}
+        positions = {param: position for position, param in enumerate(function.params)}
         return call, [positions[var] for var in segment.inputs]
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any], session: Session) -> Any:

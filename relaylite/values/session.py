@@ -52,11 +52,22 @@ def is_whole(array: Array) -> bool:
 class Session:
     """The state of one call. `profile` is a list only if the caller wants it filled."""
 
-    __slots__ = ("_live", "_live_bytes", "notes", "profile", "stats")
+    __slots__ = (
+        "_live",
+        "_live_bytes",
+        "growing",
+        "notes",
+        "profile",
+        "recording_seconds",
+        "stats",
+    )
 
     def __init__(self, profile: list[KernelRecord] | None = None) -> None:
         self.stats = Stats()
         self.profile = profile
+        self.recording_seconds = 0.0  # spent on filling it
+        # For a concatenation: its last result, and the array that this is the start of.
+        self.growing: dict[object, tuple[weakref.ref[Array], ...]] = {}
         self.notes: tuple[Diagnostic, ...] = ()  # with a profile: why something had no plan
         self._live: dict[int, tuple[weakref.ref[Array], int]] = {}
         self._live_bytes = [0]  # in a list, so that callbacks need not keep the session alive

@@ -16,10 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relaylite.errors import Span
-from relaylite.interpreter.machine import Intrinsic, Machine
+from relaylite.interpreter.machine import Action, Machine
 from relaylite.ir.devices import HOST
 from relaylite.ir.dtypes import DType
-from relaylite.ir.nodes import Apply, Binding, Block, Constant, Program, Var
+from relaylite.ir.nodes import Apply, Binding, Block, Constant, Program, Tuple, Var
 from relaylite.ir.traversal import all_bindings, map_blocks
 from relaylite.ir.types import leaves
 from relaylite.values.display import show_share
@@ -73,8 +73,19 @@ def evaluate(
     if watcher:
         program = map_blocks(program, partial(_watched, watcher))
     with np.errstate(all="ignore"):
-        machine = Machine(program, lambda _: host, check_sizes=check_sizes)
+        machine = Machine(program, lambda _: host, check_sizes=check_sizes, special=_probing)
         return leaves(machine.call(entry, arguments, Session()))
+
+
+@dataclass(eq=False, slots=True)
+class _Probe(Tuple):
+    """Shows its operands to a watcher."""
+
+    action: Action
+
+
+def _probing(binding: Binding) -> Action | None:
+    return binding.expr.action if isinstance(binding.expr, _Probe) else None
 
 
 def _watched(watcher: Watcher, block: Block) -> Block:
@@ -86,7 +97,7 @@ def _watched(watcher: Watcher, block: Block) -> Block:
     for binding in block.bindings:
         bindings.append(binding)
         if isinstance(binding.expr, Apply | Constant):
-            probe = Intrinsic(partial(watch, binding), (binding.var, *binding.expr.operands))
+            probe = _Probe((binding.var, *binding.expr.operands), partial(watch, binding))
             bindings.append(Binding(Var(), probe, binding.span))
     return replace(block, bindings=tuple(bindings))
 

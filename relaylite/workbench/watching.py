@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
 from relaylite.checker.devices import names_devices
@@ -75,6 +75,13 @@ class Watch:
     def run(self, program: Program, pipeline: Sequence[PassCall], output: str | None) -> None:
         """The result is shown, or goes with all its constants to `output`, where - is stdout."""
         program = self._follow(program, pipeline)
+        if self.explain and _ENTRY in program.functions:
+            from relaylite.runtime.emit import fallback_notes
+
+            notes = fallback_notes(program, _ENTRY)
+            self.console.report_briefly(
+                *[replace(n, message=f"at -O2, {n.message}") for n in notes]
+            )
         if output == "-":
             self.console.write_relay(print_program(program, types=self.types))
         elif output is not None:

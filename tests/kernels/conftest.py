@@ -2,7 +2,8 @@ import shutil
 
 import pytest
 
-from relaylite.planning.steps import LibraryStep
+from relaylite.planning.steps import ArrayCode
+from relaylite.runtime.linking import Linker
 
 
 @pytest.fixture(autouse=True)
@@ -14,10 +15,13 @@ def _needs_a_compiler(c_compiler):
 def only_generated_kernels(monkeypatch):
     """Falling back to NumPy would give right answers, and test nothing."""
 
-    def refuse(step, frame):
-        pytest.fail(f"{step.op.name} was left to NumPy")
+    def action(linker, step):
+        if isinstance(step, ArrayCode) and step.writes:  # one that writes nothing names a fault
+            pytest.fail(f"{step.op.name} was left to NumPy")
+        return usual(linker, step)
 
-    monkeypatch.setattr(LibraryStep, "run", refuse)
+    usual = Linker.action
+    monkeypatch.setattr(Linker, "action", action)
 
 
 @pytest.fixture

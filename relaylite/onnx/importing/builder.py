@@ -56,12 +56,6 @@ class Builder(builder.Builder):
         self._broadcast_from: dict[str, frozenset[str]] = {}
 
     # flow.py and recurrent.py call `literal` and `var_of` by these two names.
-    def constant(self, value: Any, dtype: DType | None = None) -> Value:  # type: ignore[override]
-        return self.literal(value, dtype)
-
-    def pack(self, values: Sequence[Value]) -> Var:  # type: ignore[override]
-        return self.var_of(values)
-
     def integers(self, entries: Any, dtype: DType = DType.INT64) -> Value:
         """The tensor of a `Size`, or of a list of them, none of which is None."""
         elements = folding.elements_of(entries)

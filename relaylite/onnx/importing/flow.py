@@ -19,9 +19,6 @@ from relaylite.onnx.importing.builder import Builder, Refusal
 Turn: TypeAlias = Callable[[Value, list[Any]], tuple[Value | None, list[Any], list[Value]]]
 
 _MOST_UNROLLED = 8
-# Outputs gather in a short buffer, which joins the long one so often. Else each would be copied
-# once for every later iteration.
-_FLUSH_EVERY = 32
 
 
 def _tensors(values: Sequence[Any]) -> list[Value]:
@@ -82,7 +79,7 @@ def repeat(
     types = [value.type for value in _tensors(state)]
     while True:
         # A size that a step changes is open in all steps.
-        loop = _TailFunction(b, count, goes_on is not None, types, step)
+        loop = _TailFunction(b, count, types, step)
         found = zip(types, loop.state, loop.following, strict=True)
         wider = [
             _common_type(old, _common_type(now.type, new.type, "a loop's variables"), "")
@@ -100,7 +97,7 @@ def _unrolled(
     if not isinstance(times, int) or not 0 < times <= _MOST_UNROLLED:
         return None
     for number in range(times):
-        if goes_on and not (goes_on.array is not None and goes_on.array):
+        if goes_on and not _is_true(goes_on):
             return None
         goes_on, state, outputs = step(b.integers(number), state)
         rows.append(_tensors(outputs))
@@ -110,14 +107,14 @@ def _unrolled(
 class _TailFunction:
     """A local function that calls itself last.
 
-    Its parameters are the iteration's number, whether to go on, the state, and three for each
-    output: the elements of all iterations so far in two flat buffers, and the last one's shape.
+    Its parameters are the iteration's number, whether to go on, the state, and two for each
+    output: the elements of all iterations so far in a flat buffer, and the last one's shape.
     """
 
     def __init__(
-        self, b: Builder, count: Value | None, tests: bool, types: list[TensorType], step: Turn
+        self, b: Builder, count: Value | None, types: list[TensorType], step: Turn
     ) -> None:
-        self.b, self.count, self.tests, self.types = b, count, tests, types
+        self.b, self.count, self.types = b, count, types
         self.outer_symbols = set(b.origins)
         self.itself = Var("loop", UNKNOWN)
         self.number = b.parameter("i", TensorType((), DType.INT64))
@@ -130,37 +127,26 @@ class _TailFunction:
         b = self.b
         goes_on, following, outputs = step(self.number, list(self.state))
         self.following, self.outputs = _tensors(following), _tensors(outputs)
+        self.always_goes_on = goes_on is None or _is_true(goes_on)
+        args = [self.number + 1, goes_on or self.goes_on, *self.following]
         for output in self.outputs:
             flat, shape = TensorType((None,), output.dtype), TensorType((output.rank,), DType.INT64)
-            self.buffers += map(b.parameter, ("earlier", "recent", "shape"), (flat, flat, shape))
-        head = [self.number + 1, goes_on or self.goes_on, *self.following]
-
-        def again(flushes: bool) -> Var:
-            buffers = []
-            for output, earlier, recent in zip(self.outputs, self.buffers[::3], self.buffers[1::3]):
-                parts = [earlier] * flushes + [recent, shaping.reshaped(b, output, [None])]
-                whole = b.op("concatenate", parts)
-                buffers += [whole, self._nothing(output)] if flushes else [earlier, whole]
-                buffers.append(b.integers(output.sizes))
-            return b.emit(ir.Call(self.itself, tuple(map(b.var_of, head + buffers))))
-
-        if not self.outputs:
-            return again(False)
-        is_due = b.op("equal", b.op("floor_mod", head[0], _FLUSH_EVERY), 0)
-        arms = _block(b, lambda: again(True)), _block(b, lambda: again(False))
-        return b.emit(ir.If(b.var_of(is_due), *arms))
-
-    def _nothing(self, output: Value) -> Value:
-        return self.b.literal(np.zeros(0), output.dtype)
+            self.buffers += map(b.parameter, ("collected", "shape"), (flat, shape))
+            collected, last_shape = self.buffers[-2:]
+            args.append(b.op("concatenate", [collected, shaping.reshaped(b, output, [None])]))
+            is_measured = any(_is_inner(size, self.outer_symbols) for size in output.sizes)
+            args.append(b.integers(output.sizes) if is_measured else last_shape)
+        return b.emit(ir.Call(self.itself, tuple(map(b.var_of, args))))
 
     def run(self, goes_on: Value | None, state: list[Value]) -> tuple[list[Any], list[Value]]:
         b, params = self.b, [self.number, self.goes_on, *self.state, *self.buffers]
+        tests = goes_on is not None and not (self.always_goes_on and _is_true(goes_on))
 
         def choice() -> Var:
             test = self.goes_on
             if self.count:
                 within = self.number < self.count
-                test = b.op("logical_and", within, test) if self.tests else within
+                test = b.op("logical_and", within, test) if tests else within
             return b.emit(ir.If(b.var_of(test), self.body, _block(b, lambda: b.var_of(params))))
 
         result = TupleType(tuple(_unnamed(param.type) for param in params))
@@ -169,28 +155,32 @@ class _TailFunction:
         start = [b.integers(0), goes_on or b.literal(True), *state]
         for output in self.outputs:
             shape = [dim if isinstance(dim, int) else 0 for dim in output.shape]
-            start += [self._nothing(output), self._nothing(output), b.integers(shape)]
+            start += [b.literal(np.zeros(0), output.dtype), b.integers(shape)]
         types = [self.number.type, self.goes_on.type, *self.types]
         types += [_unnamed(buffer.type) for buffer in self.buffers]
         call = ir.Call(self.itself, tuple(map(b.var_of, start)))
         steps, _, *fields = _fields(b, "last", call, types)
-        if not self.tests and self.count and sizes.at_least(shaping.known(self.count), 0):
+        if not tests and self.count and sizes.at_least(shaping.known(self.count), 0):
             steps = self.count
         last, buffers = fields[: len(state)], fields[len(state) :]
         return last, [
-            self._stacked(steps, output, *buffers[3 * i : 3 * i + 3])
+            self._stacked(steps, output, *buffers[2 * i : 2 * i + 2])
             for i, output in enumerate(self.outputs)
         ]
 
-    def _stacked(self, steps: Value, output: Value, *buffers: Value) -> Value:
-        b, (earlier, recent, shape) = self.b, buffers
+    def _stacked(self, steps: Value, output: Value, whole: Value, shape: Value) -> Value:
+        b = self.b
         extents = [steps] + [
             measured if _is_inner(size, self.outer_symbols) else b.integers(size)
             for size, measured in zip(output.sizes, shaping.entries(b, shape))
         ]
-        whole, known = b.op("concatenate", [earlier, recent]), [*map(shaping.known, extents)]
+        known = [*map(shaping.known, extents)]
         result = b.op("dyn.reshape", whole, shaping.vector_of(b, extents), allowzero=True)
         return b.with_sizes(result, known)
+
+
+def _is_true(condition: Value) -> bool:
+    return condition.array is not None and bool(condition.array)
 
 
 def _is_inner(size: sizes.Size, outer_symbols: set[str]) -> bool:

@@ -142,8 +142,9 @@ class _Hoister(Rewriter):
             return False
         if (axis := take.axis % rows.tensor.rank) == len(leading):
             return False
-        shifted = self.producer(index, Add) or self.producer(index, Subtract)
-        varying = [arg for arg in (shifted[1] if shifted else [index]) if arg in self._varying]
+        shift = self._call_of(index)
+        terms = shift.args if shift and isinstance(shift.op, Add | Subtract) else [index]
+        varying = [arg for arg in terms if arg in self._varying]
         if index.tensor.shape or varying != [counter] or abs(count.step) > _MOST_WASTE:
             return False
         bound, length = self.value(count.bound), leading[axis]

@@ -20,7 +20,7 @@ from relaylite.ops.binary import (
 )
 
 # For `counter <op> bound`: the signs of counter - bound for which it holds.
-_SIGNS = {
+_SIGNS: dict[type, set[int]] = {
     **{Less: {-1}, LessEqual: {-1, 0}, Equal: {0}},
     **{Greater: {1}, GreaterEqual: {0, 1}, NotEqual: {-1, 1}},
 }
@@ -74,7 +74,10 @@ class While(NamedTuple):
         last = last_binding(function.body)
         if len(calls) != 1 or not last or not isinstance(test := last.expr, If):
             return None
-        for goes_on, turn, exit in ((True, *test.blocks), (False, *test.blocks[::-1])):
+        for goes_on, turn, exit in (
+            (True, test.then, test.otherwise),
+            (False, test.otherwise, test.then),
+        ):
             if (tail := last_binding(turn)) and tail.expr is calls[0]:
                 head = function.body.bindings[:-1]
                 return cls(function, head, test.condition, goes_on, turn, exit, calls[0])
@@ -116,7 +119,8 @@ def count_of(
     if test is None or (signs := _SIGNS.get(type(test.op))) is None:
         return None
     signs = signs if loop.goes_on else {-1, 0, 1} - signs
-    for counter, bound, side in ((*test.args, 1), (*test.args[::-1], -1)):
+    left, right = test.args
+    for counter, bound, side in ((left, right, 1), (right, left, -1)):
         if counter in params and _is_integer(counter):
             position = params.index(counter)
             if step := _step(call_of(loop.again.args[position]), counter, constant_of):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from relaylite.ir.dtypes import DType
-from relaylite.ir.guards import Traced, example_of, is_fixed, surely_equal
+from relaylite.ir.guards import example_of, is_fixed, surely_equal
 from relaylite.ops.reductions import Reduction
 from relaylite.planning.draft import Draft
 from relaylite.planning.maps import Map, call_of
@@ -148,12 +148,14 @@ def _progression(out: View, start: int, step: int) -> Launch:
 def fill_launches(known: Known, target: View) -> list[Launch]:
     """The fixed elements are a constant, over which each of the others is written."""
     flat, elements = target._replace(shape=(target.size,), strides=(1,)), list(known.elements.flat)
-    fixed = [0 if isinstance(element, Traced) else element for element in elements]
-    whole = copy_launch(View.of_constant(np.array(fixed, target.dtype.numpy)), flat)
-    return [whole] * (len(elements) > 1) + [
+    fixed = [element if is_fixed(element) else 0 for element in elements]
+    whole = copy_launch(
+        View.of_constant(np.array(list(map(example_of, fixed)), target.dtype.numpy)), flat
+    )
+    return [whole] * any(map(is_fixed, elements)) + [
         _progression(flat.sliced(0, position, 1), element, 0)
         for position, element in enumerate(elements)
-        if isinstance(element, Traced)
+        if not is_fixed(element)
     ]
 
 

@@ -132,7 +132,7 @@ _RULES = _each(
     (
         (
             *(reductions.Sum, reductions.Mean, reductions.Prod),
-            *(reductions.Max, reductions.Min, reductions.All, reductions.Any),
+            *(reductions.Max, reductions.Min, reductions.All, reductions.AnyOf),
         ),
         [Rule(maps.ReductionLauncher, takes_before=True)],
     ),
@@ -142,6 +142,7 @@ _RULES = _each(
 
 
 class CpuTarget(KernelTarget):
+    library: Library
     rules = _RULES
     # Winograd is chosen by the weights as they were given, before a scale is folded into them.
     lowering = (

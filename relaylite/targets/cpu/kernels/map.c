@@ -128,7 +128,7 @@ static void fold_rows(Call *call, const Reduction *r, i64 first, i64 count, char
         i64 some = min64(rows, count - row);
         for (i64 done = 0; done < r->folded; done += CHUNK) {
             i64 length = min64(CHUNK, r->folded - done), begin = (first + row) * r->folded + done;
-            const void *values = map_fetch(call, r->map, begin, some * length, buffer);
+            const void *values = map_fetch(call, &r->map, begin, some * length, buffer);
             r->fold->fold_rows(some, length, values, totals + row * r->fold->total_size);
         }
     }
@@ -141,7 +141,7 @@ static void fold_columns(Call *call, const Reduction *r, i64 first, i64 count, c
     for (i64 row = 0; row < r->folded; row += rows) {
         i64 some = min64(rows, r->folded - row);
         const void *values =
-            map_fetch(call, r->map, begin + row * r->inner, some * count, buffer);
+            map_fetch(call, &r->map, begin + row * r->inner, some * count, buffer);
         r->fold->fold_columns(some, count, values, totals);
     }
 }

@@ -21,6 +21,7 @@ SIMPLIFYING = (
     "inline,simplify-inference,fold-constant,dynamic-to-static,simplify-expr,fold-constant,"
     "eliminate-common-subexpr,eliminate-dead-code"
 )
+STANDARD = f"{SIMPLIFYING},fuse-ops"
 
 _CALL = re.compile(r"\s*([\w.-]+)\s*(?:\{([^{}]*)\})?\s*(?:,|$)")
 

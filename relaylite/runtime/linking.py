@@ -193,7 +193,10 @@ class Linker:
         def store(frame: Frame, result: Any, taken: list[Array]) -> None:
             for view, out, array in zip(step.writes, outs, leaves(result)):
                 if view.buffer.storage is Storage.RESULT and _is_new(array, taken):
-                    frame.bases[view.buffer.slot] = array
+                    shape = frame.bases[view.buffer.slot].shape
+                    frame.bases[view.buffer.slot] = (
+                        array if array.shape == shape else array.reshape(shape)
+                    )
                     taken.append(array)
                 else:
                     out(frame)[...] = array

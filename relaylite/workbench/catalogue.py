@@ -5,7 +5,7 @@ import textwrap
 
 from relaylite.ir.devices import HOST
 from relaylite.passes.base import Pass
-from relaylite.passes.pipeline import SIMPLIFYING, around_planning, options_of, passes
+from relaylite.passes.pipeline import STANDARD, options_of, passes
 from relaylite.runtime.preparation import pipeline_for
 
 _WIDTH = 96
@@ -14,13 +14,12 @@ _INDENT = "    "
 
 def describe_passes() -> str:
     internal = [found for name, found in passes().items() if name.startswith("lower.")]
-    standard, lowered = around_planning([SIMPLIFYING]), pipeline_for(2, HOST)
     sections = [
         "\n".join(_describe(found) for found in passes().values() if found not in internal),
         "These serve code generation, and are free to change:",
         "\n".join(map(_describe, internal)),
-        f"The standard pipeline (-O1):\n{_INDENT}{standard}",
-        f"What -O2 runs for the CPU:\n{_INDENT}{lowered}",
+        f"The standard pipeline (-O1):\n{_INDENT}{STANDARD}",
+        f"What -O2 runs for the CPU:\n{_INDENT}{pipeline_for(2, HOST)}",
     ]
     return "\n\n".join(sections)
 

@@ -147,7 +147,7 @@ class CpuTarget(KernelTarget):
     # Winograd is chosen by the weights as they were given, before a scale is folded into them.
     lowering = (
         *("lower.arithmetic", "lower.widen", "fold-constant", "lower.recognise-rows"),
-        *("lower.attention", "lower.softmax", "lower.powers"),
+        *("lower.attention", "lower.softmax"),
         *("lower.winograd", "lower.fold-scales"),
         *("lower.layout", "fold-constant", "simplify-expr", "eliminate-common-subexpr"),
     )

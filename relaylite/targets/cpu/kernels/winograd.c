@@ -140,7 +140,7 @@ static void convolve_directly(Call *call, const Winograd *w, const Epilogue *e, 
             copy_floats(patch + i * line + j * w->channels,
                         pixel_of(w, resolve(call, w->data), zeros, at, i, j), w->channels);
     const float *panels = (float *)resolve(call, w->direct_weights) + channel * 9 * w->channels;
-    Depth depth = {3, 3 * w->channels, offsets};
+    Depth depth = {.runs_count = 3, .runs = offsets, .run_length = 3 * w->channels};
     Prefetch nothing = {(uintptr_t)panels, 0};
     for (i64 i = 0; i < at.rows; i++) {
         const float *from[TILE_ROWS];

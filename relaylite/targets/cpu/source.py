@@ -15,7 +15,7 @@ from relaylite.targets.cpu import fields
 # Each is compiled once for a machine, and only when a program first needs it.
 LIBRARIES = {
     "core": ("threads.c", "plan.c", "map.c", "stream.c"),
-    "products": ("product.c", "thin.c", "winograd.c", "attention.c"),
+    "products": ("product.c", "few_rows.c", "thin.c", "winograd.c", "attention.c"),
     "windows": ("window.c",),
     "planes": ("planes.c",),
     "rows": ("rows.c", "top_k.c"),

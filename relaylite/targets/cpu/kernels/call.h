@@ -59,6 +59,7 @@ struct Call {
     const void *(*fetch)(Call *, const Map *, i64 begin, i64 count, void *buffer);
     /* The same values, written to the map's own output. */
     void (*store)(Call *, const Map *, i64 begin, i64 count);
+    int is_odd_turn; /* of the innermost loop */
 };
 
 RL_INLINE void *resolve(const Call *call, Ref ref) {

@@ -40,6 +40,7 @@ RL_EXPORT void rl_loop(Call *call, const Loop *loop) {
         call->slots[cursors[i].slot] = (uintptr_t)resolve(call, cursors[i].start);
     i64 turn = 0;
     for (; turn < loop->turns; turn++) {
+        call->is_odd_turn = turn & 1;
         run_block(call, &loop->body);
         if (call->status != RUNNING) break;
         for (i64 i = 0; i < loop->cursors_count; i++)

@@ -170,14 +170,6 @@ typedef struct {
     i64 column_tasks; /* each has a share of the panel blocks */
 } Blocking;
 
-RL_INLINE const float *left_of(const Call *call, const Product *p, i64 batch) {
-    return (float *)resolve(call, p->left) + odometer_at(&p->left_batches, batch).offset;
-}
-
-RL_INLINE const float *right_of(const Call *call, const Product *p, i64 batch) {
-    return (float *)resolve(call, p->right) + odometer_at(&p->right_batches, batch).offset;
-}
-
 RL_INLINE i64 first_column(const Blocking *b, i64 panel_block) {
     return PANEL * part_start(b->panel_count, b->panel_blocks, panel_block);
 }
@@ -252,6 +244,11 @@ static void thin_task(Call *call, const void *job, i64 index) {
 }
 
 RL_EXPORT void rl_product(Call *call, const Product *p) {
+    if (p->is_packed && p->rows <= FEW_ROWS && p->depth.runs_count == 1 &&
+        p->depth.run_length <= DEPTH_BLOCK) {
+        multiply_few_rows(call, p);
+        return;
+    }
     if (!p->is_packed && p->depth.runs_count == 1 &&
         is_thin(p->rows, p->depth_stride, p->column_stride)) {
         call->parallel(call, thin_task, p,

@@ -23,6 +23,14 @@ enum { DEPTH_BLOCK = 1 << 13 };
 static const i64 NO_OFFSET[] = {0};
 RL_INLINE Depth plain_depth(i64 length) { return (Depth){1, NO_OFFSET, length}; }
 
+RL_INLINE const float *left_of(const Call *call, const Product *p, i64 batch) {
+    return (float *)resolve(call, p->left) + odometer_at(&p->left_batches, batch).offset;
+}
+
+RL_INLINE const float *right_of(const Call *call, const Product *p, i64 batch) {
+    return (float *)resolve(call, p->right) + odometer_at(&p->right_batches, batch).offset;
+}
+
 /* Weights come from main memory, so those needed next are fetched at a steady pace meanwhile. */
 typedef struct {
     uintptr_t address;
@@ -46,6 +54,10 @@ void multiply_rows(i64 rows, const float *left, i64 stride, i64 depth, const flo
 /* Pack a strided `depth` x `columns` matrix. The last panel is filled up with zeros. */
 void pack_panels(float *panels, const float *matrix, i64 depth, i64 columns, i64 depth_stride,
                  i64 column_stride);
+
+/* A whole product of up to so many rows by packed weights, in few_rows.c. */
+enum { FEW_ROWS = 3 };
+void multiply_few_rows(Call *call, const Product *p);
 
 /* With no more rows than this, the right-hand matrix is not packed if one of its strides is 1. */
 enum { THIN_ROWS = 4 };

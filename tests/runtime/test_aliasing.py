@@ -13,10 +13,12 @@ from hypothesis import strategies as st
 
 import relaylite
 from relaylite.planning import memory
+from relaylite.planning.steps import Loop
+from relaylite.planning.views import Buffer
 from tests.properties.programs import examples
 from tests.properties.values import random_array
 from tests.runtime.poison import poisoned
-from tests.support import assert_same
+from tests.support import assert_same, run
 
 PARAMETERS = """%x: Tensor[(n, m), float32], %rows: Tensor[(?), int32],
   %columns: Tensor[(n, m), int32], %end: Tensor[(1), int32], %zero: Tensor[(1), int32],
@@ -145,8 +147,35 @@ def test_no_sequence_of_calls_goes_wrong(name, level):
     assert len(skips) > 1, "operators were meant to be skipped in some calls and not in others"
 
 
-def test_poison_shows_a_source_that_is_freed_before_its_alias(monkeypatch):
-    monkeypatch.setattr(memory, "_behind", lambda buffer: [buffer])
+@pytest.mark.parametrize("level", [1, 2])
+def test_poison_shows_a_source_that_is_freed_before_its_alias(monkeypatch, level):
+    monkeypatch.setattr(Buffer, "behind", lambda buffer: [buffer])
     name, inputs = "alias outlives a write after its source", inputs_for(4, 3, set(), 0)
     with poisoned():
-        assert np.isnan(compiled(name, 1)(inputs)[1]).all()
+        assert np.isnan(compiled(name, level)(inputs)[1]).all()
+
+
+@pytest.mark.parametrize("level", [1, 2])
+def test_poison_shows_a_value_that_is_freed_before_the_next_turn(monkeypatch, level):
+    text = """def @main(%x: Tensor[(8), float32], %n: int32) {
+      let %step = %x * 2f;
+      let %loop = fn (%i: int32, %y: Tensor[(8), float32]) {
+        if (%i < %n) { %loop(%i + 1, if (%i < 9) { %y + %step } else { %y }) } else { %y }
+      };
+      %loop(0, %x)
+    }"""
+    lives, x = memory._lives, np.ones(8, "float32")
+
+    def forgetful(order):
+        """A buffer that a loop only reads dies at its last mention."""
+        found = lives(order)
+        inner = [step for step in order if not isinstance(step, Loop)]
+        for buffer, life in found.items():
+            mentions = [order.index(step) for step in inner if buffer in step.buffers()]
+            life.last = mentions[-1] if len(mentions) == 2 else life.last
+        return found
+
+    with poisoned():
+        assert_same(run(text, x, 2, level=level), x * 5)
+        monkeypatch.setattr(memory, "_lives", forgetful)
+        assert np.isnan(run(text, x, 2, level=level)).all()

@@ -13,7 +13,7 @@ import relaylite
 from relaylite.ir.dtypes import DType
 from relaylite.ir.types import TensorType
 from relaylite.planning.memory import ALIGNMENT, place_in_arena
-from relaylite.planning.steps import Step
+from relaylite.planning.steps import Launch
 from relaylite.planning.views import Storage, View
 from tests.runtime.poison import poisoned
 from tests.support import assert_same, function_of, normal
@@ -76,7 +76,8 @@ def test_buffers_that_are_alive_together_never_overlap(buffers):
     views = [View.whole(Storage.ARENA, TensorType((size,), DType.INT8)) for size, _ in buffers]
     ends = [min(index + life, len(views) - 1) for index, (_, life) in enumerate(buffers)]
     reads = [[view for view, end in zip(views[:i], ends) if end == i] for i in range(len(views))]
-    size = place_in_arena([Step(read, [view]) for read, view in zip(reads, views)])
+    steps = [Launch("kernel", [*read, view], [view]) for read, view in zip(reads, views)]
+    size = place_in_arena(steps).nbytes
     for now in range(len(views)):
         tenants = np.zeros(size, int)
         for view in (view for view, end in zip(views[: now + 1], ends) if end >= now):

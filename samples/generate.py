@@ -37,7 +37,7 @@ def cache_layout(name: str) -> tuple[list[str], tuple[int, ...]]:
 
 
 def export(name: str, path: Path) -> None:
-    """Write one step: from some new tokens and the cache, to the next token's scores and the cache."""
+    """Write one step: from new tokens and the cache, to the next token's scores and the cache."""
     import torch
     from transformers import AutoModelForCausalLM, DynamicCache
 

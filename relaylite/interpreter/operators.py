@@ -100,7 +100,7 @@ class OperatorCall:
             return None
         (collected, *pieces), xp = leaves(arrays), self.space.xp
         last, room = [held() for held in session.growing.pop(self, ())] or (None, None)
-        if last is not collected:
+        if last is None or last is not collected:
             room = result = xp.concatenate([collected, *pieces])
         else:
             had, length = len(collected), len(collected) + sum(map(len, pieces))

@@ -16,7 +16,7 @@ A record is a `NamedTuple`. Each field takes whole words of 8 bytes, as its anno
 import struct
 import types
 import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -160,7 +160,7 @@ def _read_kind(annotation: Any) -> _Kind:
 _kind_of: Callable[[Any], _Kind] = cache(_read_kind)
 
 
-def declaration(record: type) -> str:
+def _declaration(record: type) -> str:
     """The record's C struct. Those that it names have to come before it."""
     fields = _fields_of(record).items()
     lines = [f"    {_kind_of(kind).declaration.format(name)};" for name, kind in fields]
@@ -168,8 +168,12 @@ def declaration(record: type) -> str:
     return "\n".join([f"/* {purpose} */", f"typedef struct {name} {{", *lines, f"}} {name};"])
 
 
-def records_in(module: types.ModuleType) -> Iterator[type]:
-    """The records that a module declares, in order."""
-    for value in vars(module).values():
-        if hasattr(value, "_fields") and value.__module__ == module.__name__:
-            yield value
+def header(module: types.ModuleType) -> str:
+    """The constants and the records that a module declares, in C."""
+    lines = []
+    for name, value in vars(module).items():
+        if name.isupper() and isinstance(value, int):
+            lines.append(f"enum {{ {name} = {value} }};")
+        elif hasattr(value, "_fields") and value.__module__ == module.__name__:
+            lines.append(_declaration(value))
+    return "\n".join([*lines, ""])

@@ -11,6 +11,7 @@ from relaylite.ir.nodes import Apply, Binding, Var
 from relaylite.ir.operator import Movement
 from relaylite.ir.scalar import CScalar, c_literal, c_type
 from relaylite.ir.types import TensorType
+from relaylite.ops.reductions import Reduction
 
 _CALLED = re.compile(r"\b([a-z]\w*)\(")
 
@@ -58,6 +59,11 @@ def converted(expression: str, dtype: DType) -> str:
     if dtype is DType.BOOL:
         return f"({expression}) != 0"
     return f"rl_to_{dtype}({expression})" if dtype.is_half else f"({c_type(dtype)})({expression})"
+
+
+def total_dtype(op: Reduction, dtype: DType) -> DType:
+    """What a reduction accumulates in: float sums in float64, so that long ones stay accurate."""
+    return DType.FLOAT64 if dtype.is_float and op.combine.symbol == "+" else dtype.widened
 
 
 class Leaf(NamedTuple):

@@ -127,7 +127,7 @@ class _Results:
         return view
 
     def _unaliased(self, alias: View) -> View:
-        """A skipped operator copies its operand to its own buffer, so that one that runs need not."""
+        """A skipped operator copies its operand to its own buffer; one that runs need not."""
         branch, own = self._planner.skippable.pop(alias.buffer)
         if not own.fills_buffer:
             return alias

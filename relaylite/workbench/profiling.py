@@ -45,7 +45,7 @@ def _seconds(records: Sequence[KernelRecord]) -> float:
 
 
 def _kernel_table(records: Sequence[KernelRecord]) -> str:
-    """In the order of first use. A kernel that a loop repeats has one row, with its first shapes."""
+    """In the order of first use. A kernel in a loop has one row, with its first shapes."""
     kernels: defaultdict[tuple[str, Span | None, Device], list[KernelRecord]] = defaultdict(list)
     for record in records:
         kernels[record.name, record.span, record.device].append(record)

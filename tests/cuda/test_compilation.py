@@ -17,9 +17,8 @@ from relaylite.ir.operator import Op
 from relaylite.ir.types import leaves, type_of
 from relaylite.ops.registry import operators
 from relaylite.planning.maps import is_elementwise
+from relaylite.runtime.cuda import NVRTC_OPTIONS
 from relaylite.runtime.emit import emit_source
-from relaylite.targets.cuda.library import NVRTC_OPTIONS
-from relaylite.targets.cuda.source import scalar_functions
 from tests.cuda.cases import EDGES
 from tests.cuda.recording import module_of, recorded_calls, spread
 from tests.kernels.cases import together
@@ -55,12 +54,12 @@ def assert_builds(nvrtc, source):
 def _is_fusable(call):
     args = tuple(Var(None, type_of(operand)) for operand in call.operands)
     binding = Binding(Var(None, type_of(call.result)), Apply(call.op, args))
-    return is_elementwise(binding, scalar_functions())
+    return is_elementwise(binding)
 
 
 @pytest.mark.slow
 def test_nvrtc_builds_every_fusable_operator(nvrtc):
-    """Each operator becomes a kernel. The loops of all its other dtypes are only checked."""
+    """Each operator becomes a kernel. The maps of all its other dtypes are only checked."""
     fusable = [call for call in recorded_calls() if _is_fusable(call)]
     having_code = {name for name, kind in operators().items() if kind.scalar is not Op.scalar}
     assert all(name.startswith("lower.") for name in having_code - {c.op.name for c in fusable})

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import relaylite
-from relaylite.planning.steps import LibraryStep
-from relaylite.targets.cuda import steps
+from relaylite.runtime.linking import Linker
+from relaylite.targets.cuda import fields
 from tests.cuda.cases import BY_CUPY, BY_KERNELS
 from tests.cuda.support import fetched, on_gpu, result_on_gpu
 from tests.kernels.cases import together
@@ -23,7 +23,7 @@ def assert_agree(cases, subtests):
 
 @pytest.mark.slow
 def test_kernels_agree_with_numpy(cupy, subtests, monkeypatch):
-    monkeypatch.setattr(LibraryStep, "run", lambda step, _: pytest.fail(f"{step.op.name} by CuPy"))
+    monkeypatch.setattr(Linker, "_array_code", lambda _, s: pytest.fail(f"{s.op.name} by CuPy"))
     assert_agree(BY_KERNELS, subtests)
 
 
@@ -32,7 +32,7 @@ def test_cupy_takes_what_kernels_do_not(cupy, subtests):
 
 
 def test_cupy_takes_tensors_with_too_many_positions(stand_in, counts, monkeypatch):
-    monkeypatch.setattr(steps, "MAX_POSITIONS", 99)
+    monkeypatch.setattr(fields, "MAX_POSITIONS", 99)
     x = normal(10, 10)
     found = result_on_gpu("(%x * 2.0, max(%x), transpose(%x))", x=x)
     assert_same(found, (x * 2, x.max(), x.T))
@@ -40,12 +40,12 @@ def test_cupy_takes_tensors_with_too_many_positions(stand_in, counts, monkeypatc
 
 
 def test_division_by_reciprocal_is_exact():
-    top = steps.MAX_POSITIONS
+    top = fields.MAX_POSITIONS
     for value in (1, 2, 3, 7, 641, 2**16 + 1, 2**30, top - 1, top):
-        _, reciprocal = steps.divisor(value)
-        assert reciprocal < 2**64
+        _, reciprocal = fields.Divisor.of(value)
+        assert reciprocal < 2**63
         for n in (0, value - 1, value, top // value * value - 1, top // value * value, top):
-            assert 2 * n * reciprocal >> 64 == n // value
+            assert 4 * n * reciprocal >> 64 == n // value
 
 
 def test_one_set_of_kernels_serves_every_size(cupy):

@@ -10,7 +10,7 @@ import pytest
 
 import relaylite
 from relaylite.errors import Notice
-from relaylite.targets.cuda import library
+from relaylite.runtime import cuda
 from tests.cuda.support import fetched, on_gpu, result_on_gpu
 from tests.support import LEVELS, assert_same, normal
 
@@ -169,7 +169,7 @@ def test_no_cublas(stand_in, monkeypatch):
 
 def test_kernels_that_cannot_be_built_leave_level_1(stand_in, monkeypatch):
     monkeypatch.setattr(stand_in.cuda, "Module", _failing(RuntimeError("CUDA_ERROR_NO_BINARY")))
-    monkeypatch.setattr(library, "_loaded", library._loaded.__wrapped__)
+    monkeypatch.setattr(cuda, "_loaded", cuda._loaded.__wrapped__)
     with pytest.warns(
         Notice, match=r"cannot be built \(CUDA_ERROR_NO_BINARY\); running at level 1"
     ):

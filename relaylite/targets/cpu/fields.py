@@ -223,7 +223,7 @@ class Rounded(NamedTuple):
 
 
 class Output(NamedTuple):
-    """Where results go: addends and a clamp, then `rounded`, then `tail` over a contiguous `out`."""
+    """Where results go: addends and a clamp, `rounded`, then `tail` over a contiguous `out`."""
 
     out: Matrices
     rounded: Rounded | None

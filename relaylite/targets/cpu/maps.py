@@ -70,7 +70,7 @@ def _period(view: View) -> int:
 
 def _chunk(operands: Sequence[fields.Operand]) -> int:
     """Whole periods, so that what repeats is staged once; or one row, which needs no staging."""
-    for *_, period, (rank, sizes, strides) in operands:
+    for *_, (rank, sizes, strides) in operands:
         is_sliced = rank > 1 and surely_equal(strides[-1], 1) and not surely_equal(strides[0], 0)
         if is_sliced and is_fixed(sizes[-1]) and _MIN_ROW <= sizes[-1] <= CHUNK:
             return sizes[-1]

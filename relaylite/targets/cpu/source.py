@@ -8,8 +8,8 @@ from pathlib import Path
 from relaylite.ir.dtypes import DType
 from relaylite.ir.scalar import CScalar, c_literal, c_type
 from relaylite.ops.reductions import Reduction
-from relaylite.planning.fields import declaration, records_in
-from relaylite.planning.maps import Map, converted
+from relaylite.planning.fields import header
+from relaylite.planning.maps import Map, converted, total_dtype
 from relaylite.targets.cpu import fields
 
 # Each is compiled once for a machine, and only when a program first needs it.
@@ -24,16 +24,10 @@ LIBRARIES = {
 _INCLUDE = re.compile(r'^#include "([\w.]+)"\n|^#pragma once\n', re.MULTILINE)
 
 
-def _fields_header() -> str:
-    constants = {k: v for k, v in vars(fields).items() if k.isupper() and isinstance(v, int)}
-    lines = [f"enum {{ {name} = {value} }};" for name, value in constants.items()]
-    return "\n".join([*lines, *map(declaration, records_in(fields)), ""])
-
-
 @cache
 def _read(name: str) -> str:
     if name == "fields.h":
-        return _fields_header()
+        return header(fields)
     return (Path(__file__).parent / "kernels" / name).read_text(encoding="utf-8")
 
 
@@ -48,11 +42,6 @@ def amalgamate(files: Iterable[str]) -> str:
         return f"\n/* ---- {name} ---- */\n" + _INCLUDE.sub(lambda m: expand(m[1]), _read(name))
 
     return "".join(map(expand, files))
-
-
-def total_dtype(op: Reduction, dtype: DType) -> DType:
-    """What a reduction accumulates in: float sums in float64, so that long ones stay accurate."""
-    return DType.FLOAT64 if dtype.is_float and op.combine.symbol == "+" else dtype.widened
 
 
 class CSource:

@@ -1,52 +1,49 @@
-"""Launching the kernels that run fused loops: maps, copies and reductions."""
+"""Launching the kernels of map.cuh and reduction.cuh: maps, copies and reductions."""
 
 import math
 from collections.abc import Sequence
 
 from relaylite.ir.dtypes import DType
+from relaylite.ir.guards import example_of, is_fixed
 from relaylite.ir.types import TensorType
 from relaylite.ops.reductions import Reduction
-from relaylite.planning.maps import Loop, call_of
+from relaylite.planning.draft import Draft
+from relaylite.planning.maps import Map, call_of, total_dtype
 from relaylite.planning.stages import Stage
+from relaylite.planning.steps import Launch
 from relaylite.planning.views import View
-from relaylite.runtime.backend import Plan
-from relaylite.targets.cpu.source import total_dtype
+from relaylite.targets.cuda import fields
+from relaylite.targets.cuda.fields import BATCH, BLOCK, KEPT, WARP
+from relaylite.targets.cuda.launches import ceil_div, grid_launch
 from relaylite.targets.cuda.library import Library
 from relaylite.targets.cuda.source import reader
-from relaylite.targets.cuda.steps import (
-    BATCH,
-    BLOCK,
-    KernelStep,
-    blocks_for,
-    divisor,
-    loop_over,
-    tensor,
-)
 
-WARP = 32
 # About what a large GPU runs at once. Launches with fewer threads are split further if they can be.
 FULL_DEVICE = 1 << 18
-_KEPT = 8  # as in rows.cuh
 _MIN_PARTS = 4  # fewer do not repay a second launch
 _MIN_TERMS = 16  # for each thread of a part
 
 
 def team_size(rows: int, length: int) -> int:
-    """The threads for a row: enough to hold it in registers, and more while the device has room."""
-    wanted = max(-(-length // _KEPT), min(length, FULL_DEVICE // rows))
-    return min(1 << (wanted - 1).bit_length(), BLOCK)
+    """The threads for a row: enough to hold it in registers, and more while the device has room.
+
+    Each choice is a guard, so a length that varies has only two.
+    """
+    for team in [1 << n for n in range(BLOCK.bit_length() - 1)] if is_fixed(length) else [WARP]:
+        if team * KEPT >= length and (team >= length or team * rows >= FULL_DEVICE):
+            return team
+    return BLOCK
 
 
-class Map:
-    """The elementwise kernel, for one type of loop."""
+class MapKernel:
+    """The elementwise kernel, for one type of map."""
 
-    def __init__(self, library: Library, loop: str, dtype: DType) -> None:
-        self._library, self._name = library, library.source.kernel("Map", loop, dtype)
+    def __init__(self, library: Library, map_type: str, dtype: DType) -> None:
+        self._name = library.source.kernel("Map", map_type, dtype)
 
-    def step(self, operands: Sequence[View], out: View, *, in_place: bool = False) -> KernelStep:
-        fields = (loop_over(out.size, operands), tensor(out))
-        function, blocks = self._library.function(self._name), blocks_for(out.size, BLOCK * BATCH)
-        return KernelStep(function, blocks, fields, [out], operands if in_place else ())
+    def launch(self, operands: Sequence[View], out: View, *, in_place: bool = False) -> Launch:
+        blocks, to = ceil_div(out.size, BLOCK * BATCH), fields.MapFields(fields.Tensor.of(out))
+        return grid_launch(self._name, blocks, to, out.size, operands, [out], in_place=in_place)
 
 
 class Copies:
@@ -54,13 +51,13 @@ class Copies:
 
     def __init__(self, library: Library) -> None:
         dtypes = (DType.UINT8, DType.UINT16, DType.UINT32, DType.UINT64)
-        self._by_size = {dtype.size: Map(library, reader(dtype), dtype) for dtype in dtypes}
+        self._by_size = {dtype.size: MapKernel(library, reader(dtype), dtype) for dtype in dtypes}
 
-    def step(self, source: View, target: View) -> KernelStep:
+    def launch(self, source: View, target: View) -> Launch:
         """Neighbouring threads write neighbouring elements."""
-        order = sorted(range(len(target.shape)), key=lambda axis: -target.strides[axis])
+        order = sorted(range(len(target.shape)), key=lambda axis: -example_of(target.strides[axis]))
         copy = self._by_size[target.dtype.size]
-        return copy.step([source.transposed(order)], target.transposed(order))
+        return copy.launch([source.transposed(order)], target.transposed(order))
 
 
 class Conversion:
@@ -68,80 +65,79 @@ class Conversion:
 
     def __init__(self, library: Library, source: DType, target: DType) -> None:
         self.target = target
-        self._map = None if source is target else Map(library, reader(source), target)
+        self._kernel = None if source is target else MapKernel(library, reader(source), target)
 
-    def __call__(self, plan: Plan, view: View) -> View:
-        if self._map is None or view.dtype is self.target:
+    def __call__(self, draft: Draft, view: View) -> View:
+        if self._kernel is None or view.dtype is self.target:
             return view
-        out = plan.allocate(view.type.with_dtype(self.target))
-        plan.steps.append(self._map.step([view], out))
+        out = draft.allocate(view.type.with_dtype(self.target))
+        draft.steps.append(self._kernel.launch([view], out))
         return out
 
 
-class LoopLaunch:
-    def __init__(self, library: Library, loop: Loop) -> None:
-        self._loop = loop
-        self._map = Map(library, library.source.loop(loop), loop.root.tensor.dtype)
+class MapLauncher:
+    def __init__(self, library: Library, map: Map) -> None:
+        self._map = map
+        self._kernel = MapKernel(library, library.source.map(map), map.root.tensor.dtype)
 
-    def __call__(self, plan: Plan) -> View:
-        out = plan.allocate(plan.tensor(self._loop.root))
-        plan.steps.append(self._map.step(plan.leaves_of(self._loop), out, in_place=True))
+    def __call__(self, draft: Draft) -> View:
+        out = draft.allocate(draft.tensor(self._map.root))
+        draft.steps.append(self._kernel.launch(draft.leaves_of(self._map), out, in_place=True))
         return out
 
 
-class ReductionLaunch:
+class ReductionLauncher:
     def __init__(self, library: Library, stage: Stage) -> None:
         assert stage.anchor is not None
         assert stage.before is not None
         op, dtype, source = call_of(stage.anchor).op, stage.result.tensor.dtype, library.source
         assert isinstance(op, Reduction)
-        self._library, self._op, self._before, self._result = (
-            library,
-            op,
-            stage.before,
-            stage.result,
-        )
+        self._op, self._before, self._result = op, stage.before, stage.result
         self._total, fold = total_dtype(op, dtype), source.fold(op, dtype)
-        self._of_terms = source.kernel("Reduce", source.loop(stage.before), fold, dtype)
+        self._of_terms = source.kernel("Reduce", source.map(stage.before), fold, dtype)
         self._of_parts = source.kernel("Reduce", reader(self._total), fold, dtype)
 
-    def __call__(self, plan: Plan) -> View:
-        shape = plan.tensor(self._before.root).sizes
+    def __call__(self, draft: Draft) -> View:
+        shape = draft.tensor(self._before.root).sizes
         folded = self._op.axes(len(shape))
         order = [*(axis for axis in range(len(shape)) if axis not in folded), *folded]
-        operands = [view.transposed(order) for view in plan.leaves_of(self._before)]
-        out = plan.allocate(plan.tensor(self._result))
-        rows, terms = out.size, math.prod(shape) // out.size
+        operands = [view.transposed(order) for view in draft.leaves_of(self._before)]
+        out = draft.allocate(draft.tensor(self._result))
+        rows, terms = out.size, math.prod(shape[axis] for axis in folded)
         # Where neighbours in memory belong to different results, each thread takes its own.
         is_columns = math.prod(shape[max(folded, default=-1) + 1 :]) >= WARP
         team = 1 if is_columns else team_size(rows, terms)
-        parts = min(FULL_DEVICE // (rows * team), terms // (team * _MIN_TERMS))
-        if parts < _MIN_PARTS:
-            plan.steps.append(self._step(self._of_terms, operands, terms, team, terms, out))
+        if terms < _MIN_PARTS * team * _MIN_TERMS or _MIN_PARTS * rows * team > FULL_DEVICE:
+            draft.steps.append(_reduce(self._of_terms, operands, terms, team, terms, out))
             return out
-        parts = -(-terms // -(-terms // parts))  # so that none is empty
-        totals = plan.allocate(TensorType((parts, rows), self._total))
-        plan.steps.append(self._step(self._of_terms, operands, terms, team, terms, out, totals))
+        parts = min(FULL_DEVICE // (rows * team), terms // (team * _MIN_TERMS))
+        totals = draft.allocate(TensorType((parts, rows), self._total))
+        draft.steps.append(_reduce(self._of_terms, operands, terms, team, terms, out, totals))
         by_row, team = totals.transposed((1, 0)), team_size(rows, parts)
-        plan.steps.append(self._step(self._of_parts, [by_row], parts, team, terms, out))
+        draft.steps.append(_reduce(self._of_parts, [by_row], parts, team, terms, out))
         return out
 
-    def _step(
-        self,
-        name: str,
-        operands: Sequence[View],
-        length: int,
-        team: int,
-        terms: int,
-        out: View,
-        totals: View | None = None,
-    ) -> KernelStep:
-        """A `Reduce` of rows of `length`. It writes `totals` if given, and otherwise `out`."""
-        rows, parts = out.size, totals.shape[0] if totals else 1
-        fields = (
-            loop_over(rows * length, operands),
-            *(divisor(rows), length, parts, -(-length // parts), team, terms),
-            (totals, 0) if totals else (0, out),
-        )
-        blocks = blocks_for(rows * parts, BLOCK // team)
-        return KernelStep(self._library.function(name), blocks, fields, [totals or out])
+
+def _reduce(
+    kernel: str,
+    operands: Sequence[View],
+    length: int,
+    team: int,
+    terms: int,
+    out: View,
+    totals: View | None = None,
+) -> Launch:
+    """A `Reduce` of rows of `length`. It writes `totals` if given, and otherwise `out`."""
+    rows, parts = out.size, totals.shape[0] if totals else 1
+    reduce = fields.ReduceFields(
+        rows=fields.Divisor.of(rows),
+        length=length,
+        parts=parts,
+        share=ceil_div(length, parts),
+        team_size=team,
+        terms=terms,
+        totals=totals,
+        out=None if totals else out,
+    )
+    blocks = ceil_div(rows * parts, BLOCK // team)
+    return grid_launch(kernel, blocks, reduce, rows * length, operands, [totals or out])

@@ -1,92 +1,96 @@
 """Matrix products, by cuBLAS. What is fused onto one is the next stage: one kernel, in place."""
 
 import math
-from collections.abc import Callable
-from typing import TypeAlias
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.types import TensorType
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
+from relaylite.planning.draft import Draft
 from relaylite.planning.maps import call_of
 from relaylite.planning.stages import Stage
+from relaylite.planning.target import Unsupported
 from relaylite.planning.views import View, dense_strides
-from relaylite.runtime.backend import Plan, Unsupported
+from relaylite.targets.cuda.fields import positions
+from relaylite.targets.cuda.launches import Matmul
 from relaylite.targets.cuda.library import Library
 from relaylite.targets.cuda.maps import Conversion
-from relaylite.targets.cuda.steps import MatmulStep, positions
-
-# Gives a constant's view as a contiguous constant of a dtype, or None for any other view.
-Pack: TypeAlias = Callable[[View, DType], View | None]
 
 
-class ProductLaunch:
-    """It multiplies in `dtype`. Only single float16 matrices are not widened first.
+class ProductLauncher:
+    """Products are taken in `dtype`. Only single float16 matrices are not widened first.
 
     cuBLAS sums those in float32, as operators are defined to. CuPy would widen a stack of them
     itself, outside the arena.
     """
 
-    def __init__(self, library: Library, pack: Pack, stage: Stage, *, is_stacked: bool) -> None:
+    def __init__(self, library: Library, stage: Stage, *, is_stacked: bool) -> None:
         assert stage.anchor is not None
-        self.library, self._pack, self.result = library, pack, stage.result
-        self.args = call_of(stage.anchor).args
+        self.library, self.result = library, stage.result
+        self.op, self.args = call_of(stage.anchor).op, call_of(stage.anchor).args
         given, wanted = self.args[0].tensor.dtype, stage.result.tensor.dtype
         self.dtype = wanted if wanted is DType.FLOAT16 and not is_stacked else wanted.widened
         self._into = Conversion(library, given, self.dtype)
         self.narrowed = Conversion(library, self.dtype, wanted)
 
-    def dense(self, plan: Plan, view: View) -> View:
+    def dense(self, draft: Draft, view: View) -> View:
         """The view as a contiguous tensor of `dtype`. Weights are made so only once."""
         if not (view.is_contiguous and view.dtype is self.dtype):
-            view = self._pack(view, self.dtype) or plan.contiguous(self._into(plan, view))
+            if view.is_constant:
+                view = self.library.packed(view, self.dtype)
+            else:
+                view = draft.contiguous(self._into(draft, view))
         # CuPy gives cuBLAS a stride even if its axis has size 1.
         return view._replace(strides=dense_strides(view.shape))
 
-    def matrix(self, plan: Plan, view: View, shape: tuple[int, int]) -> View:
+    def matrix(self, draft: Draft, view: View, shape: tuple[int, int]) -> View:
         """The view as a matrix, which cuBLAS reads in place by rows or by columns."""
         if (seen := view.reshaped(shape)) and seen.moved_last(0).is_contiguous:
-            return self.dense(plan, seen.moved_last(0)).moved_last(0)
-        return plan.reshaped(self.dense(plan, view), shape)
+            return self.dense(draft, seen.moved_last(0)).moved_last(0)
+        return draft.reshaped(self.dense(draft, view), shape)
 
-    def multiply(self, plan: Plan, left: View, right: View) -> View:
-        out = plan.allocate(TensorType((*left.shape[:-1], right.shape[-1]), self.dtype))
-        if out.size == 1 and self.dtype.is_half:
-            raise Unsupported  # CuPy would round each term of a lone dot product
-        positions(max(*left.shape, *right.shape))  # cuBLAS takes sizes of 32 bits
-        plan.steps.append(MatmulStep(self.library.space.xp, left, right, out))
+    def multiply(self, draft: Draft, left: View, right: View) -> View:
+        out = draft.allocate(TensorType((*left.shape[:-1], right.shape[-1]), self.dtype))
+        if self.dtype.is_half and out.size == 1:
+            raise Unsupported("CuPy would round each term of a lone dot product")
+        for size in (*left.shape, *right.shape):
+            positions(size)  # cuBLAS takes sizes of 32 bits
+        draft.launch("matmul", Matmul(left, right, out), [out])
         return out
 
-    def by_matrix(self, plan: Plan, data: View, weight: View) -> View:
+    def by_matrix(self, draft: Draft, data: View, weight: View) -> View:
         """(..., depth) by (depth, columns)."""
         depth, columns = weight.shape
-        left = self.matrix(plan, data, (math.prod(data.shape[:-1]), depth))
-        product = self.multiply(plan, left, self.matrix(plan, weight, (depth, columns)))
-        return self.narrowed(plan, plan.reshaped(product, plan.tensor(self.result).sizes))
+        left = self.matrix(draft, data, (math.prod(data.shape[:-1]), depth))
+        product = self.multiply(draft, left, self.matrix(draft, weight, (depth, columns)))
+        return self.narrowed(draft, draft.reshaped(product, draft.tensor(self.result).sizes))
 
 
 def _swapped(view: View, swap: bool) -> View:
     return view.moved_last(-2) if swap else view
 
 
-class DenseLaunch(ProductLaunch):
-    def __init__(self, library: Library, pack: Pack, stage: Stage, op: ByMatrix) -> None:
-        super().__init__(library, pack, stage, is_stacked=False)
-        self._transposes = op.transposes()
+class DenseLauncher(ProductLauncher):
+    op: ByMatrix
 
-    def __call__(self, plan: Plan) -> View:
-        data, weight = map(_swapped, map(plan.view, self.args), self._transposes)
-        return self.by_matrix(plan, data, weight)
+    def __init__(self, library: Library, stage: Stage) -> None:
+        super().__init__(library, stage, is_stacked=False)
+
+    def __call__(self, draft: Draft) -> View:
+        data, weight = map(_swapped, map(draft.view, self.args), self.op.transposes())
+        return self.by_matrix(draft, data, weight)
 
 
-class BatchMatmulLaunch(ProductLaunch):
-    def __init__(self, library: Library, pack: Pack, stage: Stage, op: BatchMatmul) -> None:
-        super().__init__(library, pack, stage, is_stacked=True)
-        self._transposes = op.transpose_a, op.transpose_b
+class BatchMatmulLauncher(ProductLauncher):
+    op: BatchMatmul
 
-    def __call__(self, plan: Plan) -> View:
-        left, right = map(_swapped, map(plan.view, self.args), self._transposes)
+    def __init__(self, library: Library, stage: Stage) -> None:
+        super().__init__(library, stage, is_stacked=True)
+
+    def __call__(self, draft: Draft) -> View:
+        transposes = self.op.transpose_a, self.op.transpose_b
+        left, right = map(_swapped, map(draft.view, self.args), transposes)
         if right.shape[0] == 1:
-            return self.by_matrix(plan, left, plan.reshaped(right, right.shape[1:]))
+            return self.by_matrix(draft, left, draft.reshaped(right, right.shape[1:]))
         left = left.broadcast_to((right.shape[0], *left.shape[1:]))
-        product = self.multiply(plan, self.dense(plan, left), self.dense(plan, right))
-        return self.narrowed(plan, product)
+        product = self.multiply(draft, self.dense(draft, left), self.dense(draft, right))
+        return self.narrowed(draft, product)

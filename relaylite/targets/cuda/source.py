@@ -1,6 +1,6 @@
-"""The CUDA of one program: generated loops and folds, and the kernels that are made of them.
+"""The CUDA of one program: generated maps and folds, and the kernels that are made of them.
 
-Kernels are templates, written by hand in cuda/. A program gets one instance for each distinct use.
+Kernels are templates, written by hand in kernels/. A program gets an instance for each use.
 """
 
 from functools import cache
@@ -10,11 +10,13 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Var
 from relaylite.ir.scalar import CScalar, c_literal, c_type
 from relaylite.ops.reductions import Reduction
-from relaylite.planning.maps import Leaf, Loop, converted
-from relaylite.targets.cpu.source import scalar_functions as scalar_functions
-from relaylite.targets.cpu.source import total_dtype
+from relaylite.planning.fields import header
+from relaylite.planning.maps import Map, converted, total_dtype
+from relaylite.planning.target import Unsupported
+from relaylite.targets.cuda import fields
+from relaylite.targets.cuda.launches import MAX_OPERANDS
 
-# The files that each template needs after scalar.cuh and loop.cuh.
+# The files that each template needs after those that all need.
 _FILES = {
     "Map": (),
     "Reduce": ("team.cuh", "reduction.cuh"),
@@ -29,6 +31,8 @@ _HALVES = {DType.FLOAT16: "Float16", DType.BFLOAT16: "BFloat16"}
 
 @cache
 def _read(name: str) -> str:
+    if name == "fields.cuh":
+        return header(fields)
     return (Path(__file__).parent / "kernels" / name).read_text(encoding="utf-8")
 
 
@@ -38,19 +42,15 @@ def stored_type(dtype: DType) -> str:
 
 
 def reader(dtype: DType) -> str:
-    """The type of a loop that only reads a tensor."""
+    """The type of a map that only reads a tensor."""
     return f"Read<{stored_type(dtype)}, {c_type(dtype)}>"
-
-
-def leaves_in_memory(loop: Loop, given: Var | None) -> list[Leaf]:
-    return [leaf for leaf in loop.leaves if leaf.var is not given]
 
 
 class CudaSource:
     """Collects a program's generated types and kernels. Equal ones are kept once."""
 
     def __init__(self) -> None:
-        self._files = dict.fromkeys(["scalar.cuh", "loop.cuh"])
+        self._files = dict.fromkeys(["scalar.cuh", "fields.cuh", "map.cuh"])
         self._names: dict[str, str] = {}  # by the definition's text, with @ for its name
 
     def _define(self, kind: str, text: str) -> str:
@@ -62,31 +62,31 @@ class CudaSource:
         spelled = ", ".join(map(_template_argument, arguments))
         return self._define(template.lower(), f"RL_KERNEL(@, {template}<{spelled}>)")
 
-    def loop(self, loop: Loop, given: Var | None = None) -> str:
-        """A loop's type. The value of `given` is not loaded: the kernel passes it to `apply`."""
-        statements, root = loop.statements()
-        if not statements and loop.leaves and given is None:
-            return reader(loop.root.tensor.dtype)
-        number = {leaf: index for index, leaf in enumerate(loop.leaves)}
-        loaded = {
-            number[leaf]: stored_type(leaf.var.tensor.dtype)
-            for leaf in leaves_in_memory(loop, given)
-        }
+    def map(self, map: Map, given: Var | None = None) -> str:
+        """A map's type. The value of `given` is not loaded: the kernel passes it to `apply`."""
+        statements, root = map.statements()
+        if not statements and map.leaves and given is None:
+            return reader(map.root.tensor.dtype)
+        number = {leaf: index for index, leaf in enumerate(map.leaves)}
+        loaded = {i: stored_type(v.tensor.dtype) for (v, _), i in number.items() if v is not given}
+        if len(loaded) > MAX_OPERANDS:
+            raise Unsupported(f"its kernel takes up to {MAX_OPERANDS} operands")
+        loads = [f"element<{type}>(in{i}, position)" for i, type in loaded.items()]
         extra = f", {c_type(given.tensor.dtype)} given" if given else ""
         lines = [
             "struct @ {",
-            f"    typedef {c_type(loop.root.tensor.dtype)} Value;",
+            f"    typedef {c_type(map.root.tensor.dtype)} Value;",
             f"    struct Element {{{''.join(f' {type} x{i};' for i, type in loaded.items())} }};",
             "    i64 count;",
-            *(f"    Tensor<const {type}> in{i};" for i, type in loaded.items()),
+            *(f"    Tensor in{i};" for i in loaded),
             "",
             "    RL_INLINE Element load(u32 position) const {",
-            f"        return {{{', '.join(f'in{i}[position]' for i in loaded)}}};",
+            f"        return {{{', '.join(loads)}}};",
             "    }",
-            f"    RL_INLINE Value apply(Element element{extra}) const {{",
+            f"    RL_INLINE Value apply(Element loaded{extra}) const {{",
             *(
                 f"        const {c_type(leaf.var.tensor.dtype)} x{i} = "
-                + (f"widened(element.x{i});" if i in loaded else "given;")
+                + (f"widened(loaded.x{i});" if i in loaded else "given;")
                 for leaf, i in number.items()
             ),
             *(f"        {statement}" for statement in statements),
@@ -94,7 +94,7 @@ class CudaSource:
             "    }",
             "};",
         ]
-        return self._define("Loop", "\n".join(lines))
+        return self._define("Values", "\n".join(lines))
 
     def fold(self, op: Reduction, dtype: DType) -> str:
         """The type that says how a reduction combines its terms."""

@@ -4,20 +4,20 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from relaylite.ops.convolution import Conv
 from relaylite.ops.pooling import AvgPool, WindowPool
 from relaylite.ops.windows import Slide
-from relaylite.planning.maps import Loop, call_of
+from relaylite.planning.draft import BROADCAST_LATE, Draft
+from relaylite.planning.maps import Map, call_of
 from relaylite.planning.stages import Stage
-from relaylite.planning.views import View, dense_strides
-from relaylite.runtime.backend import Plan, Unsupported
+from relaylite.planning.target import Unsupported
+from relaylite.planning.views import View
+from relaylite.targets.cuda import fields
+from relaylite.targets.cuda.fields import BLOCK, Walk
+from relaylite.targets.cuda.launches import ceil_div, grid_launch
 from relaylite.targets.cuda.library import Library
-from relaylite.targets.cuda.products import Pack, ProductLaunch
-from relaylite.targets.cuda.steps import Fields, KernelStep, blocks_for, layout, loop_over
+from relaylite.targets.cuda.products import ProductLauncher
 
-_UNFOLD_AXES, _WINDOW_AXES = 9, 6  # as in window.cuh
 # Past this many elements of patches, the operator's array code takes them a block at a time.
 _MAX_PATCHES = 1 << 30
 _MAX_TAPS = 1 << 16  # for one thread
@@ -64,59 +64,61 @@ def _weighted(axes: Sequence[Axis], strides: Sequence[int]) -> list[Axis]:
     return [axis._replace(weight=stride) for axis, stride in zip(axes, strides)]
 
 
-class ConvLaunch(ProductLaunch):
+class ConvLauncher(ProductLauncher):
     """A product of the filters and the patches, which is a matrix of all windows."""
 
-    def __init__(self, library: Library, pack: Pack, stage: Stage, op: Conv) -> None:
-        super().__init__(library, pack, stage, is_stacked=op.groups > 1)
+    def __init__(self, library: Library, stage: Stage) -> None:
+        assert stage.anchor is not None
+        op = call_of(stage.anchor).op
+        assert isinstance(op, Conv)
+        super().__init__(library, stage, is_stacked=op.groups > 1)
         self._op = op
         self._unfold = library.source.kernel("Unfold", self.args[0].tensor.dtype, self.dtype)
 
-    def __call__(self, plan: Plan) -> View:
+    def __call__(self, draft: Draft) -> View:
         op, (data_layout, kernel_layout, out_layout) = self._op, self._op.layouts()
-        image = Image(plan.view(self.args[0]).transposed(data_layout.permutation), op.slides())
-        weight = plan.view(self.args[1]).transposed(kernel_layout.permutation)
-        sizes = plan.tensor(self.result).sizes
+        image = Image(draft.view(self.args[0]).transposed(data_layout.permutation), op.slides())
+        weight = draft.view(self.args[1]).transposed(kernel_layout.permutation)
+        sizes = draft.tensor(self.result).sizes
         batch, outputs, *extents = (sizes[axis] for axis in out_layout.permutation)
         channels, taps = image.across(1, image.view.shape[1]), image.taps(weight.shape[2:])
         windows = [image.across(0, batch), *image.windows(extents)]
         count, depth = batch * math.prod(extents), weight.size // outputs
         if op.groups > 1:
-            filters = plan.reshaped(
-                self.dense(plan, weight), (op.groups, outputs // op.groups, depth)
+            filters = draft.reshaped(
+                self.dense(draft, weight), (op.groups, outputs // op.groups, depth)
             )
-            patches = self.dense(plan, self._patches(plan, image, [channels, *taps, *windows]))
+            patches = self.dense(draft, self._patches(draft, image, [channels, *taps, *windows]))
             product = self.multiply(
-                plan, filters, plan.reshaped(patches, (op.groups, depth, count))
+                draft, filters, draft.reshaped(patches, (op.groups, depth, count))
             )
         elif out_layout.is_channels_last:
-            patches = self._patches(plan, image, [*windows, *taps, channels])
-            filters = self.matrix(plan, weight.moved_last(1), (outputs, depth)).moved_last(0)
-            product = self.multiply(plan, self.matrix(plan, patches, (count, depth)), filters)
-            return self.narrowed(plan, plan.reshaped(product, sizes))
+            patches = self._patches(draft, image, [*windows, *taps, channels])
+            filters = self.matrix(draft, weight.moved_last(1), (outputs, depth)).moved_last(0)
+            product = self.multiply(draft, self.matrix(draft, patches, (count, depth)), filters)
+            return self.narrowed(draft, draft.reshaped(product, sizes))
         else:
-            patches = self._patches(plan, image, [channels, *taps, *windows])
-            filters = self.matrix(plan, weight, (outputs, depth))
-            product = self.multiply(plan, filters, self.matrix(plan, patches, (depth, count)))
-        planes = plan.reshaped(product, (outputs, batch, *extents))
+            patches = self._patches(draft, image, [channels, *taps, *windows])
+            filters = self.matrix(draft, weight, (outputs, depth))
+            product = self.multiply(draft, filters, self.matrix(draft, patches, (depth, count)))
+        planes = draft.reshaped(product, (outputs, batch, *extents))
         canonical = planes.transposed((1, 0, *range(2, len(sizes))))
-        return self.narrowed(plan, canonical.transposed(out_layout.inverse))
+        return self.narrowed(draft, canonical.transposed(out_layout.inverse))
 
-    def _patches(self, plan: Plan, image: Image, axes: Sequence[Axis]) -> View:
-        shape, *places, offsets, _ = zip(*axes)
+    def _patches(self, draft: Draft, image: Image, axes: Sequence[Axis]) -> View:
+        shape, *_, offsets, _ = zip(*axes)
         if math.prod(shape) > _MAX_PATCHES:
-            raise Unsupported
+            raise Unsupported(f"its windows have more than {_MAX_PATCHES} elements")
         if not any(slide.begin or slide.end for slide in image.slides):
             return image.view._replace(shape=shape, strides=offsets)
-        out = plan.allocate(image.view.type.with_shape(shape).with_dtype(self.dtype))
-        walk = layout(_UNFOLD_AXES, shape, *places, offsets)
-        fields = (out.size, image.view, image.origin, walk, image.extents, out)
-        function = self.library.function(self._unfold)
-        plan.steps.append(KernelStep(function, blocks_for(out.size), fields, [out]))
+        out = draft.allocate(image.view.type.with_shape(shape).with_dtype(self.dtype))
+        unfold = fields.UnfoldFields(image.view, Walk.of(image.origin, axes), image.extents, out)
+        blocks = ceil_div(out.size, BLOCK)
+        draft.steps.append(grid_launch(self._unfold, blocks, unfold, out.size, [], [out]))
         return out
 
 
-class WindowLaunch:
+class WindowLauncher:
     """A depthwise convolution or a pool, and its epilogue, in one kernel."""
 
     def __init__(self, library: Library, stage: Stage) -> None:
@@ -124,75 +126,59 @@ class WindowLaunch:
         call, self._folded = call_of(stage.anchor), stage.anchor.var
         op = call.op
         assert isinstance(op, Conv | WindowPool)
-        self._library, self._op, self._args = library, op, call.args
-        self._after = stage.after or Loop([], self._folded, {})
-        dtype = call.args[0].tensor.dtype
+        self._op, self._args, self._after = op, call.args, stage.after or Map([], self._folded, {})
         kind = "DEPTHWISE" if isinstance(op, Conv) else "AVERAGE" if op.averages else "MAXIMUM"
         self._name = library.source.kernel(
             "Window",
-            *(kind, dtype, dtype if isinstance(op, Conv) else dtype.widened),
-            self._folded.tensor.dtype,
-            library.source.loop(self._after, self._folded),
+            *(kind, call.args[0].tensor.dtype, self._folded.tensor.dtype),
+            library.source.map(self._after, self._folded),
             stage.result.tensor.dtype,
         )
 
-    def __call__(self, plan: Plan) -> View:
+    def __call__(self, draft: Draft) -> View:
         data_layout, *_, out_layout = self._op.layouts()
-        data = plan.view(self._args[0]).transposed(data_layout.permutation)
-        image, sizes = Image(data, self._op.slides()), plan.tensor(self._folded).sizes
+        data = draft.view(self._args[0]).transposed(data_layout.permutation)
+        image, sizes = Image(data, self._op.slides()), draft.tensor(self._folded).sizes
         batch, outputs, *extents = (sizes[axis] for axis in out_layout.permutation)
-        weights, channels, windows, taps = self._weights(plan, image, outputs, extents)
-        out = plan.allocate(plan.tensor(self._after.root))
-        if out.size != math.prod(sizes) or math.prod(tap.size for tap in taps) > _MAX_TAPS:
-            raise Unsupported  # the epilogue broadcasts its operand, or a window is huge
-        canonical = [[image.across(0, batch)], channels, *([axis] for axis in windows)]
-        stored = [axis for index in out_layout.inverse for axis in canonical[index]]
-        operands = self._epilogue_operands(plan, out)
-        fields = (
-            *(loop_over(out.size, operands), data, weights or 0, image.origin, 0),
-            layout(_WINDOW_AXES, *zip(*stored)),
-            _window_axes(image, taps),
-            out,
-        )
-        function = self._library.function(self._name)
-        plan.steps.append(KernelStep(function, blocks_for(out.size), fields, [out], operands))
-        return out
-
-    def _epilogue_operands(self, plan: Plan, out: View) -> list[View]:
-        views = [
-            plan.view(var).broadcast_to(plan.tensor(frame).sizes)
+        weights, channels, taps = self._weights(draft, image, outputs)
+        out = draft.allocate(draft.tensor(self._after.root))
+        if math.prod(tap.size for tap in taps) > _MAX_TAPS:
+            raise Unsupported(f"its kernel takes windows of up to {_MAX_TAPS} elements")
+        operands = [
+            draft.view(var).broadcast_to(draft.tensor(frame).sizes)
             for var, frame in self._after.leaves
             if var is not self._folded
         ]
-        if any(view.size != out.size for view in views):
-            raise Unsupported  # an open size has turned out to be broadcast, after a reshape
-        return views
+        if any(view.size != math.prod(sizes) for view in (out, *operands)):
+            raise Unsupported(BROADCAST_LATE)
+        canonical = [[image.across(0, batch)], channels, *([a] for a in image.windows(extents))]
+        walk = Walk.of(image.origin, [a for index in out_layout.inverse for a in canonical[index]])
+        window = fields.WindowFields(data, weights, walk, self._taps(image, taps), out)
+        blocks = ceil_div(out.size, BLOCK)
+        draft.steps.append(
+            grid_launch(self._name, blocks, window, out.size, operands, [out], in_place=True)
+        )
+        return out
 
     def _weights(
-        self, plan: Plan, image: Image, outputs: int, extents: Sequence[int]
-    ) -> tuple[View | None, list[Axis], list[Axis], list[Axis]]:
-        """The weights, and the axes of the channels, the windows and the taps within them."""
+        self, draft: Draft, image: Image, outputs: int
+    ) -> tuple[View | None, list[Axis], list[Axis]]:
+        """The weights, and the axes of the channels and of the taps within them."""
         op, channels = self._op, image.across(1, image.view.shape[1])
-        windows = image.windows(extents)
-        if isinstance(op, Conv):
-            weight = plan.view(self._args[1]).transposed(op.layouts()[1].permutation)
-            multiplier, kernel = outputs // channels.size, weight.shape[2:]
-            weight = plan.reshaped(weight, (channels.size, multiplier, *kernel))
-            split = _weighted([channels, Axis(multiplier)], weight.strides)
-            return weight, split, windows, _weighted(image.taps(kernel), weight.strides[2:])
-        divisors = None
-        if isinstance(op, AvgPool):
-            axes = zip(image.slides, op.window(), extents, image.view.shape[2:])
-            counts = np.maximum(math.prod(np.ix_(*[op.counts(*axis) for axis in axes])), 1)
-            divisors = View.of_constant(counts.astype(image.view.dtype.widened.numpy))
-            windows = _weighted(windows, dense_strides(extents))
-        return divisors, [channels], windows, image.taps(op.window())
+        if not isinstance(op, Conv):
+            return None, [channels], image.taps(op.window())
+        weight = draft.view(self._args[1]).transposed(op.layouts()[1].permutation)
+        multiplier, kernel = outputs // channels.size, weight.shape[2:]
+        weight = draft.reshaped(weight, (channels.size, multiplier, *kernel))
+        split = _weighted([channels, Axis(multiplier)], weight.strides)
+        return weight, split, _weighted(image.taps(kernel), weight.strides[2:])
 
-
-def _window_axes(image: Image, taps: Sequence[Axis]) -> Fields:
-    """The `axis` of a `Window`."""
-    present = [
-        (extent, tap.size, slide.dilation, tap.data, tap.weight)
-        for extent, tap, slide in zip(image.view.shape[2:], taps, image.slides)
-    ]
-    return [(1, 1, 0, 0, 0)] * image.lacking + present
+    def _taps(self, image: Image, taps: Sequence[Axis]) -> list[fields.Taps]:
+        counts_padding = isinstance(self._op, AvgPool) and self._op.count_include_pad
+        axes = [fields.Taps(1, 1, 0, 0, 0, 0, 0)] * image.lacking
+        for extent, tap, slide in zip(image.view.shape[2:], taps, image.slides):
+            counted = (slide.begin, slide.end) if counts_padding else (0, 0)
+            axes.append(
+                fields.Taps(extent, tap.size, slide.dilation, tap.data, tap.weight, *counted)
+            )
+        return axes

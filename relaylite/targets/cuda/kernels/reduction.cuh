@@ -1,36 +1,30 @@
-/* Folds each row of a loop's values.
+/* Folds each row of a map's values.
  *
  * A few long rows are cut into `parts` of `share` positions, so that the whole device has work.
  * Their totals go to `totals`, part by part, and a second launch folds those.
  */
-template <class Loop, class Fold, class Out> struct Reduce {
-    typedef typename Loop::Value Value;
+template <class Source, class Fold, class Out> struct Reduce : ReduceFields {
+    typedef typename Source::Value Value;
     typedef typename Fold::Total Total;
-    Loop loop;
-    Divisor rows;
-    i64 length, parts, share, team_size;
-    i64 terms; /* what a mean is divided by */
-    Total *totals;
-    Out *out;
+    Source map;
 
     RL_INLINE void run() const {
         const Team team(team_size);
         u32 part = team.number;
-        const u32 row = rows.divide(part);
+        const u32 row = divide(part, rows);
         const bool has_work = part < parts;
         Total total = Fold::identity();
-        if (has_work) {
-            const i64 left = length - part * share;
+        if (const i64 left = length - part * share; has_work && left > 0) {
             const u32 start = (u32)(row * length + part * share);
             const u32 end = start + (u32)(left < share ? left : share);
             for (u32 first = start + team.lane; first < end; first += BATCH * team.size)
-                visit<BATCH>(loop, first, team.size, end, [&](int, u32, Value value) {
+                visit<BATCH>(map, first, team.size, end, [&](int, u32, Value value) {
                     total = Fold::combine(total, (Total)value);
                 });
         }
         total = team.across(total, [](Total a, Total b) { return Fold::combine(a, b); });
         if (!has_work || team.lane != 0) return;
-        if (parts > 1) totals[team.number] = total;
-        else store(out[row], Fold::conclude(total, terms));
+        if (totals) ((Total *)totals)[team.number] = total;
+        else store(((Out *)out)[row], Fold::conclude(total, terms));
     }
 };

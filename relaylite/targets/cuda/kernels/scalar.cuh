@@ -22,6 +22,7 @@ typedef unsigned long long uint64_t;
 typedef long long i64;
 typedef unsigned long long u64;
 typedef unsigned int u32;
+typedef void *Ref; /* a place in the device's memory */
 
 #define RL_INLINE __device__ __forceinline__
 

@@ -1,5 +1,4 @@
 /* Threads that work on one row together. */
-constexpr int WARP = 32;
 
 /* A block is cut into teams of `size` threads, a power of two. */
 struct Team {

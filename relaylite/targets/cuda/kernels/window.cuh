@@ -1,61 +1,69 @@
 /* Sliding windows over three spatial axes; those that an operator lacks have size 1. */
 
-/* What a position stands for: coordinates in the image, and offsets into data and weights. */
-enum { Z, Y, X, DATA, WEIGHT, PLACES };
-
 RL_INLINE bool is_within(i64 coordinate, i64 extent) { return (u64)coordinate < (u64)extent; }
 
-/* Writes every window out, zeros for its padding, so that a convolution is a matrix product. */
-template <class Stored, class Out> struct Unfold {
-    i64 count;
-    const Stored *data;
-    i64 origin[WEIGHT];
-    Layout<WEIGHT, 9> layout;
-    i64 extent[3];
-    Out *out;
+/* The first N places of a position. */
+template <int N> RL_INLINE void locate(const Walk &walk, u32 position, i64 (&at)[N]) {
+#pragma unroll
+    for (int i = 0; i < N; i++) at[i] = walk.origin[i];
+#pragma unroll 1
+    for (int axis = 0; axis < (int)walk.inner_count; axis++) {
+        const u32 coordinate = divide(position, walk.inner[axis].size);
+#pragma unroll
+        for (int i = 0; i < N; i++) at[i] += (i64)coordinate * walk.inner[axis].steps[i];
+    }
+#pragma unroll
+    for (int i = 0; i < N; i++) at[i] += (i64)position * walk.outermost[i];
+}
+
+/* Writes every window out, so that a convolution is a matrix product. */
+template <class Stored, class Out> struct Unfold : UnfoldFields {
+    i64 count; /* all that there is of its map */
 
     RL_INLINE void run() const {
         const u32 position = blockIdx.x * BLOCK + threadIdx.x;
         if (position >= count) return;
-        i64 at[WEIGHT] = {origin[Z], origin[Y], origin[X], origin[DATA]};
-        layout.add(position, at);
+        i64 at[WEIGHT];
+        locate(walk, position, at);
         const bool inside = is_within(at[Z], extent[Z]) && is_within(at[Y], extent[Y]) &&
                             is_within(at[X], extent[X]);
-        store(out[position], inside ? widened(data[at[DATA]]) : 0);
+        store(((Out *)out)[position], inside ? widened(((const Stored *)data)[at[DATA]]) : 0);
     }
 };
 
-enum Kind { DEPTHWISE, MAXIMUM, AVERAGE };
+/* The taps along one axis that count towards an average. */
+RL_INLINE i64 counted(const Taps &axis, i64 start) {
+    const i64 extent = axis.counted_before + axis.extent + axis.counted_after;
+    i64 count = 0;
+    for (int tap = 0; tap < (int)axis.taps; tap++)
+        count += is_within(axis.counted_before + start + tap * axis.dilation, extent);
+    return count;
+}
 
-/* One thread folds one window, rounds the result to `Folded` and hands it to the epilogue `Loop`.
- * For AVERAGE, `weights` holds each window's divisor. */
-template <Kind KIND, class Stored, class Weight, class Folded, class Loop, class Out>
-struct Window {
-    Loop loop;
-    const Stored *data;
-    const Weight *weights;
-    i64 origin[PLACES];
-    Layout<PLACES, 6> layout;
-    struct {
-        i64 extent, taps, dilation, data_step, weight_step;
-    } axis[3];
-    Out *out;
+/* One thread folds one window, rounds the result to `Folded` and hands it to the map. */
+template <int KIND, class Stored, class Folded, class Epilogue, class Out>
+struct Window : WindowFields {
+    typedef decltype(widened(Stored())) Total;
+    Epilogue map;
 
     RL_INLINE void run() const {
         const u32 position = blockIdx.x * BLOCK + threadIdx.x;
-        if (position >= loop.count) return;
-        i64 at[PLACES] = {origin[Z], origin[Y], origin[X], origin[DATA], origin[WEIGHT]};
-        layout.add(position, at);
-        decltype(widened(*data)) total = KIND == MAXIMUM ? -INFINITY : 0;
+        if (position >= map.count) return;
+        i64 at[PLACES];
+        locate(walk, position, at);
+        Total total = KIND == MAXIMUM ? -INFINITY : 0;
         for (int z = 0; z < (int)axis[Z].taps; z++)
             for (int y = 0; y < (int)axis[Y].taps; y++) add_line(total, at, z, y);
-        if (KIND == AVERAGE) total /= widened(weights[at[WEIGHT]]);
+        if (KIND == AVERAGE) {
+            const i64 count =
+                counted(axis[Z], at[Z]) * counted(axis[Y], at[Y]) * counted(axis[X], at[X]);
+            total /= (Total)(count ? count : 1);
+        }
         Folded folded;
         store(folded, total);
-        store(out[position], loop.apply(loop.load(position), widened(folded)));
+        store(((Out *)out)[position], map.apply(map.load(position), widened(folded)));
     }
 
-    template <class Total>
     RL_INLINE void add_line(Total &total, const i64 (&at)[PLACES], int z, int y) const {
         const bool is_in_image = is_within(at[Z] + z * axis[Z].dilation, axis[Z].extent) &&
                                  is_within(at[Y] + y * axis[Y].dilation, axis[Y].extent);
@@ -64,8 +72,8 @@ struct Window {
         for (int x = 0; x < (int)axis[X].taps; x++) {
             Total value = KIND == MAXIMUM ? -INFINITY : 0; /* the padding */
             if (is_in_image && is_within(at[X] + x * axis[X].dilation, axis[X].extent))
-                value = widened(data[from]);
-            if (KIND == DEPTHWISE) total += value * widened(weights[tap]);
+                value = widened(((const Stored *)data)[from]);
+            if (KIND == DEPTHWISE) total += value * widened(((const Stored *)weights)[tap]);
             if (KIND == AVERAGE) total += value;
             if (KIND == MAXIMUM && (value > total || value != value)) total = value;
             from += axis[X].data_step;

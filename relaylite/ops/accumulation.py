@@ -9,7 +9,7 @@ from relaylite.ir.operator import Array, ArrayModule, Fusion, Op, Precision
 from relaylite.ir.types import TensorType, is_number
 from relaylite.ops import rules, sizes
 from relaylite.ops.arrays import convert
-from relaylite.ops.reductions import accurate_sum
+from relaylite.ops.reductions import Prod, Reduction, Sum, accurate_sum
 from relaylite.ops.registry import operator
 
 
@@ -20,7 +20,7 @@ class Scan(Op):
 
     precision = Precision.NEVER
     widen = False
-    identity: ClassVar[int]
+    reduction: ClassVar[type[Reduction]]  # whose partial results it gives
 
     def infer(self, data: TensorType) -> TensorType:
         shape = (rules.product(data.shape),) if self.axis is None else data.shape
@@ -40,9 +40,12 @@ class Scan(Op):
         if not self.exclusive:
             return running
         before = (slice(None),) * axis
-        shifted = xp.full(running.shape, self.identity, running.dtype)
+        shifted = xp.full(running.shape, self.reduction().identity(dtype), running.dtype)
         shifted[(*before, slice(1, None))] = running[(*before, slice(None, -1))]
         return shifted
+
+    def decompose(self, b: Builder, data: Value) -> Value | None:
+        return b.op(self, data.cast(self.dtype)) if self.dtype not in (None, data.dtype) else None
 
 
 @operator("cumsum")
@@ -53,7 +56,7 @@ class Cumsum(Scan):
     out its own element, so the first is 0.
     """
 
-    identity, array_function = 0, "cumsum"
+    reduction, array_function = Sum, "cumsum"
 
     def accumulator(self, dtype: DType) -> DType:
         # In float32 a running sum of ones would stop growing at 2^24.
@@ -64,7 +67,7 @@ class Cumsum(Scan):
 class Cumprod(Scan):
     """Running products, as `cumsum` gives sums. With `exclusive` the first is 1."""
 
-    identity, array_function = 1, "cumprod"
+    reduction, array_function = Prod, "cumprod"
 
 
 class Collapsing(Op):

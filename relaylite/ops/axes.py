@@ -37,22 +37,6 @@ def regrouped(b: Builder, data: Value, groups: Sequence[Sequence[int]]) -> Value
     return data
 
 
-def repeated(b: Builder, data: Value, counts: Sequence[int], *, whole: bool) -> Value:
-    """Each axis `counts[axis]` times as long: by repeating it as a whole, or each element."""
-    groups, stretch = [], list[int]()
-    for count in counts:
-        first = len(stretch)
-        if count == 1:
-            stretch += [1]
-        else:
-            data = b.op("expand_dims", data, axis=first + (not whole))
-            stretch += [count, 1] if whole else [1, count]
-        groups.append(range(first, len(stretch)))
-    if len(stretch) > len(counts):
-        data = broadcast(b, data, b.op("ones", shape=stretch, dtype=DType.BOOL))
-    return regrouped(b, data, groups)
-
-
 def broadcast(b: Builder, data: Value, mask: Value) -> Value:
     """The data, stretched to the shape that it and a mask broadcast to."""
     # `broadcast_to` cannot leave a size open, and arithmetic would change -0 or a NaN's bits.

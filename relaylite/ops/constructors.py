@@ -21,7 +21,6 @@ from relaylite.ir.scalar import CScalar
 from relaylite.ir.types import TensorType, Type
 from relaylite.ops import positions, rules, sizes
 from relaylite.ops.arrays import convert
-from relaylite.ops.axes import LONGEST_TABLE
 from relaylite.ops.conversion import c_convert
 from relaylite.ops.registry import operator
 
@@ -235,10 +234,17 @@ class OneHot(Op):
         return xp.where(wanted == classes, filled(xp, (), on, dtype), filled(xp, (), off, dtype))
 
     def decompose(self, b: Builder, indices: Value, on: Value, off: Value) -> Value | None:
-        if self.depth > LONGEST_TABLE:
-            return None
+        return self.among(
+            b,
+            b.op("arange", 0, b.literal(self.depth, DType.INT64), 1, dtype=DType.INT64),
+            indices,
+            on,
+            off,
+        )
+
+    def among(self, b: Builder, classes: Value, indices: Value, on: Value, off: Value) -> Value:
+        """The result, given the int64 vector of all classes."""
         dtype = self.dtype or on.dtype
         on, off = (b.op("reshape", value, newshape=()).cast(dtype) for value in (on, off))
         wanted = b.op("expand_dims", indices.cast(DType.INT64), axis=self.axis)
-        classes = b.literal(range(self.depth), DType.INT64).along(self.axis, wanted.rank)
-        return b.op("where", b.op("equal", wanted, classes), on, off)
+        return b.op("where", b.op("equal", wanted, classes.along(self.axis, wanted.rank)), on, off)

@@ -7,11 +7,13 @@ that are not known yet, and then leaves open the sizes that depend on them.
 from typing import ClassVar, Literal
 
 from relaylite.ir.attributes import Unused
+from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, Op, OperandError, Precision, printed
 from relaylite.ir.types import Shape, TensorType, TupleType, is_number
 from relaylite.limits import MAX_RANK
 from relaylite.ops import rules, sizes
+from relaylite.ops.axes import counting
 from relaylite.ops.constructors import Full, OneHot, Ones, UniformLiteral, Zeros
 from relaylite.ops.joining import Tile
 from relaylite.ops.padding import Pad, PadMode
@@ -257,6 +259,12 @@ class DynOneHot(DynamicOp):
 
     def specialise(self, depth: Array) -> Op:
         return OneHot(depth=depth.item(), axis=self.axis, dtype=self.dtype)
+
+    def decompose(self, b: Builder, indices: Value, on: Value, off: Value, depth: Value) -> Value:
+        # Unlike `arange`, `dyn.zeros` refuses a negative depth.
+        room = b.op(DynZeros, b.op("reshape", depth, newshape=(1,)), dtype=DType.INT64)
+        static = OneHot(axis=self.axis, dtype=self.dtype)
+        return static.among(b, counting(b, room, 0), indices, on, off)
 
 
 @operator("dyn.sparse_to_dense")

@@ -25,7 +25,7 @@ class Take(Moving):
     axis: int | None = None
     mode: Literal["clip", "wrap", "fast"] = "clip"
 
-    def _paired(self, indices_rank: int) -> int:
+    def paired(self, indices_rank: int) -> int:
         if self.axis is None:
             return 0
         return self.batch_dims + indices_rank if self.batch_dims < 0 else self.batch_dims
@@ -33,7 +33,7 @@ class Take(Moving):
     def infer(self, data: TensorType, indices: TensorType) -> TensorType:
         rules.require_integer("indices", indices)
         shape = (rules.product(data.shape),) if self.axis is None else data.shape
-        axis, paired = rules.normalize_axis(self.axis or 0, len(shape)), self._paired(indices.rank)
+        axis, paired = rules.normalize_axis(self.axis or 0, len(shape)), self.paired(indices.rank)
         most = min(axis, indices.rank)
         if not 0 <= paired <= most:
             raise OperandError("batch_dims", f"expected 0 to {most}, found {self.batch_dims}")
@@ -52,7 +52,7 @@ class Take(Moving):
 
     def compute(self, xp: ArrayModule, data: Array, indices: Array) -> Array:
         source = data.reshape(data.size) if self.axis is None else data
-        axis, paired = (self.axis or 0) % source.ndim, self._paired(indices.ndim)
+        axis, paired = (self.axis or 0) % source.ndim, self.paired(indices.ndim)
         where = self._positions(xp, indices, source.shape[axis])
         if not paired:
             return xp.take(source, where, axis=axis)
@@ -62,7 +62,7 @@ class Take(Moving):
         return data[(*leading, where.reshape(data.shape[:paired] + (1,) * (axis - paired) + own))]
 
     def compute_into(self, out: Array, data: Array, indices: Array) -> bool:
-        if self.axis is None or self._paired(indices.ndim):
+        if self.axis is None or self.paired(indices.ndim):
             return False
         # The positions are in range. In its default mode NumPy would fill a copy of `out` first.
         np.take(data, self._positions(np, indices, data.shape[self.axis]), self.axis, out, "clip")
@@ -70,7 +70,7 @@ class Take(Moving):
 
     def identity_by_value(self, data: Array, indices: Array) -> bool:
         size = math.prod(data.shape) if self.axis is None else data.shape[self.axis]
-        if size == 0 or math.prod(indices.shape[self._paired(indices.ndim) :]) != size:
+        if size == 0 or math.prod(indices.shape[self.paired(indices.ndim) :]) != size:
             return False
         return bool((indices.reshape(-1, size) == np.arange(size)).all())
 

@@ -12,9 +12,9 @@ from relaylite.ir.operator import Array, ArrayModule, Fusion, Movement, OperandE
 from relaylite.ir.types import Dim, TensorType, TupleType, tensors_in
 from relaylite.limits import MAX_SPLIT_PARTS
 from relaylite.ops import rules, sizes
-from relaylite.ops.axes import broadcast, repeated
+from relaylite.ops.axes import broadcast
 from relaylite.ops.registry import operator
-from relaylite.ops.shapes import Moving, Resizing
+from relaylite.ops.shapes import COPY, COPY_REST, MERGE, Moving, Resizing
 
 
 def _of_one_dtype(tensors: TupleType) -> list[TensorType]:
@@ -128,11 +128,6 @@ class Tile(Resizing):
         shape = self.result_shape(data)
         return xp.empty(shape, data.dtype) if 0 in shape else xp.tile(data, self.reps)
 
-    def decompose(self, b: Builder, data: Value) -> Value:
-        if (missing := len(self.reps) - data.rank) > 0:
-            data = b.op("expand_dims", data, axis=0, num_newaxis=missing)
-        return repeated(b, data, (1,) * -missing + self.reps, whole=True)
-
 
 @operator("repeat")
 class Repeat(Resizing):
@@ -159,8 +154,10 @@ class Repeat(Resizing):
     def decompose(self, b: Builder, data: Value) -> Value:
         if self.axis is None:
             data = b.op("reshape", data, newshape=[-1])
-        counts = sizes.along((self.axis or 0) % data.rank, data.rank, self.repeats)
-        return repeated(b, data, counts, whole=False)
+        axis, rank = (self.axis or 0) % data.rank, data.rank + 1
+        mask = b.op("ones", shape=sizes.along(axis + 1, rank, self.repeats), dtype=DType.BOOL)
+        spread = broadcast(b, b.op("expand_dims", data, axis=axis + 1), mask)
+        return b.op("reshape", spread, newshape=(*[COPY] * axis, MERGE, COPY_REST))
 
 
 @operator("meshgrid")

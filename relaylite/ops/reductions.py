@@ -165,6 +165,8 @@ class AnyOf(LogicalReduction):
 class Position(OverAxes):
     select_last_index: bool = False
 
+    extreme: ClassVar[type[Reduction]]
+
     def infer(self, data: TensorType) -> TensorType:
         self.require_elements(data)
         return TensorType(self.reduced(data.shape), DType.INT32)
@@ -185,14 +187,14 @@ class ArgMax(Position):
     Ties give the first, or with `select_last_index` the last. NaN counts as the greatest.
     """
 
-    array_function = "argmax"
+    extreme, array_function = Max, "argmax"
 
 
 @operator("argmin")
 class ArgMin(Position):
     """The int32 position of the least element, as for `argmax`. NaN counts as the least."""
 
-    array_function = "argmin"
+    extreme, array_function = Min, "argmin"
 
 
 @operator("variance")

@@ -26,6 +26,13 @@ Transformation: TypeAlias = Literal[
 Rounding: TypeAlias = Literal[
     "round", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil", ""
 ]
+_ROUNDINGS = {
+    "round": ("round", 0.0),
+    "round_prefer_floor": ("ceil", -0.5),
+    "round_prefer_ceil": ("floor", 0.5),
+    "floor": ("floor", 1e-5),
+    "ceil": ("ceil", -1e-5),
+}
 
 
 class Resampling(Spatial):
@@ -82,35 +89,40 @@ class Resize(ResizeAttributes):
     def identity_by_shape(self, data: TensorType) -> int | None:
         return 0 if self.keeps_equal_sizes and self.infer(data) == data else None
 
-    def coordinates(self, xp: ArrayModule, axis: int, old: int, new: int) -> Array:
-        """Where each output reads. Dividing last makes whole and half coordinates exact."""
-        outputs = xp.arange(new, dtype="float64")
+    def mapping(self, old: int, new: int) -> tuple[float, int, int, float]:
+        """Unless it crops, output i reads at (i + a) * b / c + d. This gives those four numbers.
+
+        Dividing last makes whole and half coordinates exact.
+        """
         match self.coordinate_transformation_mode:
             case "asymmetric":
-                return outputs * old / new
+                return 0.0, old, new, 0.0
             case "align_corners":
-                return outputs * (old - 1) / max(new - 1, 1)
+                return 0.0, old - 1, max(new - 1, 1), 0.0
             case "tf_half_pixel_for_nn":
-                return (outputs + 0.5) * old / new
-            case "tf_crop_and_resize":
-                start, end = map(float, (self.roi or ())[axis :: self.spatial])
-                return sampling.crop_coordinates(xp, start, end, old, new)
+                return 0.5, old, new, 0.0
             case "pytorch_half_pixel" if new == 1:
-                return outputs
-        return (outputs + 0.5) * old / new - 0.5
+                return 0.0, 1, 1, 0.0
+        return 0.5, old, new, -0.5
+
+    def rounding(self) -> tuple[str, float]:
+        """How the nearest pixel is found: "floor", "ceil" or "round", after adding a number."""
+        aligned = self.coordinate_transformation_mode == "align_corners"
+        return _ROUNDINGS[self.rounding_method or ("round" if aligned else "floor")]
+
+    def coordinates(self, xp: ArrayModule, axis: int, old: int, new: int) -> Array:
+        """Where each output reads."""
+        if self.crops:
+            start, end = map(float, (self.roi or ())[axis :: self.spatial])
+            return sampling.crop_coordinates(xp, start, end, old, new)
+        shift, numerator, denominator, offset = self.mapping(old, new)
+        return (xp.arange(new, dtype="float64") + shift) * numerator / denominator + offset
 
     def nearest(self, xp: ArrayModule, coordinates: Array) -> Array:
-        aligned = self.coordinate_transformation_mode == "align_corners"
-        match self.rounding_method or ("round" if aligned else "floor"):
-            case "round_prefer_floor":
-                return xp.ceil(coordinates - 0.5)
-            case "round_prefer_ceil":
-                return xp.floor(coordinates + 0.5)
-            case "floor":
-                return xp.floor(coordinates + 1e-5)
-            case "ceil":
-                return xp.ceil(coordinates - 1e-5)
-        return round_half_away(xp, coordinates)
+        name, bias = self.rounding()
+        if name == "round":
+            return round_half_away(xp, coordinates)
+        return getattr(xp, name)(coordinates + bias)
 
     def taps(self, xp: ArrayModule, coordinates: Array, extent: int) -> list[Tap]:
         if self.method == "linear":

@@ -75,6 +75,10 @@ def _averaged(xp: ArrayModule, result: Array, where: Array, updates: Array) -> A
 class Scattering(Op):
     widen = False
 
+    @property
+    def combination(self) -> str:
+        return "update"
+
     def identity_by_shape(
         self, data: TensorType, indices: TensorType, updates: TensorType
     ) -> int | None:
@@ -83,10 +87,6 @@ class Scattering(Op):
 
 class AlongAxis(Scattering):
     axis: int = 0
-
-    @property
-    def combination(self) -> str:
-        return "update"
 
     def infer(self, data: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         axis = rules.normalize_axis(self.axis, data.rank)
@@ -148,6 +148,10 @@ class ScatterNd(Scattering):
     """
 
     mode: Mode = "update"
+
+    @property
+    def combination(self) -> str:
+        return self.mode
 
     def infer(self, data: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         rules.require_integer("indices", indices)

@@ -74,8 +74,11 @@ class Draft:
         """Room for a stage's result, seen as `matrices` by a kernel that can skip between rows."""
         return self.allocate(self.tensor(var))
 
-    def name_faults(self, launch: Launch, binding: Binding) -> None:
-        """If the kernel reports a fault, have the operator's array code say what is wrong."""
+    def name_faults(self, launch: Launch, binding: Binding, unread: Sequence[int] = ()) -> None:
+        """If the kernel reports a fault, have the operator's array code say what is wrong.
+
+        Of the `unread` operands that gets only the types, so that they need not be kept.
+        """
         raise NotImplementedError
 
     def launch(

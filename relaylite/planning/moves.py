@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from relaylite.ir.guards import surely_equal
+from relaylite.ir.nodes import Apply, Binding
 from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
 from relaylite.ops.constructors import Full, Ones, UniformLiteral, Zeros
-from relaylite.ops.joining import Concatenate, Repeat, Split, Stack, Tile
+from relaylite.ops.joining import Concatenate, Repeat, Split, Tile
 from relaylite.ops.lowered import Append
+from relaylite.ops.padding import MirrorPad, Pad
 from relaylite.ops.shapes import BroadcastTo, BroadcastToLike, Transpose
 from relaylite.ops.slicing import Reverse, SliceLike, StridedSlice
 from relaylite.planning.draft import Draft
+from relaylite.planning.padding import pad
 from relaylite.planning.target import Unsupported
 from relaylite.planning.views import View
 
@@ -77,11 +80,6 @@ def _append(draft: Draft, op: Append, result: TensorType, collected: View, piece
     return join(draft, op.in_order(collected, piece), op.axis, draft.allocate(result))
 
 
-def _stack(draft: Draft, op: Stack, result: TensorType, parts: Sequence[View]) -> View:
-    axis = op.axis % result.rank
-    return join(draft, [part.expanded(axis) for part in parts], axis, draft.allocate(result))
-
-
 def _tile(draft: Draft, op: Tile, result: TensorType, data: View) -> View:
     data = data.broadcast_to((1,) * (result.rank - len(data.shape)) + data.shape)
     reps = (1,) * (result.rank - len(op.reps)) + op.reps
@@ -109,14 +107,19 @@ MOVES: dict[type[Op], Callable[..., Any]] = {
     BroadcastToLike: _broadcast,
     Concatenate: _concatenate,
     Full: _broadcast,
+    MirrorPad: pad,
     Ones: _uniform,
+    Pad: pad,
     Repeat: _repeat,
     Reverse: _reverse,
     SliceLike: _slice_like,
     Split: _split,
-    Stack: _stack,
     StridedSlice: _slice,
     Tile: _tile,
     Transpose: _transpose,
     Zeros: _uniform,
 }
+
+
+def is_move(binding: Binding) -> bool:
+    return isinstance(binding.expr, Apply) and type(binding.expr.op) in MOVES

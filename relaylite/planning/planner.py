@@ -135,11 +135,12 @@ class Planner(Draft):
 
     def _infer_call(self, var: Var, call: Apply) -> Type:
         op = call.op
-        on_host = {call.args[i]: self.on_host(self.values[call.args[i]]) for i in op.host_operands}
+        read = [call.args[index] for index in op.host_operands]
+        on_host = {var: map_leaves(self.on_host, self.values[var]) for var in read}
         result = type_of_expr(call, self.types.__getitem__, on_host.get)
         assert result is not None
         if isinstance(op, DynamicOp):
-            static = op.specialise(*[on_host[call.args[i]] for i in op.host_operands])
+            static = op.specialise(*[on_host[var] for var in read])
             return self._infer_call(var, Apply(static, tuple(op.remaining(call.args))))
         require_allocatable(result)
         self.calls[var] = call
@@ -223,7 +224,7 @@ class Planner(Draft):
             return False
         assert isinstance(result, TensorType)
         source = self.view(call.args[0])
-        return source.is_contiguous and source.type.nbytes == result.nbytes
+        return source.is_contiguous and source.type.nbytes == result.nbytes != 0
 
     def _add_skippable(self, choice: Choice, op: Op, operands: tuple[View, ...]) -> None:
         """An operator that may turn out to repeat its first operand. Later steps read an alias.
@@ -301,16 +302,16 @@ class Planner(Draft):
         self.steps.append(ArrayCode(op, operands, written, result, binding.span))
         return written
 
-    def name_faults(self, launch: Launch, binding: Binding) -> None:
+    def name_faults(self, launch: Launch, binding: Binding, unread: Sequence[int] = ()) -> None:
         call, result = self.calls[binding.var], self.types[binding.var]
-        launch.fault = ArrayCode(call.op, self._operands(call), (), result, binding.span)
+        launch.fault = ArrayCode(call.op, self._operands(call, unread), (), result, binding.span)
         launch.reads = [*launch.reads, *launch.fault.reads]
 
-    def _operands(self, call: Apply) -> tuple[Any, ...]:
+    def _operands(self, call: Apply, unread: Sequence[int] = ()) -> tuple[Any, ...]:
         """As array code takes them: views, but for what is not read from the device's memory."""
         operands = []
         for index, arg in enumerate(call.args):
-            if index in call.op.type_only_operands:
+            if index in (*call.op.type_only_operands, *unread):
                 operands.append(nested_like(self.types[arg], list(tensors_in(self.types[arg]))))
             elif index in call.op.host_operands:
                 operands.append(map_leaves(_for_host, self.values[arg]))

@@ -12,6 +12,7 @@ from relaylite.ir.types import is_plain
 from relaylite.ops.annotations import Opaque
 from relaylite.passes.base import Context
 from relaylite.passes.pipeline import SIMPLIFYING, around_planning, parse_pipeline, run_pipeline
+from relaylite.planning.moves import is_move
 from relaylite.planning.target import Target
 from relaylite.runtime.executor import Executor
 from relaylite.runtime.linking import Linker
@@ -97,7 +98,8 @@ def optimised(
     program: Program, level: int, device: Device, entry: str, exact: bool = False
 ) -> Program:
     pipeline = pipeline_for(level, device, names_devices=names_devices(program), exact=exact)
-    context = Context(entry, has_kernel=target_class(level, device).has_kernel)
+    has_kernel = target_class(level, device).has_kernel
+    context = Context(entry, has_kernel=lambda binding: is_move(binding) or has_kernel(binding))
     return _reached(run_pipeline(program, parse_pipeline(pipeline), context), entry)
 
 

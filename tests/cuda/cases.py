@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from tests.kernels.cases import BRAIN, CASES, HALF, NHWC, case, spoiled, whole_numbers
+from tests.kernels.cases import BRAIN, CASES, HALF, INDEXING, NHWC, case, spoiled, whole_numbers
 
 EVERY_FLOAT16 = np.arange(1 << 16, dtype="uint16").view("float16")
 SUBNORMAL = np.array([1e-45, -3e-39, 1.2e-38], "float32")
@@ -66,6 +66,7 @@ EDGES = {
 # These have no kernel of their own on a GPU, or one that is too small for them.
 BY_CUPY = {
     **{name: c for name, c in CASES.items() if re.search(r"attention\(|_transpose\(", c.body)},
+    **INDEXING,
     "lone float16 dot product": case("nn.dense(%x, %y)", HALF, "float16", x=(1, 99), y=(1, 99)),
     "seven axes": case("transpose(%x) + %x", 0, x=(2,) * 7),
     "many operands": case(

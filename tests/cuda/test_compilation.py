@@ -20,8 +20,8 @@ from relaylite.planning.maps import is_elementwise
 from relaylite.runtime.cuda import NVRTC_OPTIONS
 from relaylite.runtime.emit import emit_source
 from tests.cuda.cases import EDGES
-from tests.cuda.recording import module_of, recorded_calls, spread
 from tests.kernels.cases import together
+from tests.recording import module_of, recorded_calls, spread
 from tests.support import function_of
 
 SAMPLES = Path(__file__).parents[2] / "samples"

@@ -7,24 +7,11 @@ import relaylite
 from relaylite.ir.types import leaves
 from relaylite.ops.annotations import Annotation
 from relaylite.ops.registry import operators
-from tests.cuda.recording import module_of, recorded_calls, spread
 from tests.cuda.support import fetched, result_on_gpu
+from tests.recording import assert_reproduced, module_of, recorded_calls, spread
 from tests.support import LEVELS, assert_same
 
-# Two roundings of the half dtypes, and what the order of a sum does to the others.
-TOLERANCES = {"float16": 2e-3, "bfloat16": 16e-3, "float32": 1e-5, "float64": 1e-12}
 TINY = float(np.finfo("float32").tiny)
-
-
-def assert_close(found, expected):
-    for array, wanted in zip(leaves(found), leaves(expected), strict=True):
-        assert (array.dtype, array.shape) == (wanted.dtype, wanted.shape)
-        if (tolerance := TOLERANCES.get(wanted.dtype.name)) is None:
-            np.testing.assert_array_equal(array, wanted)
-            continue
-        array, wanted = array.astype("float64"), wanted.astype("float64")
-        peak = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-        np.testing.assert_allclose(array, wanted, tolerance, tolerance * min(peak, 1))
 
 
 def has_subnormal_floats(call):
@@ -50,13 +37,7 @@ def test_every_operator(cupy, level, request):
     calls = spread(calls, 2 if is_compiled else 8)
     exe = relaylite.compile(module_of(calls), opt_level=level, device="cuda")
     results = fetched(exe(*[operand for call in calls for operand in call.operands]))
-    wrong = []
-    for call, found in zip(calls, results, strict=True):
-        try:
-            assert_close(found, call.result)
-        except AssertionError as error:
-            wrong.append(f"{call.op.name} of {call.operands}: {error}")
-    assert not wrong, "\n\n".join(wrong)
+    assert_reproduced(calls, results)
 
 
 BIG, LEAST = 2**62 + 1, -(2**63)

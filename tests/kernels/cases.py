@@ -318,4 +318,96 @@ ROWS = {
     "top k with NaN": case("topk(%x, k=5, axis=0, is_ascend=True)", 0, x=spoiled(6, 3)),
 }
 
-CASES = LOOPS | REDUCTIONS | PRODUCTS | CONVOLUTIONS | POOLS | ROWS
+
+def indices(low, high, *shape, dtype="int32"):
+    return np.random.default_rng(0).integers(low, high, shape, dtype)
+
+
+INDEXING = {
+    "take rows": case("take(%x, %i, axis=0)", 0, x=(9, 70), i=indices(-3, 12, 5, 90)),
+    "take columns, wrapped": case(
+        'take(transpose(%x), %i, axis=1, mode="wrap")',
+        0,
+        "float16",
+        x=(9, 70),
+        i=indices(-128, 127, 601, dtype="int8"),
+    ),
+    "take far indices": case(
+        '(take(%x, %i), take(%x, %i, mode="wrap"), take(%x, %j, mode="wrap"))',
+        0,
+        "float64",
+        x=(3, 7),
+        i=np.array([2**64 - 1, 2**63, 4], "uint64"),
+        j=np.array([-(2**63), 2**63 - 1, -21], "int64"),
+    ),
+    "take in batches": case(
+        'take(%x, %i, axis=2, batch_dims=1, mode="fast")',
+        0,
+        x=whole_numbers(3, 2, 5, 3, dtype="int8"),
+        i=indices(-5, 5, 3, 4, dtype="int16"),
+    ),
+    "gather": case("gather(%x, %i, axis=1)", 0, x=(3, 7, 99), i=indices(-7, 7, 3, 70, 99)),
+    "gather slices": case(
+        "gather_nd(%x, %i, batch_dims=1)",
+        0,
+        x=(3, 5, 6, 9),
+        i=indices(0, 5, 2, 3, 4, dtype="uint8"),
+    ),
+    "advanced index": case(
+        "adv_index((%x, %i, %j))", 0, x=(5, 6, 3), i=indices(-5, 5, 4, 1), j=indices(-6, 6, 7)
+    ),
+    "scatter, the last wins": case(
+        "scatter_elements(%x, %i, %y, axis=1)", 0, x=(4, 5), i=indices(-5, 5, 3, 300), y=(3, 300)
+    ),
+    "scatter slices": case(
+        "scatter_nd(%x * 2.0, %i, %y)", 0, x=(4, 5, 9), i=indices(-4, 4, 2, 7), y=(7, 9)
+    ),
+    "positions": case(
+        "(argmax(%x, axis=[0, 2]), argmin(%y, axis=[1], select_last_index=True, keepdims=True))",
+        x=spoiled(3, 5, 41),
+        y=whole_numbers(7, 90, dtype="int8"),
+    ),
+    "positions in long rows and columns": case(
+        """(argmax(%x), argmax(%x, axis=[1], select_last_index=True), argmin(%x, axis=[0]),
+        argmin(log(%x), axis=[0], select_last_index=True), argmax(%x * 0.0 - 1.0 / 0.0, axis=[1]),
+        argmax(%x > 0.0, axis=[1]), argmin(log(%x), axis=[1], select_last_index=True))""",
+        x=whole_numbers(5, 2500, dtype="float32"),
+    ),
+    "running sums": case(
+        "(cumsum(%x), cumsum(%x, axis=0, exclusive=True), cumsum(%x * %x, axis=1))", x=(3, 7, 301)
+    ),
+    "running products": case(
+        '(cumprod(%x, axis=1, exclusive=True), cumsum(%x > %y, axis=1, dtype="int16"))',
+        HALF,
+        "float16",
+        x=(5, 9),
+        y=(9,),
+    ),
+    "one hot": case("one_hot(%i, 1f, %x, depth=9, axis=1)", 0, x=(), i=indices(-1, 11, 4, 5)),
+    "padding": case(
+        """(nn.pad(%x, %y, pad_width=[[0, 1], [-1, 2], [3, -2]]),
+        nn.pad(%x, 0, pad_width=[[0, 0], [1, 2], [3, 0]], pad_mode="edge"),
+        nn.pad(%x, 0, pad_width=[[0, -1], [11, 2], [1, 30]], pad_mode="reflect"),
+        nn.mirror_pad(%x, pad_width=[[5, 5], [1, 2], [0, 8]]))""",
+        0,
+        x=(2, 4, 7),
+        y=(),
+    ),
+    "tile and repeat": case(
+        "(tile(%x, reps=[2, 1, 3]), repeat(%x, repeats=2, axis=1))",
+        0,
+        x=(5, 33),
+    ),
+    "nearest pixels": case(
+        'nn.upsampling(%x, scale_h=2.0, scale_w=1.7, method="nearest_neighbor")',
+        0,
+        x=whole_numbers(2, 3, 5, 9, dtype="uint8"),
+    ),
+    "linear resize": case("image.resize2d(%x, size=[75, 131])", x=(2, 3, 50, 41)),
+    "cubic resize, channels last": case(
+        'image.resize2d(%x, size=[4, 6], layout="NHWC", method="cubic", cubic_exclude=True)',
+        x=(2, 9, 11, 19),
+    ),
+}
+
+CASES = LOOPS | REDUCTIONS | PRODUCTS | CONVOLUTIONS | POOLS | ROWS | INDEXING

@@ -16,9 +16,9 @@ from relaylite.ops.registry import operator, operators
 from relaylite.ops.unary import Relu, Sigmoid
 from relaylite.passes.base import Context
 from relaylite.passes.refinement import opened
-from tests.cuda.recording import recorded_calls
 from tests.ops.contract import typed
 from tests.passes import harness
+from tests.recording import recorded_calls
 from tests.support import LEVELS, assert_same, normal
 
 X = normal(2, 4, 6, 2)
@@ -26,8 +26,6 @@ ARRAYS = {"x": X, "v": normal(4), "i": np.array([[2, -1], [0, 9]], "int32"), "k"
 # With what NumPy says that each means.
 CASES = {
     "stack((%x, -%x), axis=-2)": np.stack([X, -X], -2),
-    "tile(%x, reps=[2, 1, 3, 1, 2])": np.tile(X, (2, 1, 3, 1, 2)),
-    "tile(%x, reps=[0, 2])": np.tile(X, (0, 2)),
     "repeat(%x, repeats=3, axis=1)": np.repeat(X, 3, 1),
     "repeat(%x, repeats=2)": np.repeat(X, 2),
     'meshgrid((%v, 1f, -%v), indexing="xy").2': np.meshgrid(ARRAYS["v"], 1, -ARRAYS["v"])[2],
@@ -105,10 +103,10 @@ def test_sizes_that_do_not_fit_stay_errors(expression, level):
 
 
 def test_an_operator_with_a_kernel_is_kept():
-    context = Context(has_kernel=lambda binding: binding.expr.op.name == "tile")
-    text = program("nn.bias_add(tile(%x, reps=[2]), %v)")
+    context = Context(has_kernel=lambda binding: binding.expr.op.name == "repeat")
+    text = program("nn.bias_add(repeat(%x, repeats=2, axis=0), %v)")
     lowered = harness.after(text, "lower.arithmetic", context=context)
-    assert harness.operators(lowered) == ["tile", "reshape", "add"]
+    assert harness.operators(lowered) == ["repeat", "reshape", "add"]
 
 
 @pytest.mark.slow

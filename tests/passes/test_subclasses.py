@@ -11,8 +11,8 @@ from relaylite.ops.lowered import RowSoftmax
 from relaylite.ops.reductions import Reduction
 from relaylite.ops.registry import operator, operators
 from relaylite.ops.unary import Relu
-from tests.cuda.recording import module_of, recorded_calls, spread
 from tests.passes import harness
+from tests.recording import module_of, recorded_calls, spread
 from tests.support import LEVELS, assert_same, normal
 
 pytestmark = pytest.mark.usefixtures("registry")

@@ -19,6 +19,8 @@ MAX_K = 64
 FLOAT16, BFLOAT16 = -1, -2
 WEIGHTED, MAXIMUM, AVERAGE = range(3)  # what becomes of a window
 SOFTMAX, LOG_SOFTMAX, LAYER_NORM, RMS_NORM = range(4)  # what becomes of a row
+CHECK, CLIP, WRAP = range(3)  # what becomes of an index outside its axis
+DOWN, UP, AWAY = range(3)  # how a coordinate is rounded
 
 
 def element_format(dtype: DType) -> int:
@@ -163,6 +165,17 @@ class Reduction(NamedTuple):
     folded: int
     inner: int
     format: int
+    out: Ref
+
+
+class Scan(NamedTuple):
+    """Running totals along the middle axis of the map's (outer, length, inner) positions."""
+
+    map: Map
+    running: Annotated[str | None, Code("Running")]
+    outer: int
+    length: int
+    inner: int
     out: Ref
 
 
@@ -385,3 +398,77 @@ class TopK(NamedTuple):
     length: int
     k: int
     ascending: bool
+
+
+# ---- Indices: gather.c and resize.c
+
+
+class Index(NamedTuple):
+    """Positions on an axis of `extent` and `stride`. `mode` says what becomes of others."""
+
+    values: Map
+    is_signed: bool
+    mode: int
+    extent: int
+    stride: int
+
+
+class Indexing(NamedTuple):
+    """A contiguous (planes, runs, run) tensor, whose elements lie in `indexed` too.
+
+    There a run starts at its offset in `starts` plus what each index adds, in every plane alike.
+    """
+
+    indexed: Ref
+    dense: Ref
+    size: int
+    planes: int
+    plane_stride: int
+    runs: int
+    run: int
+    run_stride: int
+    starts: Layout
+    indices: list[Index]
+
+
+class InOrder(NamedTuple):
+    """Whether each index is its own offset in `positions`."""
+
+    index: Index  # type: ignore[assignment]
+    positions: Layout
+    flag: Ref
+
+
+class Sampling(NamedTuple):
+    """(taps, outputs) tables of what each output of a resize reads. One tap has no weight.
+
+    Output i lies at (i + shift) * numerator / denominator + offset, and `bias` before rounding.
+    """
+
+    positions: Ref
+    weights: Ref
+    taps: int
+    outputs: int
+    extent: int
+    shift: float
+    numerator: int
+    denominator: int
+    offset: float
+    bias: float
+    rounding: int
+    alpha: float
+    excludes_outside: bool
+
+
+class Interpolation(NamedTuple):
+    """From (outer, extent, inner) floats to (outer, outputs, inner), by a `Sampling`."""
+
+    data: Ref
+    out: Ref
+    positions: Ref
+    weights: Ref
+    taps: int
+    outer: int
+    extent: int
+    outputs: int
+    inner: int

@@ -1,4 +1,4 @@
-"""Launching the kernels of map.c: maps, reductions, copies and progressions."""
+"""Launching the kernels of map.c: maps, reductions, scans, copies and progressions."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ import numpy as np
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.guards import example_of, is_fixed, surely_equal
-from relaylite.ops.reductions import Reduction
+from relaylite.ops.accumulation import Scan
+from relaylite.ops.reductions import Position, Reduction
 from relaylite.planning.draft import Draft
 from relaylite.planning.maps import Map, call_of
 from relaylite.planning.stages import Stage
@@ -23,6 +24,7 @@ from relaylite.targets.cpu.library import Library
 _GATHER_LIMIT = 1 << 15
 # A reduction keeps at least this many adjacent results in vectors, or else goes along rows.
 _MIN_COLUMNS = 16
+_FEW_COLUMNS = 4  # a copy goes down so few, since starting a row costs more than they do
 _MIN_ROW = 128  # shorter rows of a strided operand are copied together, and not read in place
 
 
@@ -41,10 +43,7 @@ class MapLauncher:
 
     def fields(self, draft: Draft, views: Sequence[View], out: View | None = None) -> fields.Map:
         root = draft.tensor(self.map.root)
-        operands = [
-            fields.Operand(v, element_format(v.dtype), _period(v), Layout.of(v.shape, v.strides))
-            for v in views
-        ]
+        operands = list(map(_operand, views))
         is_plain = all(view.is_contiguous and not view.dtype.is_half for view in views)
         return fields.Map(
             body=self._body,
@@ -63,9 +62,17 @@ class MapLauncher:
         return out
 
 
-def _period(view: View) -> int:
+def plain_map(view: View) -> fields.Map:
+    """The map that only reads a view."""
+    operand = _operand(view)
+    return fields.Map(None, view.size, CHUNK, operand.format, False, False, None, [operand])
+
+
+def _operand(view: View) -> fields.Operand:
     (_, stride), *inner = merged_axes(view.shape, view.strides)
-    return math.prod(size for size, _ in inner) if surely_equal(stride, 0) else view.size
+    period = math.prod(size for size, _ in inner) if surely_equal(stride, 0) else view.size
+    layout = Layout.of(view.shape, view.strides)
+    return fields.Operand(view, element_format(view.dtype), period, layout)
 
 
 def _chunk(operands: Sequence[fields.Operand]) -> int:
@@ -93,9 +100,12 @@ class ReductionLauncher:
         assert stage.anchor is not None
         assert stage.before is not None
         op = call_of(stage.anchor).op
-        assert isinstance(op, Reduction)
+        assert isinstance(op, Reduction | Position)
         self.op, self.result, self.before = op, stage.result, MapLauncher(library, stage.before)
-        self.fold = library.source.fold(op, stage.result.tensor.dtype)
+        source, dtype = library.source, stage.before.root.tensor.dtype
+        self.fold = (
+            source.position(op, dtype) if isinstance(op, Position) else source.fold(op, dtype)
+        )
 
     def __call__(self, draft: Draft) -> View:
         shape = draft.tensor(self.before.map.root).sizes
@@ -114,6 +124,26 @@ class ReductionLauncher:
         return out
 
 
+class ScanLauncher:
+    def __init__(self, library: Library, stage: Stage) -> None:
+        assert stage.anchor is not None
+        assert stage.before is not None
+        op = call_of(stage.anchor).op
+        assert isinstance(op, Scan)
+        self.axis, self.result = op.axis or 0, stage.result
+        self.before = MapLauncher(library, stage.before)
+        dtype = stage.result.tensor.dtype
+        self.running = library.source.running(op.reduction(), dtype, bool(op.exclusive))
+
+    def __call__(self, draft: Draft) -> View:
+        operands, out = self.before.operands(draft), draft.allocate(draft.tensor(self.result))
+        shape, axis = out.shape, self.axis % len(out.shape)
+        sizes = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+        scan = fields.Scan(self.before.fields(draft, operands), self.running, *sizes, out)
+        draft.launch("rl_scan", scan, [out], operands)
+        return out
+
+
 def copy_launch(source: View, target: View) -> Launch:
     """Its planes hold the innermost axes of both tensors, so that it can transpose."""
     order = sorted(range(len(target.shape)), key=lambda axis: -example_of(target.strides[axis]))
@@ -122,6 +152,8 @@ def copy_launch(source: View, target: View) -> Launch:
     adjacent = [index for index, axis in enumerate(axes) if surely_equal(axis[1], 1)]
     is_transposed = adjacent and not surely_equal(columns[1], 1)
     rows = axes.pop(adjacent[0] if is_transposed else -1) if axes else (1, 0, 0)
+    if is_fixed(columns[0]) and columns[0] <= _FEW_COLUMNS < example_of(rows[0]):
+        rows, columns = columns, rows
     sizes, source_strides, target_strides = zip(*axes) if axes else ((), (), ())
     copy = fields.Copy(
         source=source,

@@ -8,6 +8,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.guards import is_fixed
 from relaylite.ir.types import TensorType, tensors_in
 from relaylite.ops.activations import LogSoftmax, SoftmaxBase
+from relaylite.ops.dynamic import DynTopK
 from relaylite.ops.lowered import RmsNorm
 from relaylite.ops.normalization import LayerNorm
 from relaylite.ops.sorting import TopK
@@ -80,11 +81,11 @@ class RowsLauncher(AnchorLauncher[SoftmaxBase | LayerNorm | RmsNorm]):
         return kind, float(op.epsilon), gamma, beta
 
 
-class TopKLauncher(AnchorLauncher[TopK]):
+class TopKLauncher(AnchorLauncher[TopK | DynTopK]):
     needs = "rows"
 
     def __call__(self, draft: Draft) -> View | tuple[View, View]:
-        [data], wanted = self.operands(draft), list(tensors_in(draft.types[self.var]))
+        data, wanted = draft.view(self.args[0]), list(tensors_in(draft.types[self.var]))
         order, inverse = _with_last(len(data.shape), self.op.axis)
         k, length = wanted[0].sizes[order[-1]], data.shape[order[-1]]
         # Up to about 5k elements are inserted, at k steps each; NumPy takes 8 such steps for each.

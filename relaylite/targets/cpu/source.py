@@ -7,7 +7,7 @@ from pathlib import Path
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.scalar import CScalar, c_literal, c_type
-from relaylite.ops.reductions import Reduction
+from relaylite.ops.reductions import Position, Reduction
 from relaylite.planning.fields import header
 from relaylite.planning.maps import Map, converted, total_dtype
 from relaylite.targets.cpu import fields
@@ -18,6 +18,7 @@ LIBRARIES = {
     "products": ("product.c", "few_rows.c", "thin.c", "winograd.c", "attention.c"),
     "windows": ("window.c",),
     "planes": ("planes.c",),
+    "gathers": ("gather.c", "resize.c"),
     "rows": ("rows.c", "top_k.c"),
 }
 
@@ -42,6 +43,20 @@ def amalgamate(files: Iterable[str]) -> str:
         return f"\n/* ---- {name} ---- */\n" + _INCLUDE.sub(lambda m: expand(m[1]), _read(name))
 
     return "".join(map(expand, files))
+
+
+def _combining(op: Reduction, dtype: DType) -> tuple[list[str], str]:
+    """The function that joins two totals, and the arguments that both templates start with."""
+    total = total_dtype(op, dtype)
+    combined, type = op.combine().scalar(CScalar((total, total), total), "a", "b"), c_type(total)
+    assert combined is not None
+    lines = [
+        f"/* {op.name} of {dtype} */",
+        f"RL_INLINE {type} @_combine({type} a, {type} b) {{",
+        f"    return {converted(combined, total)};",
+        "}",
+    ]
+    return lines, f"@, {c_type(dtype)}, {type}, {c_literal(op.identity(dtype), total)}, @_combine"
 
 
 class CSource:
@@ -76,24 +91,31 @@ class CSource:
 
     def fold(self, op: Reduction, dtype: DType) -> str:
         """The name of a reduction's `Fold`."""
-        total = total_dtype(op, dtype)
-        combined = op.combine().scalar(CScalar((total, total), total), "a", "b")
-        assert combined is not None
-        value_type, total_type = c_type(dtype), c_type(total)
+        (combine, arguments), total = _combining(op, dtype), c_type(total_dtype(op, dtype))
         count = "(uint64_t)count" if dtype.is_unsigned else "count"
-        result = f"total / {count}" if op.averages else "total"
-        identity = c_literal(op.identity(dtype), total)
         lines = [
-            f"/* {op.name} of {dtype} */",
-            f"RL_INLINE {total_type} @_combine({total_type} a, {total_type} b) {{",
-            f"    return {converted(combined, total)};",
+            *combine,
+            f"RL_INLINE {c_type(dtype)} @_conclude({total} total, i64 count) {{",
+            f"    return ({c_type(dtype)})({f'total / {count}' if op.averages else 'total'});",
             "}",
-            f"RL_INLINE {value_type} @_conclude({total_type} total, i64 count) {{",
-            f"    return ({value_type})({result});",
-            "}",
-            f"DEFINE_FOLD(@, {value_type}, {total_type}, {identity}, @_combine, @_conclude);",
+            f"DEFINE_FOLD({arguments}, @_conclude);",
         ]
         return self._define("fold", "\n".join(lines))
+
+    def position(self, op: Position, dtype: DType) -> str:
+        """The name of the `Fold` that finds where an extreme is."""
+        extreme, identity = self.fold(op.extreme(), dtype), op.extreme().identity(dtype)
+        arguments = [c_type(dtype), extreme, c_literal(identity, dtype), f"{extreme}_combine"]
+        return self._define(
+            "fold", f"DEFINE_POSITION(@, {', '.join(arguments)}, {op.select_last_index:d});"
+        )
+
+    def running(self, op: Reduction, dtype: DType, is_exclusive: bool) -> str:
+        """The name of the `Running` that gives each of a reduction's partial results."""
+        combine, arguments = _combining(op, dtype)
+        return self._define(
+            "scan", "\n".join([*combine, f"DEFINE_RUNNING({arguments}, {is_exclusive:d})"])
+        )
 
     def generated(self) -> str:
         """A file with the generated functions, or nothing if there are none."""

@@ -1,15 +1,28 @@
 """Level 2 on the host: the passes that prepare a program, and which kernel runs each operator."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from relaylite.ir.devices import Device
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Binding, Var
+from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
-from relaylite.ops import convolution, lowered, pooling
+from relaylite.ops import (
+    accumulation,
+    convolution,
+    indexing,
+    lowered,
+    pooling,
+    resize,
+    scattering,
+    upsampling,
+)
 from relaylite.ops.attention import Attention
 from relaylite.ops.constructors import Arange
+from relaylite.ops.dynamic import DynTopK
 from relaylite.ops.matmul import BatchMatmul, Dense, Matmul
+from relaylite.ops.reductions import ArgMax, ArgMin
 from relaylite.ops.sorting import TopK
 from relaylite.passes.lower.layout import prefers_planes
 from relaylite.planning.maps import call_of
@@ -17,9 +30,10 @@ from relaylite.planning.stages import Stage
 from relaylite.planning.steps import Step
 from relaylite.planning.target import KernelTarget, Launcher, Rule, Unsupported
 from relaylite.planning.views import Known, View
-from relaylite.targets.cpu import maps, products, rows, windows
+from relaylite.targets.cpu import gathers, maps, products, rows, windows
 from relaylite.targets.cpu.library import Library
 from relaylite.targets.cpu.planes import PlanesLauncher
+from relaylite.targets.cpu.resizes import ResizeLauncher
 from relaylite.targets.cpu.transposed import ConvTransposeLauncher
 from relaylite.targets.rules import (
     ALONG_ROWS,
@@ -44,7 +58,7 @@ def _float32(binding: Binding) -> str | None:
 
 
 def _float32_operand(binding: Binding) -> str | None:
-    return _unless_float32(binding.expr.operands)
+    return _unless_float32(binding.expr.operands[:1])
 
 
 def _window(binding: Binding) -> str | None:
@@ -63,6 +77,17 @@ def _flat_window(binding: Binding) -> str | None:
 
 def _across_channels(binding: Binding) -> str | None:
     return "it is depthwise" if is_depthwise(binding) else _window(binding)
+
+
+def _converting(binding: Binding) -> str | None:
+    is_same = binding.var.tensor.dtype is binding.expr.operands[0].tensor.dtype
+    return None if is_same else "its kernel does not convert"
+
+
+def _combining(binding: Binding) -> str | None:
+    op = call_of(binding).op
+    assert isinstance(op, scattering.Scattering)
+    return None if op.combination == "update" else "its kernel only overwrites"
 
 
 def _if_channels_last(binding: Binding) -> bool:
@@ -95,8 +120,25 @@ _RULES = table(
         [_PLANES, Rule(windows.PoolLauncher, _flat_window, takes_after=_if_channels_last)],
     ),
     (ALONG_ROWS, [Rule(rows.RowsLauncher, _float32, takes_before=True, takes_after=_if_last_axis)]),
-    (FOLDS, [Rule(maps.ReductionLauncher, takes_before=True)]),
-    ((TopK,), [Rule(rows.TopKLauncher, _float32_operand)]),
+    ((*FOLDS, ArgMax, ArgMin), [Rule(maps.ReductionLauncher, takes_before=True)]),
+    ((accumulation.Cumsum, accumulation.Cumprod), [Rule(maps.ScanLauncher, _converting, True)]),
+    (
+        (indexing.Take, indexing.Gather, indexing.GatherNd, indexing.AdvIndex),
+        [Rule(gathers.GatherLauncher)],
+    ),
+    (
+        (scattering.ScatterElements, scattering.Scatter, scattering.ScatterNd),
+        [Rule(gathers.ScatterLauncher, _combining)],
+    ),
+    (
+        (
+            *(resize.Resize1d, resize.Resize2d, resize.Resize3d, resize.DynResize2d),
+            *(upsampling.OldResize, upsampling.Upsampling, upsampling.Upsampling3d),
+            *(upsampling.DynUpsampling, upsampling.DynUpsampling3d),
+        ),
+        [Rule(ResizeLauncher)],
+    ),
+    ((TopK, DynTopK), [Rule(rows.TopKLauncher, _float32_operand)]),
     ((Arange,), [Rule(maps.ArangeLauncher)]),
 )
 
@@ -128,6 +170,12 @@ class CpuTarget(KernelTarget):
             return maps.copy_launch(source, target)
         except Unsupported:
             return super().copy(source, target)
+
+    def inspect(self, op: Op, operands: tuple[Any, ...], flag: View) -> Step:
+        try:
+            return gathers.order_launch(op, operands, flag)
+        except Unsupported:
+            return super().inspect(op, operands, flag)
 
     def fill(self, known: Known, target: View) -> Sequence[Step]:
         return maps.fill_launches(known, target)

@@ -38,6 +38,8 @@ typedef void Kernel(Call *call, const void *fields);
 typedef void Task(Call *call, const void *job, i64 index);
 /* The generated part of a map: a vectorised loop over contiguous runs. */
 typedef void Body(i64 count, const void *const *in, void *out);
+/* The generated part of a scan. `totals` are kept between calls, and set by one that `starts`. */
+typedef void Running(int starts, i64 rows, i64 columns, const void *in, void *totals, void *out);
 
 #include "fields.h"
 

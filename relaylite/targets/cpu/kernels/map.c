@@ -1,11 +1,11 @@
-/* The drivers of maps and reductions, and strided copies. See map.h. */
+/* The drivers of maps, reductions and scans, and strided copies. See map.h. */
 #include "half.h"
 #include "map.h"
 #include "vector.h"
 
 /* Elements in a task: enough to hide the cost of handing it to a thread. */
 enum { TASK_ELEMENTS = 16 * CHUNK };
-enum { CHUNK_BYTES = CHUNK * 8, FEW_OPERANDS = 16 };
+enum { CHUNK_BYTES = CHUNK * 8, FEW_OPERANDS = 16, LARGEST_TOTAL = 16 };
 /* More than the last-level cache that one core reaches on most CPUs. */
 enum { CACHE_BYTES = 40 << 20 };
 
@@ -151,7 +151,7 @@ static void reduction_task(Call *call, const void *job, i64 index) {
     i64 step = results_per_task(r), width = r->inner > 1 ? r->inner : r->outer;
     i64 across = ceil_div(width, step), start = index % across * step;
     i64 first = index / across * width + start, count = min64(step, width - start);
-    _Alignas(64) char totals[CHUNK_BYTES], buffer[CHUNK_BYTES];
+    _Alignas(64) char totals[CHUNK * LARGEST_TOTAL], buffer[CHUNK_BYTES];
     r->fold->start(count, totals);
     (r->inner > 1 ? fold_columns : fold_rows)(call, r, first, count, totals, buffer);
     char *out = (char *)resolve(call, r->out) + first * stored_size(r->format);
@@ -163,6 +163,33 @@ RL_EXPORT void rl_reduce(Call *call, const Reduction *r) {
     i64 step = results_per_task(r);
     i64 tasks = r->inner > 1 ? r->outer * ceil_div(r->inner, step) : ceil_div(r->outer, step);
     call->parallel(call, reduction_task, r, tasks);
+}
+
+/* A task takes some columns of one outer position, or all columns of several. */
+static i64 outer_per_task(const Scan *s) {
+    return s->inner > CHUNK ? 1 : ceil_div(TASK_ELEMENTS, s->length * s->inner);
+}
+
+static void scan_task(Call *call, const void *job, i64 index) {
+    const Scan *s = job;
+    i64 across = ceil_div(s->inner, CHUNK), column = index % across * CHUNK;
+    i64 columns = min64(CHUNK, s->inner - column), rows = across > 1 ? 1 : CHUNK / columns;
+    i64 format = s->map.format, step = outer_per_task(s), first = index / across * step;
+    _Alignas(64) char totals[CHUNK_BYTES], buffer[CHUNK_BYTES];
+    for (i64 outer = first; outer < min64(first + step, s->outer); outer++)
+        for (i64 row = 0; row < s->length; row += rows) {
+            i64 some = min64(rows, s->length - row), count = some * columns;
+            i64 begin = (outer * s->length + row) * s->inner + column;
+            char *out = (char *)resolve(call, s->out) + begin * stored_size(format);
+            const void *values = map_fetch(call, &s->map, begin, count, buffer);
+            s->running(!row, some, columns, values, totals, format < 0 ? buffer : out);
+            if (format < 0) narrow(format, (const float *)buffer, (uint16_t *)out, count);
+        }
+}
+
+RL_EXPORT void rl_scan(Call *call, const Scan *s) {
+    i64 tasks = ceil_div(s->outer, outer_per_task(s)) * ceil_div(s->inner, CHUNK);
+    call->parallel(call, scan_task, s, tasks);
 }
 
 /* A transposed block of this many rows reads whole cache lines. */

@@ -1,9 +1,8 @@
 /* Maps: fused elementwise operators.
  *
- * Generated code is only a `Body`. The driver in map.c
- * cuts a tensor into chunks that stay in the L1 cache, and first copies into a buffer those
- * operands that are broadcast, strided or of half precision. So a body serves any shapes and
- * strides, and compiles in milliseconds.
+ * Generated code is only a `Body`. The driver in map.c cuts a tensor into chunks that stay in the
+ * L1 cache, and first copies into a buffer those operands that are broadcast, strided or of half
+ * precision. So a body serves any shapes and strides, and compiles in milliseconds.
  */
 #pragma once
 #include "call.h"

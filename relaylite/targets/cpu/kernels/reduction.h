@@ -1,4 +1,4 @@
-/* The template of a reduction's `Fold`.
+/* The templates of a reduction's `Fold` and of a scan's `Running`.
  *
  * `combine(a, b)` joins two totals and `conclude(total, folded)` gives a result.
  */
@@ -45,4 +45,81 @@ enum { PARTIALS = 32 };
             ((Value *)out)[i] = conclude(((const Total *)totals)[i], folded);                    \
     }                                                                                            \
                                                                                                  \
-    RL_EXPORT const Fold name = {sizeof(Total), name##_start, name##_rows, name##_columns, name##_finish}
+    RL_EXPORT const Fold name = {sizeof(Total), name##_start, name##_rows, name##_columns,       \
+                                 name##_finish}
+
+#define SAME(a, b) (((a) == (b)) | (((a) != (a)) & ((b) != (b))))
+
+/* Where the `Fold` named `extreme` finds its result. A row is searched only if it has a new one. */
+#define DEFINE_POSITION(name, Value, extreme, identity, combine, takes_last)                     \
+    typedef struct {                                                                             \
+        Value best;                                                                              \
+        uint32_t position, seen;                                                                 \
+    } name##_Total;                                                                              \
+                                                                                                 \
+    static void name##_start(i64 count, void *totals) {                                          \
+        for (i64 i = 0; i < count; i++) ((name##_Total *)totals)[i] = (name##_Total){identity};  \
+    }                                                                                            \
+                                                                                                 \
+    RL_INLINE int name##_beats(Value value, Value best) {                                        \
+        const Value better = combine(best, value);                                               \
+        return takes_last ? SAME(better, value) : !SAME(better, best);                           \
+    }                                                                                            \
+                                                                                                 \
+    static void name##_rows(i64 rows, i64 length, const void *values, void *totals) {            \
+        const Value *row = values;                                                               \
+        for (name##_Total *slot = totals; rows--; slot++->seen += length, row += length) {       \
+            Value top = identity;                                                                \
+            extreme##_rows(1, length, row, &top);                                                \
+            if (!name##_beats(top, slot->best)) continue;                                        \
+            int far = 0; /* from the end that the search would finish at */                      \
+            _Pragma("omp simd reduction(max : far)") for (int i = 0; i < (int)length; i++) {     \
+                const int own = SAME(row[i], top) ? takes_last ? i : (int)length - i : 0;        \
+                far = own > far ? own : far;                                                     \
+            }                                                                                    \
+            slot->best = top, slot->position = slot->seen + (takes_last ? far : length - far);   \
+        }                                                                                        \
+    }                                                                                            \
+                                                                                                 \
+    static void name##_columns(i64 rows, i64 length, const void *values, void *totals) {         \
+        name##_Total *slots = totals;                                                            \
+        for (const Value *row = values; rows--; row += length)                                   \
+            _Pragma("omp simd") for (i64 i = 0; i < length; i++) {                               \
+                const name##_Total old = slots[i];                                               \
+                const int beats = name##_beats(row[i], old.best);                                \
+                slots[i].best = beats ? row[i] : old.best;                                       \
+                slots[i].position = beats ? old.seen : old.position;                             \
+                slots[i].seen = old.seen + 1;                                                    \
+            }                                                                                    \
+    }                                                                                            \
+                                                                                                 \
+    static void name##_finish(i64 count, const void *totals, i64 folded, void *out) {            \
+        for (i64 i = 0; i < count; i++)                                                          \
+            ((uint32_t *)out)[i] = ((const name##_Total *)totals)[i].position;                   \
+    }                                                                                            \
+                                                                                                 \
+    RL_EXPORT const Fold name = {sizeof(name##_Total), name##_start, name##_rows,                \
+                                 name##_columns, name##_finish}
+
+#define DEFINE_RUNNING(name, Value, Total, identity, combine, is_exclusive)                      \
+    RL_EXPORT void name(int starts, i64 rows, i64 columns, const void *in, void *totals,         \
+                        void *out) {                                                             \
+        const Value *from = in;                                                                  \
+        Value *to = out;                                                                         \
+        Total *slots = totals;                                                                   \
+        for (i64 i = 0; starts && i < columns; i++) slots[i] = identity;                         \
+        if (columns == 1) {                                                                      \
+            Total total = *slots;                                                                \
+            for (i64 i = 0; i < rows; i++) {                                                     \
+                const Total next = combine(total, from[i]);                                      \
+                to[i] = (Value)(is_exclusive ? total : next), total = next;                      \
+            }                                                                                    \
+            *slots = total;                                                                      \
+            return;                                                                              \
+        }                                                                                        \
+        for (; rows--; from += columns, to += columns)                                           \
+            _Pragma("omp simd") for (i64 i = 0; i < columns; i++) {                              \
+                const Total total = slots[i], next = combine(total, from[i]);                    \
+                to[i] = (Value)(is_exclusive ? total : next), slots[i] = next;                   \
+            }                                                                                    \
+    }

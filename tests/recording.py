@@ -1,4 +1,4 @@
-"""The calls that tests/ops makes, with their results, so that the GPU can be held to them too.
+"""The calls that tests/ops makes, with their results, so that kernels can be held to them too.
 
 This module is also the pytest plugin that records them.
 """
@@ -21,6 +21,8 @@ from relaylite.ir.types import leaves, type_of
 
 _MAX_BYTES = 1 << 20
 _recorded = []
+# Two roundings of the half dtypes, and what the order of a sum does to the others.
+_TOLERANCES = {"float16": 2e-3, "bfloat16": 16e-3, "float32": 1e-5, "float64": 1e-12}
 
 
 class Call(NamedTuple):
@@ -52,7 +54,7 @@ def recorded_calls():
         options = ["-q", "-p", __name__, "-p", "no:cacheprovider", "--noconftest", "--assert=plain"]
         done = subprocess.run(
             [sys.executable, "-m", "pytest", *options, "-m", "not slow", "tests/ops"],
-            cwd=Path(__file__).parents[2],
+            cwd=Path(__file__).parents[1],
             env=os.environ | {"RECORDING": str(path)},
             capture_output=True,
             text=True,
@@ -69,13 +71,35 @@ def spread(calls, count):
     return [call for own in by_name.values() for call in own[:: -(-len(own) // count)]]
 
 
-def module_of(calls):
+def module_of(calls, typed=lambda type: type):
     """A @main that takes all the calls' operands, and gives the tuple of their results."""
     params, bindings = [], []
     for call in calls:
-        args = [Var(f"x{len(params) + i}", type_of(v)) for i, v in enumerate(call.operands)]
+        types = typed(type_of(call.operands)).fields
+        args = [Var(f"x{len(params) + i}", type) for i, type in enumerate(types)]
         params += args
         bindings.append(Binding(Var(None), Apply(call.op, tuple(args))))
     result = Binding(Var(None), Tuple(tuple(binding.var for binding in bindings)))
     body = Block(tuple(params), (*bindings, result), result.var)
     return relaylite.Module(Program({"main": Function(body)}))
+
+
+def _assert_close(found, expected):
+    for array, wanted in zip(leaves(found), leaves(expected), strict=True):
+        assert (array.dtype, array.shape) == (wanted.dtype, wanted.shape)
+        if (tolerance := _TOLERANCES.get(wanted.dtype.name)) is None:
+            np.testing.assert_array_equal(array, wanted)
+            continue
+        array, wanted = array.astype("float64"), wanted.astype("float64")
+        peak = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        np.testing.assert_allclose(array, wanted, tolerance, tolerance * min(peak, 1))
+
+
+def assert_reproduced(calls, results):
+    wrong = []
+    for call, found in zip(calls, results, strict=True):
+        try:
+            _assert_close(found, call.result)
+        except AssertionError as error:
+            wrong.append(f"{call.op.name} of {call.operands}: {error}")
+    assert not wrong, "\n\n".join(wrong)

@@ -15,49 +15,51 @@ enum { THIN_COLUMNS = 1024 };
  * and where few rows of results make it most of the work, it takes more columns of each. */
 enum { PACK_AHEAD = 16, PACK_COLUMNS = 128 };
 
-RL_INLINE void accumulate(const int rows, Vector *tile, const float *const *left, i64 k,
-                          const float *right) {
-    Vector first = load_to_register(right), second = load_to_register(right + LANES);
+RL_INLINE void accumulate(const int rows, const int width, Vector *tile, const float *const *left,
+                          i64 k, const float *right) {
+    Vector weights[2];
+    UNROLLED(v, width) weights[v] = load_to_register(right + v * LANES);
     UNROLLED(r, rows) {
         Vector factor = splat(left[r][k]);
-        tile[2 * r] += factor * first;
-        tile[2 * r + 1] += factor * second;
+        UNROLLED(v, width) tile[width * r + v] += factor * weights[v];
     }
 }
 
-/* The first two arguments are constants wherever this is inlined, so that the tile stays in
- * registers. `single_steps` says that the runs have length 1: a table of every offset. */
-RL_INLINE void multiply_fixed(const int rows, const int single_steps, const float *const *left,
-                              const Depth *depth, const float *right, i64 columns,
-                              const Epilogue *e, i64 row, i64 column, Prefetch *prefetch) {
+/* The first three arguments are constants wherever this is inlined, so that the tile stays in
+ * registers. `width` is the vectors of a panel that are used, and `single_steps` says that the runs
+ * have length 1: a table of every offset. */
+RL_INLINE void multiply_fixed(const int rows, const int width, const int single_steps,
+                              const float *const *left, const Depth *depth, const float *right,
+                              i64 columns, const Epilogue *e, i64 row, i64 column,
+                              Prefetch *prefetch) {
     for (i64 end = column + columns; column < end; column += PANEL) {
         Vector tile[2 * TILE_ROWS];
         const float *from[TILE_ROWS];
-        UNROLLED(i, 2 * rows) tile[i] = splat(0);
+        UNROLLED(i, width * rows) tile[i] = splat(0);
         UNROLLED(r, rows) from[r] = left[r];
         uintptr_t ahead = prefetch->address;
         i64 step = prefetch->step;
         for (i64 run = 0, count = depth->runs_count; single_steps && run < count;
              run++, right += PANEL)
-            accumulate(rows, tile, from, depth->runs[run], right);
+            accumulate(rows, width, tile, from, depth->runs[run], right);
         for (i64 run = 0; !single_steps && run < depth->runs_count; run++) {
             i64 k = depth->runs[run], stop = k + depth->run_length;
             for (; k + 2 <= stop; k += 2, right += 2 * PANEL, ahead += step) {
                 __builtin_prefetch((const void *)ahead, 0, 2);
-                accumulate(rows, tile, from, k, right);
-                accumulate(rows, tile, from, k + 1, right + PANEL);
+                accumulate(rows, width, tile, from, k, right);
+                accumulate(rows, width, tile, from, k + 1, right + PANEL);
             }
-            if (k < stop) accumulate(rows, tile, from, k, right), right += PANEL;
+            if (k < stop) accumulate(rows, width, tile, from, k, right), right += PANEL;
         }
         prefetch->address = ahead;
-        if (__builtin_expect(end - column >= PANEL, 1)) {
-            finish_tile(e, rows, 2, tile, row, column);
+        if (__builtin_expect(end - column >= width * LANES, 1)) {
+            finish_tile(e, rows, width, tile, row, column);
             continue;
         }
         float edge[TILE_ROWS * PANEL];
-        UNROLLED(i, 2 * rows) store(edge + i * LANES, tile[i]);
+        UNROLLED(i, width * rows) store(edge + i * LANES, tile[i]);
         for (int r = 0; r < rows; r++)
-            finish_edge(e, edge + r * PANEL, end - column, row + r, column);
+            finish_edge(e, edge + r * width * LANES, end - column, row + r, column);
     }
 }
 
@@ -66,18 +68,18 @@ RL_INLINE void multiply_fixed(const int rows, const int single_steps, const floa
     const float *const *left, const Depth *depth, const float *panels, i64 columns, \
         const Epilogue *e, i64 row, i64 column, Prefetch *prefetch
 #define TILE_ARGUMENTS left, depth, panels, columns, e, row, column, prefetch
-#define DEFINE_HEIGHT(n)                                          \
-    static void runs_##n(TILE_PARAMETERS) {                       \
-        if (n <= TILE_ROWS) multiply_fixed(n, 0, TILE_ARGUMENTS); \
-    }                                                             \
-    static void steps_##n(TILE_PARAMETERS) {                      \
-        if (n <= TILE_ROWS) multiply_fixed(n, 1, TILE_ARGUMENTS); \
+#define DEFINE_TILE(name, n, width, single_steps)                                   \
+    static void name##_##n(TILE_PARAMETERS) {                                       \
+        if (n <= TILE_ROWS) multiply_fixed(n, width, single_steps, TILE_ARGUMENTS); \
     }
-#define LIST_HEIGHT(n) {runs_##n, steps_##n},
+#define DEFINE_HEIGHT(n) \
+    DEFINE_TILE(runs, n, 2, 0) DEFINE_TILE(steps, n, 2, 1) DEFINE_TILE(half, n, 1, 0)
+#define LIST_HEIGHT(n) {runs_##n, steps_##n, half_##n},
 #define EACH_HEIGHT(F) F(1) F(2) F(3) F(4) F(5) F(6) F(7) F(8)
 
 EACH_HEIGHT(DEFINE_HEIGHT)
-static void (*const BY_HEIGHT[][2])(TILE_PARAMETERS) = {EACH_HEIGHT(LIST_HEIGHT)};
+enum { BY_RUNS, BY_STEPS, HALF_PANEL };
+static void (*const BY_HEIGHT[][3])(TILE_PARAMETERS) = {EACH_HEIGHT(LIST_HEIGHT)};
 
 /* One panel of a deep product. A block is some whole runs, or a piece of a long one. */
 static void sum_blocks(i64 rows, const float *const *left, const Depth *depth, const float *panel,
@@ -111,8 +113,15 @@ static __attribute__((noinline)) void multiply_deep(i64 rows, TILE_PARAMETERS) {
 }
 
 void multiply_tile(i64 rows, TILE_PARAMETERS) {
-    if (depth->runs_count * depth->run_length > DEPTH_BLOCK) multiply_deep(rows, TILE_ARGUMENTS);
-    else BY_HEIGHT[rows - 1][depth->run_length == 1](TILE_ARGUMENTS);
+    i64 terms = depth->runs_count * depth->run_length, rest = (uint64_t)columns % PANEL;
+    if (terms > DEPTH_BLOCK) multiply_deep(rows, TILE_ARGUMENTS);
+    else if (depth->run_length == 1) BY_HEIGHT[rows - 1][BY_STEPS](TILE_ARGUMENTS);
+    else if (rest == 0 || rest > LANES) BY_HEIGHT[rows - 1][BY_RUNS](TILE_ARGUMENTS);
+    else {
+        if (columns -= rest) BY_HEIGHT[rows - 1][BY_RUNS](TILE_ARGUMENTS);
+        panels += columns * terms, column += columns, columns = rest;
+        BY_HEIGHT[rows - 1][HALF_PANEL](TILE_ARGUMENTS);
+    }
 }
 
 /* Tiles differ by at most one row, since a last tile of one or two would wait on its own sums. */

@@ -78,6 +78,8 @@ RL_INLINE void fold_pixel(const int kind, const Reach *r, const Epilogue *e) {
 RL_INLINE int fold_pixels(const int kind, const Axis *x, const Reach *r, const Epilogue *e) {
     if (kind == WEIGHTED && x->taps == 3 && x->dilation == 1 && x->stride == 1)
         return fold_channels((Form){kind, PIXELS, WIDTH, 3, 1}, r, e);
+    if (kind == WEIGHTED && x->taps == 5 && x->dilation == 1 && x->stride == 1)
+        return fold_channels((Form){kind, PIXELS, WIDTH, 5, 1}, r, e);
     return fold_channels((Form){kind, PIXELS, WIDTH}, r, e);
 }
 

@@ -5,10 +5,14 @@
 /* Four pixels share each load of a weight; by two vectors, that is 8 independent sums. */
 enum { PIXELS = 4, WIDTH = 2, TILE_VECTORS = PIXELS * WIDTH };
 
+/* The weights of the channels that are taken together. With their pixels they fit the L1 cache. */
+enum { BLOCK_FLOATS = 3 << 10 };
+
 /* Some neighbouring windows that have the same taps. The strides count floats. */
 typedef struct {
     const float *in, *weights;
     i64 rows, columns, pixel, row_stride, column_stride, pixel_stride, channels, weight_row;
+    i64 begin, end; /* the channels at hand */
     float divisor;
 } Reach;
 
@@ -55,16 +59,16 @@ RL_INLINE void fold_windows(const Form f, const Reach *r, i64 c, i64 lanes, Vect
         UNROLLED(i, f.pixels * f.width) tile[i] /= r->divisor;
 }
 
-/* All channels of some pixels, if there are enough for a tile. The last tile may overlap. */
+/* The channels at hand of some pixels, if there are enough for a tile. The last tile may overlap. */
 RL_INLINE int fold_channels(const Form f, const Reach *r, const Epilogue *e) {
     i64 width = f.width * LANES;
-    for (i64 next = 0; width <= r->channels && next < r->channels; next += width) {
+    for (i64 next = r->begin; width <= r->end && next < r->end; next += width) {
         Vector tile[TILE_VECTORS];
-        i64 c = min64(next, r->channels - width);
+        i64 c = min64(next, r->end - width);
         fold_windows(f, r, c, LANES, tile);
         finish_tile(e, f.pixels, f.width, tile, r->pixel, c);
     }
-    return width <= r->channels;
+    return width <= r->end;
 }
 
 RL_INLINE void fold_pixel(const int kind, const Reach *r, const Epilogue *e) {
@@ -83,7 +87,8 @@ RL_INLINE int fold_pixels(const int kind, const Axis *x, const Reach *r, const E
     return fold_channels((Form){kind, PIXELS, WIDTH}, r, e);
 }
 
-RL_INLINE void fold_line(const int kind, Call *call, const Window *w, const Epilogue *e, i64 line) {
+RL_INLINE void fold_line(const int kind, Call *call, const Window *w, const Epilogue *e, i64 line,
+                         i64 begin, i64 end) {
     i64 y = line % w->y.out_size, channels = w->channels, width = w->x.out_size;
     Taps down = taps_of(&w->y, y);
     Axis counted_y = counted(w->y), counted_x = counted(w->x);
@@ -94,7 +99,9 @@ RL_INLINE void fold_line(const int kind, Call *call, const Window *w, const Epil
                .column_stride = w->x.dilation * channels,
                .pixel_stride = w->x.stride * channels,
                .channels = channels,
-               .weight_row = w->x.taps * channels};
+               .weight_row = w->x.taps * channels,
+               .begin = begin,
+               .end = end};
     for (i64 x = 0, step; x < width; x += step) {
         Taps across = taps_of(&w->x, x);
         r.in = in + across.start * channels, r.columns = across.count, r.pixel = line * width + x;
@@ -118,10 +125,14 @@ static void window_task(Call *call, const void *job, i64 index) {
     Epilogue e = epilogue_of(call, &w->output, 0);
     i64 first = index * lines_per_task(w), width = w->x.out_size;
     i64 last = min64(first + lines_per_task(w), w->images * w->y.out_size);
-    for (i64 line = first; line < last; line++) {
-        if (w->kind == WEIGHTED) fold_line(WEIGHTED, call, w, &e, line);
-        else if (w->kind == MAXIMUM) fold_line(MAXIMUM, call, w, &e, line);
-        else fold_line(AVERAGE, call, w, &e, line);
+    i64 block = round_up(ceil_div(BLOCK_FLOATS, w->y.taps * w->x.taps), 4 * LANES);
+    for (i64 begin = 0, end; begin < w->channels; begin = end) {
+        end = w->channels - begin < 2 * block ? w->channels : begin + block;
+        for (i64 line = first; line < last; line++) {
+            if (w->kind == WEIGHTED) fold_line(WEIGHTED, call, w, &e, line, begin, end);
+            else if (w->kind == MAXIMUM) fold_line(MAXIMUM, call, w, &e, line, begin, end);
+            else fold_line(AVERAGE, call, w, &e, line, begin, end);
+        }
     }
     run_tail(call, &w->output, 0, first * width, (last - first) * width, 0, w->channels);
 }

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 Key = TypeVar("Key")
 
-_SETTLING_SECONDS = 0.05  # for the last rival's threads to stop spinning
+SETTLING_SECONDS = 0.05  # for the last rival's threads to stop spinning
 
 
 def keep_to_cores(count: int) -> None:
@@ -24,7 +24,7 @@ def best_times(
     best = dict.fromkeys(rivals, math.inf)
     for _ in range(rounds):
         for key, call in rivals.items():
-            time.sleep(_SETTLING_SECONDS)
+            time.sleep(SETTLING_SECONDS)
             for _ in range(calls):
                 start = time.perf_counter()
                 call()

@@ -6,6 +6,7 @@ references, copies between devices, and sizes that depend on data.
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 from relaylite.ir import elements
@@ -46,7 +47,8 @@ _MAX_NESTING = 12  # of branches and loops in one plan
 class Segment(Expr):
     """Its value is that of its one output, or the tuple of several.
 
-    `known` are the groups that follow from shapes and constants. With `in_chunks`, the one binding
+    `known` are the groups that follow from shapes and constants. Those that are `borrowed` from
+    earlier segments are worked out again, before the `bindings`. With `in_chunks`, the one binding
     starts a loop that collects for as long as its data says, and the value is the arguments with
     which that loop takes no more turns.
     """
@@ -54,6 +56,7 @@ class Segment(Expr):
     target: Target
     bindings: list[Binding] = field(default_factory=list)
     known: set[Var] = field(default_factory=set)
+    borrowed: list[Binding] = field(default_factory=list)
     args: Vars = ()
     inputs: Vars = ()  # what its bindings call the `args`
     outputs: Vars = ()
@@ -69,6 +72,8 @@ class Segmenter:
         self.catalog, self._target_of = Catalog(program), target_of
         self._for_host = self._read_on_host(program)
         self._plain: dict[int, bool] = {}  # by the identity of a type, which may be a long tuple
+        self._known: dict[Var, Binding] = {}  # in any segment so far
+        self._is_compiled = False  # then a group that was known has no kernel, and has to stay so
         self.program = map_functions(program, lambda f: replace(f, body=self._block(f.body)))
 
     def without(self, segment: Segment, refused: Var) -> Function:
@@ -77,10 +82,12 @@ class Segmenter:
         bindings = [*segment.bindings, Binding(result, Tuple(segment.outputs))]
         if len(segment.outputs) == 1:
             bindings, result = segment.bindings, segment.outputs[0]
-        block = Block(segment.inputs, tuple(bindings), result)
+        block = Block(segment.inputs, (*segment.borrowed, *bindings), result)
         while held := [self.catalog.alone[var] for var in free_vars(block)]:
             block = Block(block.params, _defined_early(held, block.bindings), result)
-        return Function(self._block(block, refused))
+        apart = copy(self)  # for a function that sees nothing else of the program
+        apart._known, apart._is_compiled = {}, True
+        return Function(apart._block(block, refused))
 
     def _read_on_host(self, program: Program) -> set[Var]:
         """The values that decide sizes, and all that they are computed from."""
@@ -139,18 +146,40 @@ class Segmenter:
         if isinstance(expr, Call) and (loop := self.catalog.loops.get(expr.callee)):
             if expr in loop.calls:
                 return expr.callee in segment.known and self._are_here(expr.args, segment)
+            if loop.count:
+                self._borrow([expr.args[loop.count.position], loop.count.bound], segment)
             is_sized = not loop.collected or is_counted(loop, expr, self.catalog, segment.known)
             return is_sized and self._admits_loop(expr, loop, segment, depth)
         group = self.catalog.group_of(binding)
+        self._borrow(
+            [var for var in group.reads() if self._is_compiled or var in self._for_host], segment
+        )
         if not self._is_plannable(group) or not self._are_known(group.host_operands(), segment):
             return False
         if not depth and any(isinstance(call.op, Append) for _, call in group.calls):
             return False  # its loop is interpreted, which can make a value longer in place
         if self._is_known(group, segment):
             segment.known.add(group.var)
-        elif group.choices is None:
+            self._known[group.var] = binding
+            return True
+        self._known.pop(group.var, None)  # as an attempt to plan a whole branch may have found it
+        if group.choices is None and not self._is_compiled:
             group.choices = segment.target.choose(group.bindings, group.result)
         return True
+
+    def _borrow(self, wanted: Sequence[Var], segment: Segment) -> None:
+        """Without this, one size that depends on data would cut all that follows into pieces."""
+        pending = [(var, False) for var in wanted]
+        while pending:
+            var, is_ready = pending.pop()
+            if var in segment.known or (binding := self._known.get(var)) is None:
+                continue
+            if is_ready:
+                segment.known.add(var)
+                segment.borrowed.append(binding)
+            else:
+                reads = self.catalog.group_of(binding).reads()
+                pending += [(var, True), *[(other, False) for other in reads]]
 
     def _admits_loop(self, call: Call, loop: Recursion, segment: Segment, depth: int) -> bool:
         segment.known.add(call.callee)  # which lets its calls of itself in
@@ -218,8 +247,9 @@ class Segmenter:
         return [Binding(packed, segment, binding.span), *fields, again]
 
     def _inputs_of(self, segment: Segment) -> Vars:
-        defined, taken = {binding.var for binding in segment.bindings}, dict[Var, None]()
-        pending = [var for binding in reversed(segment.bindings) for var in reversed(uses(binding))]
+        bindings = [*segment.borrowed, *segment.bindings]
+        defined, taken = {binding.var for binding in bindings}, dict[Var, None]()
+        pending = [var for binding in reversed(bindings) for var in reversed(uses(binding))]
         while pending:
             if (var := pending.pop()) in self.catalog.loops:
                 pending += reversed(uses(self.catalog.alone[var]))

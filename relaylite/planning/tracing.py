@@ -96,6 +96,7 @@ def _is_free(name: str, tracer: Tracer) -> bool:
 
 
 def _planned_output(planner: BlockPlanner, segment: Segment) -> Any:
+    planner.add_all(segment.borrowed)
     if segment.in_chunks:
         return planner.add_chunk(segment.bindings[0])
     planner.add_all(segment.bindings)

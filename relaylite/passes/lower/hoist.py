@@ -4,9 +4,14 @@ A product of the turn's own slice of an input, as a recurrent layer has, becomes
 large product. Only work that cannot fail is moved, since the loop may take no turn at all.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from numpy.typing import NDArray
+
+from relaylite.ir.builder import Builder
 from relaylite.ir.nodes import (
     Apply,
     Binding,
@@ -53,7 +58,7 @@ def _open_sizes(var: Var) -> list[Dim]:
     return [dim for tensor in tensors_in(var.type) for dim in tensor.shape if not is_number(dim)]
 
 
-def _cannot_fail(binding: Binding) -> bool:
+def _cannot_fail(binding: Binding, builder: Builder) -> bool:
     if binding.var.name is not None and not is_static(binding.var.type):
         return False  # its annotation may be a check
     if not isinstance(call := binding.expr, Apply):
@@ -61,6 +66,9 @@ def _cannot_fail(binding: Binding) -> bool:
     if (op := call.op).data_dependent or op.host_operands:
         return False
     if all(is_static(arg.type) for arg in call.args):
+        if type(op) is Take:
+            index = builder.value(call.args[1])
+            return op.mode != "fast" or (index is not None and _is_within(op, call.args[0], index))
         reads_no_index = op.fusion <= Fusion.BROADCAST or op.movement is not Movement.NONE
         return reads_no_index or op.heavy or op.fusion is Fusion.REDUCE or type(op) is Concatenate
     # Open sizes are safe where they pass through from one operand, and so meet no other size.
@@ -68,6 +76,12 @@ def _cannot_fail(binding: Binding) -> bool:
     opened = [dim for arg in call.args for dim in _open_sizes(arg)]
     is_sole = sum(not is_static(arg.type) for arg in call.args) == 1
     return isinstance(op, Measure) or (passes and is_sole and opened == _open_sizes(binding.var))
+
+
+def _is_within(take: Take, data: Var, index: NDArray[Any]) -> bool:
+    sizes = data.tensor.sizes
+    size = math.prod(sizes) if take.axis is None else sizes[take.axis]
+    return all(-size <= position < size for position in index.ravel().tolist())
 
 
 class _Hoister(Rewriter):
@@ -103,7 +117,7 @@ class _Hoister(Rewriter):
             if (
                 is_free
                 and self._varying.isdisjoint(binding.expr.operands)
-                and _cannot_fail(binding)
+                and _cannot_fail(binding, self)
             ):
                 self.keep(binding)
                 continue

@@ -74,15 +74,26 @@ class Catalog:
         loop = self.loops.get(binding.expr.callee) if isinstance(binding.expr, Call) else None
         return loop if loop and binding.expr not in loop.calls else None
 
-    def values_read(self, bindings: Sequence[Binding]) -> set[Var]:
-        """The variables of which more than the type matters to some bindings."""
-        read = set[Var]()
-        for binding in bindings:
-            if loop := self.loop_of(binding):
-                read.update(free_vars(loop.function.body))
-            group = self.groups.get(binding.var)
-            read.update(group.reads() if group and not binding.expr.blocks else uses(binding))
-        return read
+    def taken_by(self, bindings: Sequence[Binding], *, only_read: bool = False) -> list[Var]:
+        """What some bindings, and the loops that they start, take from outside.
+
+        With `only_read`, that leaves out the variables of which just the type matters.
+        """
+        seen, taken = {binding.var for binding in bindings}, []
+        pending = [var for binding in bindings for var in self._uses(binding, only_read)][::-1]
+        while pending:
+            if (var := pending.pop()) in seen:
+                continue
+            seen.add(var)
+            if var in self.loops:
+                pending += reversed(uses(self.alone[var]))
+            elif var not in self.alone:
+                taken.append(var)
+        return taken
+
+    def _uses(self, binding: Binding, only_read: bool) -> Sequence[Var]:
+        is_group = not (binding.expr.blocks or self.loop_of(binding))
+        return self.group_of(binding).reads() if only_read and is_group else uses(binding)
 
     def _note_loop(self, binding: Binding, mentions: int) -> None:
         function = binding.expr

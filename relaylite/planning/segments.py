@@ -247,15 +247,7 @@ class Segmenter:
         return [Binding(packed, segment, binding.span), *fields, again]
 
     def _inputs_of(self, segment: Segment) -> Vars:
-        bindings = [*segment.borrowed, *segment.bindings]
-        defined, taken = {binding.var for binding in bindings}, dict[Var, None]()
-        pending = [var for binding in reversed(bindings) for var in reversed(uses(binding))]
-        while pending:
-            if (var := pending.pop()) in self.catalog.loops:
-                pending += reversed(uses(self.catalog.alone[var]))
-            elif var not in defined and var not in self.catalog.alone:
-                taken[var] = None
-        return tuple(taken)
+        return tuple(self.catalog.taken_by([*segment.borrowed, *segment.bindings]))
 
     def _bindings_for(self, item: Binding | Segment, needed: set[Var]) -> list[Binding]:
         if isinstance(item, Binding):

@@ -54,7 +54,7 @@ class SegmentCall:
         self._catalog, self._engine, self._interpreted = catalog, engine, interpreted
         self._space, self.readable = engine.executor.space, engine.executor.readable
         # A tensor of which only the shape matters may be on another device.
-        read = catalog.values_read(segment.bindings)
+        read = set(catalog.taken_by(segment.bindings, only_read=True))
         self._is_read = [var in read for var in segment.inputs for _ in tensors_in(var.type)]
         self.plans: tuple[LinkedPlan | Unplanned, ...] = ()  # the latest first
         self._timed: tuple[LinkedPlan, LinkedPlan] | None = None

@@ -140,6 +140,23 @@ def test_a_loop_whose_sizes_change_is_interpreted(level):
     assert compiled(text, level)(np.float32([1, 2])).tolist() == [1, 2, 2, 4, 2, 4, 4, 8]
 
 
+@planned
+def test_loops_within_loops_and_branches_read_views_as_they_are(level):
+    text = """def @main(%x: Tensor[(3, 3), int32], %n: int32) {
+      let %y = reverse(%x, axis=0);
+      let %later = cast(ndarray_size(argwhere(%x)), dtype="int32");
+      let %inner = fn (%j: int32, %all: Tensor[(?, 3), int32], %z: Tensor[(3, 3), int32]) {
+        if (%j < %n) { %inner(%j + 1, concatenate((%all, %z)), %z + %y) } else { %all }
+      };
+      let %outer = fn (%i: int32, %sum: Tensor[(3), int32]) {
+        if (%i < %later) { %outer(%i + 1, %sum + take(%inner(0, %x, %y), 6, axis=0)) } else { %sum }
+      };
+      if (%n > 0) { %outer(0, take(%x, 0, axis=0)) } else { take(%y, 0, axis=0) }
+    }"""
+    x = np.arange(9, dtype="int32").reshape(3, 3)
+    assert_same(compiled(text, level)(x, 2), x[0] + 16 * 2 * x[2])
+
+
 def test_a_branch_on_data_is_a_step_and_one_on_sizes_is_a_guard():
     text = """def @main(%x: Tensor[(n), float32]) {
       let %y = if (take(shape_of(%x), 0) > 4) { %x * 2f } else { -%x };

@@ -1,4 +1,4 @@
-"""relaylite on a GPU, beside PyTorch eager, torch.compile and JAX.
+"""relaylite on a GPU, beside PyTorch eager, torch.compile(mode="reduce-overhead") and JAX.
 
     python benchmarks/gpu.py [WORKLOAD ...]
 
@@ -45,16 +45,18 @@ def ours(workload: Workload, device: str, level: int) -> Contender:
     return Contender(partial(exe, inputs), lambda _: stream.synchronize(), lambda y: y.get())
 
 
-def pytorch(workload: Workload, device: str, compiled: bool) -> Contender:
+def pytorch(workload: Workload, device: str, mode: str | None = None) -> Contender:
     import torch
 
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
     function, arrays = in_torch(workload.text), workload.inputs | workload.weights
     tensors = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
-    if compiled:
+    if mode:
         torch.compiler.reset()
-        function = torch.compile(function, dynamic=False)
+        for name in workload.weights:  # or else each replay of its graph would copy them
+            torch._dynamo.mark_static_address(tensors[name])
+        function = torch.compile(function, dynamic=False, mode=mode)
     wait = id if device == "cpu" else lambda _: torch.cuda.synchronize()
     return Contender(partial(function, **tensors), wait, lambda y: y.cpu().numpy())
 
@@ -71,8 +73,8 @@ def jitted(workload: Workload, device: str) -> Contender:
 
 OURS = {"-O2": partial(ours, level=2), "-O1": partial(ours, level=1)}
 PEERS = {
-    "PyTorch": partial(pytorch, compiled=False),
-    "torch.compile": partial(pytorch, compiled=True),
+    "PyTorch": pytorch,
+    "torch.compile": partial(pytorch, mode="reduce-overhead"),
     "JAX": jitted,
 }
 
@@ -86,8 +88,9 @@ def burst(contender: Contender, calls: int) -> float:
 
 
 def measure(contender: Contender, expected: Any) -> float:
-    found = contender.fetch(contender.call())
-    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4 * np.abs(expected).max())
+    for _ in range(3):  # graphs are recorded and replayed only by later calls
+        found = contender.fetch(contender.call())
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4 * np.abs(expected).max())
     calls = max(1, int(BURST_SECONDS / burst(contender, 3)))
     return min(burst(contender, calls) for _ in range(BURSTS))
 

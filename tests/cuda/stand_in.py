@@ -2,16 +2,30 @@
 
 import inspect
 import sys
+import threading
 from contextlib import contextmanager
 from functools import cache
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
+from unittest import mock
 
 import cupy
 import cupyx.scipy.special
 import numpy as np
 
+from relaylite.runtime.cuda import cublas
 from tests.cuda import emulator
-from tests.cuda.arrays import GPU, call, ndarray, on_device, routine, signature_of, ufunc, unwrapped
+from tests.cuda.arrays import (
+    GPU,
+    Stream,
+    call,
+    ndarray,
+    on_device,
+    routine,
+    signature_of,
+    ufunc,
+    unwrapped,
+)
+from tests.cuda.blas import Blas
 
 # Their results' sizes depend on data.
 _WAITING = {"argwhere", "flatnonzero", "nonzero", "unique"}
@@ -103,10 +117,6 @@ def _device(number):
         GPU.current = before
 
 
-def _wait():
-    GPU.waits += 1
-
-
 def _compile(source, options, cache_in_memory):
     return emulator.build(source), None
 
@@ -126,7 +136,8 @@ def modules():
         Device=lambda device: _device(device),
         Module=emulator.Module,
         compiler=compiler,
-        get_current_stream=lambda: SimpleNamespace(synchronize=_wait),
+        Stream=Stream,
+        get_current_stream=lambda: GPU.streams[-1],
         runtime=_Module(real.runtime, getDeviceCount=lambda: 2),
     )
     top = _Module(
@@ -156,6 +167,7 @@ def installed():
     GPU.reset()
     sys.modules.update(modules())
     try:
-        yield modules()["cupy"]
+        with mock.patch.multiple(cublas, library=Blas, _threads=threading.local()):
+            yield modules()["cupy"]
     finally:
         sys.modules.update(real)

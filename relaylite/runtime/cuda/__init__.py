@@ -1,0 +1,1 @@
+"""Running plans on a GPU, through CuPy and cuBLAS."""

@@ -3,7 +3,8 @@
     python benchmarks/changing.py [--threads N] [--memory] [WORKLOAD ...]
 
 No shape is given twice, and times are means, so that planning and pauses count. Each round's last
-results are compared. "New / seen" is a call's time over that of the same call made again at once.
+results are compared. "New / seen" is the median of a call's time over that of the same call made
+again at once, and "Longest pause" the largest difference, which is where a further plan is made.
 
 The decoders are exported by samples/generate.py, which needs transformers and, once, PyTorch.
 """
@@ -153,8 +154,8 @@ def race(workload: Workload, threads: int) -> str:
     return " | ".join([*cells, f"{ratio:.2f}"])
 
 
-def new_over_seen(workload: Workload, threads: int) -> float:
-    """The first call of all is left out; the plans that later ones need are not."""
+def new_over_seen(workload: Workload, threads: int) -> str:
+    """The first call of all, which packs the weights, is left out."""
     model, pairs = on_relaylite(workload.path, threads), []
 
     def twice(feed: Feed) -> Sequence[np.ndarray]:
@@ -166,8 +167,8 @@ def new_over_seen(workload: Workload, threads: int) -> float:
         return results
 
     next(itertools.islice(workload.drive(twice), ROUNDS * CALLS, None))
-    new, seen = np.sum(pairs[1:], axis=0)
-    return float(new / seen)
+    new, seen = np.transpose(pairs[1:])
+    return f"{np.median(new / seen):.2f} | {np.max(new - seen) * 1e3:.1f}"
 
 
 def memory(threads: int) -> None:
@@ -197,13 +198,15 @@ def main() -> None:
     if options.memory:
         memory(options.threads)
         return
-    print(f"| ms a call | {' | '.join(RIVALS)} | Fastest peer / ours | New / seen |")
-    print("|---" + "|--:" * (len(RIVALS) + 2) + "|")
+    print(
+        f"| ms a call | {' | '.join(RIVALS)} | Fastest peer / ours | New / seen | Longest pause |"
+    )
+    print("|---" + "|--:" * (len(RIVALS) + 3) + "|")
     for name in options.names:
         with TemporaryDirectory() as folder:
             workload = WORKLOADS[name](Path(folder))
             cells = race(workload, options.threads), new_over_seen(workload, options.threads)
-        print(f"| {name} | {cells[0]} | {cells[1]:.2f} |", flush=True)
+        print(f"| {name} | {cells[0]} | {cells[1]} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,17 @@
 """What relaylite costs besides its kernels' arithmetic, each against a yardstick in the same run.
 
-python benchmarks/overheads.py [first-result] [tiny] [dynamic] [half] [levels]
+python benchmarks/overheads.py [first-result] [tiny] [turn] [parts] [dynamic] [half] [levels]
 """
 
 import argparse
 import functools
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +51,48 @@ def tiny() -> None:
     loops = {who: lambda f=f: [f(x, x) for _ in repeats] for who, f in functions.items()}
     times = {who: seconds / len(repeats) * 1e6 for who, seconds in best_times(loops).items()}
     print(f"a tiny call: {times['ours']:.1f} us; numpy.add: {times['numpy']:.2f} us")
+
+
+def turn() -> None:
+    """A hand-written loop whose test reads its data, so that the turns cannot be counted ahead."""
+    text = """def @count(%left: int32, %x: Tensor[(4), float32]) -> Tensor[(4), float32] {
+      if (%left == 0) { %x } else { @count(%left - 1, %x * 0.5 + 1.0) }
+    }
+    def @main(%n: int32, %x: Tensor[(4), float32]) { @count(%n, %x) }"""
+    executable, x, turns = relaylite.compile(relaylite.parse(text)), np.ones(4, "float32"), 20_000
+    rivals = {
+        "ours": lambda: executable(turns, x),
+        "numpy": lambda: [np.add(x, x) for _ in range(turns)],
+    }
+    ours, numpy = (seconds / turns * 1e9 for seconds in best_times(rivals).values())
+    print(f"a turn of a tiny loop: {ours:.0f} ns; numpy.add: {numpy:.0f} ns")
+
+
+def _split_program(count: int) -> str:
+    fields = ", ".join(f"%parts.{index}" for index in reversed(range(count)))
+    return f"let %parts = split(%x, indices_or_sections={count}); concatenate(({fields}))"
+
+
+def _take_program(count: int) -> str:
+    chain = [f"%{n + 1} = take(%{n}, %order, axis=0);" for n in range(count)]
+    return "\n".join(["%0 = -%x;", *chain, f"%{count}"])
+
+
+def _first_call(body: str) -> float:
+    head = "def @main(%x: Tensor[(?), float32], %order: Tensor[(?), int64])"
+    executable = relaylite.compile(relaylite.parse(f"{head} {{ {body} }}"))
+    given, start = (np.ones(8000, "float32"), np.arange(8000)[::-1]), time.perf_counter()
+    executable(*given)
+    return time.perf_counter() - start
+
+
+def parts() -> None:
+    """A new process's first call, which makes the plan, for ten times the parts."""
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        for name, write in (("split", _split_program), ("chain of take", _take_program)):
+            times = list(pool.map(_first_call, [write(400), write(4000)] * 5))
+            few, many = statistics.median(times[::2]), statistics.median(times[1::2])
+            print(f"{name}: {many:.2f} s for 4,000 parts, {many / few:.1f}x the time for 400")
 
 
 def dynamic() -> None:
@@ -94,11 +138,12 @@ def _times(executables: dict, inputs: object, **effort: int) -> dict:
 
 
 def main() -> None:
-    parts = {f.__name__.replace("_", "-"): f for f in (first_result, tiny, dynamic, half, levels)}
+    every = (first_result, tiny, turn, parts, dynamic, half, levels)
+    named = {measure.__name__.replace("_", "-"): measure for measure in every}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("parts", nargs="*", default=list(named))
     wanted = parser.parse_args().parts
-    for name, measure in parts.items():
+    for name, measure in named.items():
         if name in wanted:
             measure()
 

@@ -15,6 +15,7 @@ from relaylite.planning.views import ARENA_SLOT, CONSTANT_SLOT, Buffer, Known, V
 
 _WIDTH, _INDENT = 100, "  "
 _MOST_ITEMS = 9  # of a list of numbers
+_BLANK = ("", "0", "0.0", "False", "None", "()", "[]")
 
 
 def print_plan(plan: Plan, input_names: Sequence[str]) -> str:
@@ -43,6 +44,8 @@ class _Printer:
     def _block(self, steps: Sequence[Step], indent: str) -> Iterator[str]:
         origin = None
         for step in steps:
+            if isinstance(step, plans.Tally) and not step.is_skipped:
+                continue
             if step.origin and step.origin is not origin and not step.blocks:
                 origin = step.origin
                 yield from (f"{indent}// {line}" for line in _described(origin))
@@ -91,7 +94,7 @@ class _Printer:
             case plans.Point():
                 return f"point {self._slots[step.buffer.slot]} at {self._place(step.reads[0])}"
             case plans.Tally():
-                return "skip" if step.is_skipped else ""
+                return "skip"
         return "leave"
 
     def _place(self, view: View) -> str:
@@ -113,21 +116,19 @@ class _Printer:
         return str((value.elements if isinstance(value, Known) else np.asarray(value)).tolist())
 
     def _field(self, value: Any) -> str:
-        """Fields that are absent are left out."""
+        """Fields that are 0, false or empty are left out."""
         if isinstance(value, View):
             return self._place(value)
+        if "__str__" in vars(type(value)):
+            return str(value)
         if hasattr(value, "_fields"):
-            given = [pair for pair in value._asdict().items() if not _is_absent(pair[1])]
-            return f"({', '.join(f'{name}={self._field(field)}' for name, field in given)})"
+            shown = [(name, self._field(field)) for name, field in value._asdict().items()]
+            return f"({', '.join(f'{name}={text}' for name, text in shown if text not in _BLANK)})"
         if isinstance(value, tuple | list):
             is_long = len(value) > _MOST_ITEMS and not isinstance(value[0], tuple)
-            shown = [*map(self._field, value[:_MOST_ITEMS]), "..."] if is_long else None
-            return f"[{', '.join(shown or map(self._field, value))}]"
+            first = [*map(self._field, value[:_MOST_ITEMS]), "..."] if is_long else None
+            return f"[{', '.join(first or map(self._field, value))}]"
         return str(value)
-
-
-def _is_absent(field: Any) -> bool:
-    return field is None or (isinstance(field, list) and not field)
 
 
 def _attribute(value: Any) -> str:

@@ -5,10 +5,10 @@ since "no" is always safe.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,8 @@ from relaylite.ir.types import TensorType, leaves
 
 # A call's arrays are numbered: none for the constants, the arena, then each buffer outside it.
 CONSTANT_SLOT, ARENA_SLOT = 0, 1
+
+T = TypeVar("T")
 
 
 class Storage(Enum):
@@ -43,6 +45,7 @@ class Buffer:
     sources: tuple["Buffer", ...] = ()
     home: "Buffer | None" = None  # where it was going to be copied to, and so lies from the start
     constant: NDArray[Any] | None = None  # on the host, with any strides
+    derived: dict[object, Any] = field(default_factory=dict)  # from the constant, for all plans
 
     def behind(self) -> Iterator["Buffer"]:
         """The buffer, and all whose memory it may use."""
@@ -190,6 +193,16 @@ class View(NamedTuple):
         size, whole = self.dtype.size, np.ascontiguousarray(array)
         steps = [stride * size for stride in strides]
         return np.ndarray(shape, array.dtype, whole, int(self.offset) * size, steps)
+
+    def derived(self, name: object, make: Callable[[NDArray[Any]], T]) -> T:
+        """What `make` gives for a view of a constant. It is made once, and goes with the buffer."""
+        made, key = self.buffer.derived, (name, *self[1:])
+        found: T = made[key] if key in made else made.setdefault(key, make(self.constant()))
+        return found
+
+    def packed(self, name: object, make: Callable[[NDArray[Any]], NDArray[Any]]) -> "View":
+        """`derived`, for another form of the weights."""
+        return self.derived(name, lambda weights: View.of_constant(make(weights)))
 
 
 class Known(NamedTuple):

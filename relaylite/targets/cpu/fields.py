@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 from relaylite.ir.dtypes import DType
+from relaylite.ir.guards import surely_equal
 from relaylite.planning.fields import Code, Opaque, Ref, Room
 from relaylite.planning.target import Unsupported
 from relaylite.planning.views import merged_axes
@@ -132,6 +133,11 @@ class Layout(NamedTuple):
         if len(axes := merged_axes(shape, strides)) > MAX_RANK:
             raise Unsupported(f"more than {MAX_RANK} of its axes cannot be merged")
         return cls(len(axes), *zip(*axes))
+
+    def __str__(self) -> str:
+        """As a printed plan has it. One position needs no words."""
+        is_single = self.rank == 1 and surely_equal(self.sizes[0], 1)
+        return "" if is_single else f"{list(self.sizes)} by {list(self.strides)}"
 
 
 class Operand(NamedTuple):

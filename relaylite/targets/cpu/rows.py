@@ -74,11 +74,15 @@ class RowsLauncher(AnchorLauncher[SoftmaxBase | LayerNorm | RmsNorm]):
             kind = fields.LOG_SOFTMAX if isinstance(op, LogSoftmax) else fields.SOFTMAX
             return kind, 0.0, None, None
         gamma, beta = (
-            draft.contiguous(draft.view(arg) if used else _uniform(fill, length))
+            self._vector(draft, draft.view(arg) if used else _uniform(fill, length))
             for arg, used, fill in zip(self.args[1:], (op.scale, op.center), (1.0, -0.0))
         )
         kind = fields.RMS_NORM if isinstance(op, RmsNorm) else fields.LAYER_NORM
         return kind, float(op.epsilon), gamma, beta
+
+    def _vector(self, draft: Draft, view: View) -> View:
+        """Every row reads it again, so it pays to have a constant aligned."""
+        return self.weights.contiguous(view) if view.is_constant else draft.contiguous(view)
 
 
 class TopKLauncher(AnchorLauncher[TopK | DynTopK]):

@@ -1,7 +1,7 @@
 """Constant weights in the order that the micro-kernel reads them, made once for an executable."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -55,31 +55,20 @@ class Weights:
     def __init__(self) -> None:
         # The columns in a panel: two vectors. Compiled kernels say how many they take.
         self.panel_width = 16
-        self._made: dict[object, View] = {}
-        self._finite: dict[View, bool] = {}
-
-    def _once(self, view: View, form: object, make: Callable[[NDArray[Any]], Floats]) -> View:
-        if (view, form) not in self._made:
-            self._made.setdefault((view, form), View.of_constant(make(view.constant())))
-        return self._made[view, form]
 
     def can_skip_padding(self, view: View, pads: Sequence[tuple[int, int]]) -> bool:
         """Whether zeros surely add nothing. A weight that is not finite makes NaN of them."""
         if not any(map(any, pads)):
             return True
-        if not view.is_constant:
-            return False
-        if view not in self._finite:
-            self._finite[view] = bool(np.isfinite(view.constant()).all())
-        return self._finite[view]
+        return view.is_constant and view.derived("finite", lambda w: bool(np.isfinite(w).all()))
 
     def contiguous(self, view: View) -> View:
-        return self._once(view, "contiguous", _aligned_copy)
+        return view.packed("contiguous", _aligned_copy)
 
     def packed(self, view: View) -> View:
         """Panels, for weights that are (batch, columns, *depth)."""
         width = self.panel_width
-        return self._once(view, "panels", lambda w: _aligned_copy(_in_panels(w, width, width)))
+        return view.packed("panels", lambda w: _aligned_copy(_in_panels(w, width, width)))
 
     def group_width(self, columns: int) -> int:
         """A whole number of panels, such that the groups waste as few as can be."""
@@ -100,4 +89,4 @@ class Weights:
             with np.errstate(all="ignore"), no_fork():
                 return np.matmul(_winograd_matrix(size), taps, out=out)
 
-        return self._once(view, size, transform)
+        return view.packed(size, transform)

@@ -15,8 +15,7 @@ from relaylite.planning.views import View
 from relaylite.targets.cuda import fields
 from relaylite.targets.cuda.fields import BATCH, BLOCK, KEPT, WARP
 from relaylite.targets.cuda.launches import ceil_div, grid_launch
-from relaylite.targets.cuda.library import Library
-from relaylite.targets.cuda.source import reader
+from relaylite.targets.cuda.source import CudaSource, reader
 
 # About what a large GPU runs at once. Launches with fewer threads are split further if they can be.
 FULL_DEVICE = 1 << 18
@@ -38,8 +37,8 @@ def team_size(rows: int, length: int) -> int:
 class MapKernel:
     """The elementwise kernel, for one type of map."""
 
-    def __init__(self, library: Library, map_type: str, dtype: DType) -> None:
-        self._name = library.source.kernel("Map", map_type, dtype)
+    def __init__(self, source: CudaSource, map_type: str, dtype: DType) -> None:
+        self._name = source.kernel("Map", map_type, dtype)
 
     def launch(self, operands: Sequence[View], out: View, *, in_place: bool = False) -> Launch:
         blocks, to = ceil_div(out.size, BLOCK * BATCH), fields.MapFields(fields.Tensor.of(out))
@@ -49,9 +48,9 @@ class MapKernel:
 class Copies:
     """Copies move bits, so there is one kernel for each size of element."""
 
-    def __init__(self, library: Library) -> None:
+    def __init__(self, source: CudaSource) -> None:
         dtypes = (DType.UINT8, DType.UINT16, DType.UINT32, DType.UINT64)
-        self._by_size = {dtype.size: MapKernel(library, reader(dtype), dtype) for dtype in dtypes}
+        self._by_size = {dtype.size: MapKernel(source, reader(dtype), dtype) for dtype in dtypes}
 
     def launch(self, source: View, target: View) -> Launch:
         """Neighbouring threads write neighbouring elements."""
@@ -63,9 +62,9 @@ class Copies:
 class Conversion:
     """From one float dtype to another. Between equal ones it does nothing."""
 
-    def __init__(self, library: Library, source: DType, target: DType) -> None:
+    def __init__(self, source: CudaSource, given: DType, target: DType) -> None:
         self.target = target
-        self._kernel = None if source is target else MapKernel(library, reader(source), target)
+        self._kernel = None if given is target else MapKernel(source, reader(given), target)
 
     def __call__(self, draft: Draft, view: View) -> View:
         if self._kernel is None or view.dtype is self.target:
@@ -76,9 +75,9 @@ class Conversion:
 
 
 class MapLauncher:
-    def __init__(self, library: Library, map: Map) -> None:
+    def __init__(self, source: CudaSource, map: Map) -> None:
         self._map = map
-        self._kernel = MapKernel(library, library.source.map(map), map.root.tensor.dtype)
+        self._kernel = MapKernel(source, source.map(map), map.root.tensor.dtype)
 
     def __call__(self, draft: Draft) -> View:
         out = draft.allocate(draft.tensor(self._map.root))
@@ -87,10 +86,10 @@ class MapLauncher:
 
 
 class ReductionLauncher:
-    def __init__(self, library: Library, stage: Stage) -> None:
+    def __init__(self, source: CudaSource, stage: Stage) -> None:
         assert stage.anchor is not None
         assert stage.before is not None
-        op, dtype, source = call_of(stage.anchor).op, stage.result.tensor.dtype, library.source
+        op, dtype = call_of(stage.anchor).op, stage.result.tensor.dtype
         assert isinstance(op, Reduction)
         self._op, self._before, self._result = op, stage.before, stage.result
         self._total, fold = total_dtype(op, dtype), source.fold(op, dtype)

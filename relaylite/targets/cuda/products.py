@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from relaylite.ir.dtypes import DType
 from relaylite.ir.guards import surely_equal
 from relaylite.ir.types import TensorType
@@ -12,8 +14,8 @@ from relaylite.planning.stages import Stage
 from relaylite.planning.views import View
 from relaylite.targets.cuda.fields import positions
 from relaylite.targets.cuda.launches import Matmul, Matrices
-from relaylite.targets.cuda.library import Library
 from relaylite.targets.cuda.maps import Conversion
+from relaylite.targets.cuda.source import CudaSource
 
 
 class ProductLauncher:
@@ -22,21 +24,21 @@ class ProductLauncher:
     bfloat16 is widened first, since cuBLAS takes it only on recent GPUs.
     """
 
-    def __init__(self, library: Library, stage: Stage) -> None:
+    def __init__(self, source: CudaSource, stage: Stage) -> None:
         assert stage.anchor is not None
-        self.library, self.result = library, stage.result
+        self.result = stage.result
         self.op, self.args = call_of(stage.anchor).op, call_of(stage.anchor).args
         given, wanted = self.args[0].tensor.dtype, stage.result.tensor.dtype
         self.dtype, self._product = (
             DType.FLOAT32 if dtype is DType.BFLOAT16 else dtype for dtype in (given, wanted)
         )
-        self._into = Conversion(library, given, self.dtype)
-        self.narrowed = Conversion(library, self._product, wanted)
+        self._into = Conversion(source, given, self.dtype)
+        self.narrowed = Conversion(source, self._product, wanted)
 
     def _dense(self, draft: Draft, view: View) -> View:
         """The view as a contiguous tensor of `dtype`. Weights are made so only once."""
         if view.is_constant:
-            return self.library.packed(view, self.dtype)
+            return view.packed(self.dtype, lambda w: np.ascontiguousarray(w, self.dtype.numpy))
         return draft.contiguous(self._into(draft, view))
 
     def _matrices(self, draft: Draft, view: View, shape: tuple[int, int, int]) -> Matrices:

@@ -17,8 +17,8 @@ from relaylite.planning.views import View
 from relaylite.targets.cuda import fields
 from relaylite.targets.cuda.fields import BLOCK, WARP, Tensor
 from relaylite.targets.cuda.launches import ceil_div, grid_launch
-from relaylite.targets.cuda.library import Library
 from relaylite.targets.cuda.maps import FULL_DEVICE, team_size
+from relaylite.targets.cuda.source import CudaSource
 
 # The kernel goes over a row once for each result. Past this many, sorting the row is faster.
 _MAX_K = 64
@@ -35,10 +35,10 @@ def _rows(shape: Sequence[int], axis: int) -> tuple[fields.Rows, int]:
 class RowsLauncher:
     """Softmax, layer norm or RMS norm, of what a map computes."""
 
-    def __init__(self, library: Library, stage: Stage) -> None:
+    def __init__(self, source: CudaSource, stage: Stage) -> None:
         assert stage.anchor is not None
         assert stage.before is not None
-        call, dtype, source = call_of(stage.anchor), stage.result.tensor.dtype, library.source
+        call, dtype = call_of(stage.anchor), stage.result.tensor.dtype
         assert isinstance(call.op, SoftmaxBase | LayerNorm | RmsNorm)
         self._op, self._args = call.op, call.args
         self._before, self._result, map = stage.before, stage.result, source.map(stage.before)
@@ -66,7 +66,7 @@ class RowsLauncher:
 
 
 class TopKLauncher:
-    def __init__(self, library: Library, stage: Stage) -> None:
+    def __init__(self, source: CudaSource, stage: Stage) -> None:
         assert stage.anchor is not None
         call = call_of(stage.anchor)
         op = call.op
@@ -74,7 +74,7 @@ class TopKLauncher:
         self._op, self._data, self._result = op, call.args[0], stage.result
         self._index = DType.INT32 if op.ret_type == "values" else op.dtype or DType.INT32
         dtype = self._data.tensor.dtype
-        self._name = library.source.kernel("TopK", dtype, self._index, bool(op.is_ascend))
+        self._name = source.kernel("TopK", dtype, self._index, bool(op.is_ascend))
 
     def __call__(self, draft: Draft) -> View | tuple[View, View]:
         data, axis = draft.view(self._data), self._op.axis

@@ -11,7 +11,7 @@ from relaylite.planning.steps import Step
 from relaylite.planning.target import KernelTarget, Launcher, Rule, Unsupported
 from relaylite.planning.views import View
 from relaylite.targets.cuda import maps, products, rows, windows
-from relaylite.targets.cuda.library import Library
+from relaylite.targets.cuda.source import CudaSource
 from relaylite.targets.rules import ALONG_ROWS, FOLDS, always, is_depthwise, table, unusual_window
 
 
@@ -61,7 +61,7 @@ _RULES = table(
 class CudaTarget(KernelTarget):
     """Choosing kernels and making plans need neither CuPy nor a GPU."""
 
-    library: Library
+    library: CudaSource
     rules = _RULES
     lowering = (
         *("lower.arithmetic", "fold-constant", "lower.recognise-rows", "lower.softmax"),
@@ -71,7 +71,7 @@ class CudaTarget(KernelTarget):
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
-        self.library = Library()
+        self.library = CudaSource()
         self._copies = maps.Copies(self.library)
 
     def map_launcher(self, stage: Stage) -> Launcher:
@@ -79,7 +79,7 @@ class CudaTarget(KernelTarget):
         return maps.MapLauncher(self.library, stage.after)
 
     def source(self) -> str:
-        return self.library.source.whole()
+        return self.library.whole()
 
     def copy(self, source: View, target: View) -> Step:
         try:

@@ -15,8 +15,8 @@ from relaylite.planning.views import View
 from relaylite.targets.cuda import fields
 from relaylite.targets.cuda.fields import BLOCK, Walk
 from relaylite.targets.cuda.launches import ceil_div, grid_launch
-from relaylite.targets.cuda.library import Library
 from relaylite.targets.cuda.products import ProductLauncher
+from relaylite.targets.cuda.source import CudaSource
 
 # Past this many elements of patches, the operator's array code takes them a block at a time.
 _MAX_PATCHES = 1 << 30
@@ -69,9 +69,9 @@ class ConvLauncher(ProductLauncher):
 
     op: Conv
 
-    def __init__(self, library: Library, stage: Stage) -> None:
-        super().__init__(library, stage)
-        self._unfold = library.source.kernel("Unfold", self.args[0].tensor.dtype, self.dtype)
+    def __init__(self, source: CudaSource, stage: Stage) -> None:
+        super().__init__(source, stage)
+        self._unfold = source.kernel("Unfold", self.args[0].tensor.dtype, self.dtype)
 
     def __call__(self, draft: Draft) -> View:
         op, (data_layout, kernel_layout, out_layout) = self.op, self.op.layouts()
@@ -109,17 +109,17 @@ class ConvLauncher(ProductLauncher):
 class WindowLauncher:
     """A depthwise convolution or a pool, and its epilogue, in one kernel."""
 
-    def __init__(self, library: Library, stage: Stage) -> None:
+    def __init__(self, source: CudaSource, stage: Stage) -> None:
         assert stage.anchor is not None
         call, self._folded = call_of(stage.anchor), stage.anchor.var
         op = call.op
         assert isinstance(op, Conv | WindowPool)
         self._op, self._args, self._after = op, call.args, stage.after or Map([], self._folded, {})
         kind = "DEPTHWISE" if isinstance(op, Conv) else "AVERAGE" if op.averages else "MAXIMUM"
-        self._name = library.source.kernel(
+        self._name = source.kernel(
             "Window",
             *(kind, call.args[0].tensor.dtype, self._folded.tensor.dtype),
-            library.source.map(self._after, self._folded),
+            source.map(self._after, self._folded),
             stage.result.tensor.dtype,
         )
 

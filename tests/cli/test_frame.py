@@ -37,6 +37,28 @@ def test_emit_for_cuda_needs_no_gpu():
     assert "__global__" in succeed("emit", HELLO, "--target", "cuda").out
 
 
+def test_emit_prints_a_plan_over_the_names_of_sizes():
+    plan = succeed("emit", SAMPLES / "loop.rly", "--target", "plan").out
+    before, _, inside = plan.partition("\nloop steps turns {\n")
+    assert "guard steps >= 2" in before
+    assert re.search(r"// line 7: nn.dense .*\nrl_product\(left=%xs, .* rows=steps,", before)
+    assert "  rl_gather(" in inside
+
+
+@pytest.mark.usefixtures("c_compiler")
+@pytest.mark.parametrize("command", ["passes --explain", "run --profile", "emit --target plan"])
+def test_what_runs_on_array_code_is_named_with_its_reason(tmp_path, command):
+    text = """def @main(%x: Tensor[(n, 4), float32], %i: Tensor[(4, 4), int32]) {
+      (sort(sin(%x * 2f) + 1f), nn.dense(%i, %i), argwhere(%x))
+    }"""
+    ending = succeed(*command.split(), written(tmp_path, text))
+    assert set(re.findall(r"(\S+) runs on array code: (.*)", ending.out + ending.err)) == {
+        ("sort", "it has no kernel"),
+        ("nn.dense", "its kernel takes float32, not int32"),
+        ("argwhere", "the size of its result depends on data"),
+    }
+
+
 def test_our_own_bug_is_called_so(monkeypatch):
     monkeypatch.setattr(checking, "check_file", lambda _: 1 / 0)
     ending = call("check", HELLO)

@@ -34,6 +34,7 @@ def test_every_dtype(operator, others, expected):
         (op("cumsum", exclusive=True), floats([1, np.inf]), floats([0, 1])),
         (op("cumsum", exclusive=True), ramp(0), ramp(0)),
         (op("cumprod"), ints(3), ints([3])),
+        (op("cumprod", dtype="int32"), ints([100, 3], "int8"), ints([100, 300])),
     ],
 )
 def test_values(operator, data, expected):

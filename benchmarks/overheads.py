@@ -98,16 +98,11 @@ def parts() -> None:
 def dynamic() -> None:
     """One executable for all lengths, against one compiled for each."""
     shared = relaylite.compile(encoder(dynamic=True).module(), threads=1)
-    shared(encoder(8).inputs)
     for tokens in (16, 61, 128, 256):
         workload = encoder(tokens)
         executables = {"static": relaylite.compile(workload.module(), threads=1), "open": shared}
-        start = time.perf_counter()
-        shared(workload.inputs)
-        first = time.perf_counter() - start
         times = _times(executables, workload.inputs)
-        later, first = (seconds / times["static"] for seconds in (times["open"], first))
-        print(f"encoder, {tokens} tokens, over static: {later:.2f}x ({first:.2f}x at first sight)")
+        print(f"encoder, {tokens} tokens, over static: {times['open'] / times['static']:.2f}x")
 
 
 def half() -> None:

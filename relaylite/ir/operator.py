@@ -12,7 +12,7 @@ from relaylite.errors import did_you_mean
 from relaylite.ir.attributes import Attributes, Unused, Value, convert, describe, show
 from relaylite.ir.dtypes import DType
 from relaylite.ir.scalar import CScalar
-from relaylite.ir.types import TensorType, TupleType, Type, tensors_in, type_of
+from relaylite.ir.types import TensorType, TupleType, Type, map_leaves, tensors_in, type_of
 from relaylite.limits import MAX_RANK, MAX_TENSOR_BYTES
 
 Array: TypeAlias = Any  # a NumPy or a CuPy array
@@ -319,7 +319,8 @@ class Op(_Record, metaclass=_ByMeaning):
 
     def evaluate_as(self, result: Type, xp: ArrayModule, *values: Any) -> Any:
         """`evaluate`, for a caller that has already run the type rule on these shapes."""
-        return _conform(xp, self.compute(xp, *(_widened(values) if self.widen else values)), result)
+        operands = map_leaves(_widened, values) if self.widen else values
+        return _conform(xp, self.compute(xp, *operands), result)
 
 
 def require_allocatable(type: Type) -> None:
@@ -333,9 +334,7 @@ def require_allocatable(type: Type) -> None:
             raise OperandError("", f"{tensor} is empty, but its other sizes are past the limit")
 
 
-def _widened(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple([_widened(field) for field in value])
+def _widened(value: Array) -> Array:
     return value.astype("float32") if DType.of(value).is_half else value
 
 

@@ -17,15 +17,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relaylite.ir import builder, sizes
-from relaylite.ir import elements as folding
 from relaylite.ir import nodes as ir
 from relaylite.ir.builder import Value, make_operator
 from relaylite.ir.dtypes import DType
+from relaylite.ir.elements import elements_of, follow, is_followed
 from relaylite.ir.nodes import Binding, Var
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.propagation import type_of_expr
 from relaylite.ir.sizes import Formula, Size
-from relaylite.ir.types import Dim, TensorType, TupleType, Type, leaves, tensors_in, type_of
+from relaylite.ir.types import (
+    Dim,
+    TensorType,
+    TupleType,
+    Type,
+    leaves,
+    map_leaves,
+    tensors_in,
+    type_of,
+)
 from relaylite.ops.unary import Elementwise
 from relaylite.passes.refinement import says_more
 
@@ -58,7 +67,7 @@ class Builder(builder.Builder):
     # flow.py and recurrent.py call `literal` and `var_of` by these two names.
     def integers(self, entries: Any, dtype: DType = DType.INT64) -> Value:
         """The tensor of a `Size`, or of a list of them, none of which is None."""
-        elements = folding.elements_of(entries)
+        elements = elements_of(entries)
         if all(isinstance(entry, int) for entry in elements.flat):
             return self.literal(elements.astype(np.int64).astype(dtype.numpy))
         return Value(self, TensorType(elements.shape, dtype), elements=elements)
@@ -108,7 +117,7 @@ class Builder(builder.Builder):
         return replace(value, type=type, var=self.annotated("sized", value.var, self.public(type)))
 
     def _results_of(self, op: Op, operands: Sequence[Any]) -> list[Value]:
-        arrays = [_each(x, lambda value: value.array) for x in operands]
+        arrays = [map_leaves(lambda value: value.array, x) for x in operands]
         result = _result_type(op, operands, arrays)
         inputs, types = leaves(tuple(operands)), list(tensors_in(result))
         # Only `argwhere` has a result of open size that small operands keep small.
@@ -120,8 +129,8 @@ class Builder(builder.Builder):
             whole = self._apply(op, operands)
             return [self.variable(self.emit(ir.Project(whole, i)), t) for i, t in enumerate(types)]
         elements = None
-        if all(folding.is_followed(type) for type in (result, *[value.type for value in inputs])):
-            elements = folding.follow(op, [_each(x, lambda v: v.known) for x in operands], result)
+        if all(is_followed(type) for type in (result, *[value.type for value in inputs])):
+            elements = follow(op, [map_leaves(lambda v: v.known, x) for x in operands], result)
             if elements is not None and None not in list(elements.flat):
                 return [self.integers(elements, result.dtype)]
         return [replace(self._result(op, operands, result), elements=elements)]
@@ -204,14 +213,14 @@ class Builder(builder.Builder):
 
 def _result_type(op: Op, operands: Sequence[Any], arrays: Sequence[Any]) -> Type:
     """By way of stand-ins, since asking for an operand's variable would write its code."""
-    args = tuple([Var(None, _each(x, lambda value: value.type, TupleType)) for x in operands])
+    args = tuple([Var(None, _type_of(x)) for x in operands])
     result = type_of_expr(ir.Apply(op, args), lambda var: var.type, dict(zip(args, arrays)).get)
     assert result is not None
     return result
 
 
-def _each(operand: Any, read: Any, gather: Any = tuple) -> Any:
-    return gather(tuple(map(read, operand))) if isinstance(operand, tuple) else read(operand)
+def _type_of(operand: Value | tuple[Value, ...]) -> Type:
+    return TupleType(tuple(map(_type_of, operand))) if isinstance(operand, tuple) else operand.type
 
 
 def _is_small(type: TensorType) -> bool:

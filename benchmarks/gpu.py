@@ -1,4 +1,4 @@
-"""relaylite on a GPU, beside PyTorch eager, torch.compile(mode="reduce-overhead") and JAX.
+"""relaylite on a GPU, beside PyTorch eager, torch.compile and JAX.
 
     python benchmarks/gpu.py [WORKLOAD ...]
 
@@ -45,18 +45,16 @@ def ours(workload: Workload, device: str, level: int) -> Contender:
     return Contender(partial(exe, inputs), lambda _: stream.synchronize(), lambda y: y.get())
 
 
-def pytorch(workload: Workload, device: str, mode: str | None = None) -> Contender:
+def pytorch(workload: Workload, device: str, compiled: bool) -> Contender:
     import torch
 
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
     function, arrays = in_torch(workload.text), workload.inputs | workload.weights
     tensors = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
-    if mode:
+    if compiled:
         torch.compiler.reset()
-        for name in workload.weights:  # or else each replay of its graph would copy them
-            torch._dynamo.mark_static_address(tensors[name])
-        function = torch.compile(function, dynamic=False, mode=mode)
+        function = torch.compile(function, dynamic=False)
     wait = id if device == "cpu" else lambda _: torch.cuda.synchronize()
     return Contender(partial(function, **tensors), wait, lambda y: y.cpu().numpy())
 
@@ -73,8 +71,8 @@ def jitted(workload: Workload, device: str) -> Contender:
 
 OURS = {"-O2": partial(ours, level=2), "-O1": partial(ours, level=1)}
 PEERS = {
-    "PyTorch": pytorch,
-    "torch.compile": partial(pytorch, mode="reduce-overhead"),
+    "PyTorch": partial(pytorch, compiled=False),
+    "torch.compile": partial(pytorch, compiled=True),
     "JAX": jitted,
 }
 
@@ -88,9 +86,8 @@ def burst(contender: Contender, calls: int) -> float:
 
 
 def measure(contender: Contender, expected: Any) -> float:
-    for _ in range(3):  # graphs are recorded and replayed only by later calls
-        found = contender.fetch(contender.call())
-        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4 * np.abs(expected).max())
+    found = contender.fetch(contender.call())
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4 * np.abs(expected).max())
     calls = max(1, int(BURST_SECONDS / burst(contender, 3)))
     return min(burst(contender, calls) for _ in range(BURSTS))
 

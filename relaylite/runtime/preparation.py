@@ -113,8 +113,7 @@ def engine_for(space: Space, level: int, threads: int | None) -> Engine:
     is_gpu = space.device.kind == CUDA and not isinstance(space, SimulatedSpace)
     target: Any = target_class(level, space.device if is_gpu else HOST)(space.device)
     if is_gpu:
-        from relaylite.runtime.cuda.executor import CudaExecutor
-        from relaylite.runtime.cuda.linking import CudaLinker
+        from relaylite.runtime.cuda import CudaExecutor, CudaLinker
 
         return Engine(CudaExecutor(space, target), CudaLinker)
     if level < 2:

@@ -4,9 +4,7 @@ The installed CuPy says which names and keywords exist, and which dtype each ufu
 Where its results are undefined or differ from NumPy's (`_ODD`, `_positions`), so do these.
 """
 
-import ctypes
 import inspect
-import itertools
 import re
 import threading
 from functools import cache
@@ -27,15 +25,6 @@ class _Machine:
 
     def reset(self):
         self.waits, self.uploads, self.launched, self.memory_limit = 0, 0, [], 1 << 32
-        self.replays = 0
-
-    @property
-    def streams(self):
-        """Those that the calling thread has entered, the current one last."""
-        return vars(self._thread).setdefault("streams", [Stream.null])
-
-    def enqueue(self, work):
-        self.streams[-1].enqueue(work)
 
     @property
     def current(self):
@@ -46,44 +35,7 @@ class _Machine:
         self._thread.device = number
 
 
-class Stream:
-    """Work is done at once, unless it is being captured."""
-
-    _numbers = itertools.count()
-
-    def __init__(self, non_blocking=False):
-        self.ptr, self._captured = next(self._numbers), None
-
-    def __enter__(self):
-        GPU.streams.append(self)
-        return self
-
-    def __exit__(self, *_):
-        GPU.streams.pop()
-
-    def enqueue(self, work):
-        return work() if self._captured is None else self._captured.append(work)
-
-    def synchronize(self):
-        assert self._captured is None
-        GPU.waits += 1
-
-    def begin_capture(self):
-        assert self is not Stream.null
-        self._captured = []
-
-    def end_capture(self):
-        captured, self._captured = self._captured, None
-
-        def launch(stream):
-            GPU.replays += 1
-            for work in captured:
-                stream.enqueue(work)
-
-        return SimpleNamespace(launch=launch)
-
-
-Stream.null, GPU = Stream(), _Machine()
+GPU = _Machine()
 
 
 class Pointer:
@@ -93,10 +45,6 @@ class Pointer:
 
     def __add__(self, offset):
         return Pointer(self.memory, self.offset + offset, self.device_id)
-
-    def copy_from_device_async(self, src, size, stream):
-        assert all(p.offset + size <= p.memory.nbytes for p in (self, src))
-        stream.enqueue(lambda: ctypes.memmove(self.ptr, src.ptr, size))
 
 
 class ndarray:

@@ -27,16 +27,6 @@ EDGES = {
         'topk(%x, k=7, dtype="int64")', 0, x=whole_numbers(2, 2500, dtype="float16")
     ),
     "float16 stack": case("nn.batch_matmul(%x, %y)", HALF, "float16", x=(1, 5, 300), y=(3, 300, 4)),
-    "lone float16 dot product": case("nn.dense(%x, %y)", HALF, "float16", x=(1, 99), y=(1, 99)),
-    "stacks read in place": case(
-        """let %heads = transpose(%x, axes=[1, 0, 2]);
-        (nn.batch_matmul(%heads, %heads, transpose_b=True),
-        nn.batch_matmul(%heads, %heads, transpose_a=True),
-        nn.batch_matmul(reverse(%heads, axis=0), reverse(%heads, axis=1), transpose_b=True))""",
-        1e-14,
-        "float64",
-        x=(9, 3, 5),
-    ),
     "float16 into float32": case(
         'nn.dense(%x, %w, out_dtype="float32")', 2e-6, "float16", x=(9, 300), w=(35, 300)
     ),
@@ -77,6 +67,7 @@ EDGES = {
 BY_CUPY = {
     **{name: c for name, c in CASES.items() if re.search(r"attention\(|_transpose\(", c.body)},
     **INDEXING,
+    "lone float16 dot product": case("nn.dense(%x, %y)", HALF, "float16", x=(1, 99), y=(1, 99)),
     "seven axes": case("transpose(%x) + %x", 0, x=(2,) * 7),
     "many operands": case(
         " + ".join(f"%x{i}" for i in range(30)), 0, **{f"x{i}": (5,) for i in range(30)}

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -52,9 +51,6 @@ class Module:
             assert type(struct) is np.ndarray
             assert struct.size == 1, "CuPy passes only arrays of one element by value"
             assert struct.nbytes <= 4096
-            GPU.enqueue(partial(run, blocks, struct.copy()))
-
-        def run(blocks, struct):
             GPU.launched.append(name.partition("_")[0])
             outcome = launcher(blocks, ctypes.c_void_p(struct.ctypes.data), struct.nbytes)
             assert outcome == 0, f"{name}: {_PROBLEMS[outcome]}"

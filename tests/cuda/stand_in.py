@@ -2,30 +2,16 @@
 
 import inspect
 import sys
-import threading
 from contextlib import contextmanager
 from functools import cache
-from types import ModuleType
-from unittest import mock
+from types import ModuleType, SimpleNamespace
 
 import cupy
 import cupyx.scipy.special
 import numpy as np
 
-from relaylite.runtime.cuda import cublas
 from tests.cuda import emulator
-from tests.cuda.arrays import (
-    GPU,
-    Stream,
-    call,
-    ndarray,
-    on_device,
-    routine,
-    signature_of,
-    ufunc,
-    unwrapped,
-)
-from tests.cuda.blas import Blas
+from tests.cuda.arrays import GPU, call, ndarray, on_device, routine, signature_of, ufunc, unwrapped
 
 # Their results' sizes depend on data.
 _WAITING = {"argwhere", "flatnonzero", "nonzero", "unique"}
@@ -117,6 +103,10 @@ def _device(number):
         GPU.current = before
 
 
+def _wait():
+    GPU.waits += 1
+
+
 def _compile(source, options, cache_in_memory):
     return emulator.build(source), None
 
@@ -136,8 +126,7 @@ def modules():
         Device=lambda device: _device(device),
         Module=emulator.Module,
         compiler=compiler,
-        Stream=Stream,
-        get_current_stream=lambda: GPU.streams[-1],
+        get_current_stream=lambda: SimpleNamespace(synchronize=_wait),
         runtime=_Module(real.runtime, getDeviceCount=lambda: 2),
     )
     top = _Module(
@@ -167,7 +156,6 @@ def installed():
     GPU.reset()
     sys.modules.update(modules())
     try:
-        with mock.patch.multiple(cublas, library=Blas, _threads=threading.local()):
-            yield modules()["cupy"]
+        yield modules()["cupy"]
     finally:
         sys.modules.update(real)

@@ -17,7 +17,7 @@ from relaylite.ir.operator import Op
 from relaylite.ir.types import leaves, type_of
 from relaylite.ops.registry import operators
 from relaylite.planning.maps import is_elementwise
-from relaylite.runtime.cuda.executor import NVRTC_OPTIONS
+from relaylite.runtime.cuda import NVRTC_OPTIONS
 from relaylite.runtime.emit import emit_source
 from tests.cuda.cases import EDGES
 from tests.kernels.cases import together

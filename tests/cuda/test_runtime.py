@@ -10,9 +10,9 @@ import pytest
 
 import relaylite
 from relaylite.errors import Notice
-from relaylite.runtime.cuda import executor
+from relaylite.runtime import cuda
 from tests.cuda.support import fetched, on_gpu, result_on_gpu
-from tests.support import LEVELS, assert_same, function_of, normal, run
+from tests.support import LEVELS, assert_same, normal
 
 X, W = normal(6, 8), normal(5, 8)
 LAYER, LAYER_RESULT = "nn.relu(nn.dense(%x, %w))", np.maximum(X @ W.T, 0)
@@ -107,36 +107,6 @@ def test_another_device_than_the_current_one(stand_in, counts, level):
     assert counts.current == 0
 
 
-DEEP = "nn.relu(nn.dense(nn.softmax(nn.dense(tanh(nn.dense(%x, %x)), %w)) * 2.0, %w2)) + sum(%y)"
-DEEP_ARRAYS = {"x": X, "y": normal(3), "w": normal(5, 6), "w2": normal(4, 5)}
-
-
-def deep_calls(exe, seeds):
-    """Results are compared last, so that a later call overwriting one shows."""
-    inputs = [(normal(6, 8, seed=seed), normal(3, seed=seed)) for seed in seeds]
-    results, text = [exe(*given) for given in inputs], function_of(DEEP, **DEEP_ARRAYS)
-    for given, result in zip(inputs, results):
-        assert_same(fetched(result), run(text, *given, DEEP_ARRAYS["w"], DEEP_ARRAYS["w2"]), 1e-5)
-
-
-def test_a_static_plan_is_replayed_from_its_second_call(stand_in, counts):
-    exe, seen = on_gpu(DEEP, **DEEP_ARRAYS), []
-    for seed in range(3):
-        counts.reset()
-        deep_calls(exe, [seed])
-        seen.append((counts.replays, exe.stats.kernels, counts.launched))
-    assert seen == [(replays, *seen[0][1:]) for replays in (0, 1, 1)]
-
-
-def test_replays_on_several_streams_and_threads_keep_apart(cupy):
-    exe, streams = on_gpu(DEEP, **DEEP_ARRAYS), [cupy.cuda.Stream() for _ in range(2)]
-    for number, stream in enumerate(streams * 2):
-        with stream:
-            deep_calls(exe, range(number, number + 4))
-    with ThreadPoolExecutor(3) as pool:
-        list(pool.map(lambda seed: deep_calls(exe, range(seed, seed + 4)), range(6)))
-
-
 def test_threads_share_an_executable_and_it_can_be_pickled(cupy):
     exe = pickle.loads(pickle.dumps(on_gpu(LAYER, x=X, w=W)))
     with ThreadPoolExecutor(4) as pool:
@@ -199,7 +169,7 @@ def test_no_cublas(stand_in, monkeypatch):
 
 def test_kernels_that_cannot_be_built_leave_level_1(stand_in, monkeypatch):
     monkeypatch.setattr(stand_in.cuda, "Module", _failing(RuntimeError("CUDA_ERROR_NO_BINARY")))
-    monkeypatch.setattr(executor, "_loaded", executor._loaded.__wrapped__)
+    monkeypatch.setattr(cuda, "_loaded", cuda._loaded.__wrapped__)
     with pytest.warns(
         Notice, match=r"cannot be built \(CUDA_ERROR_NO_BINARY\); running at level 1"
     ):

@@ -20,25 +20,12 @@ class Grid(NamedTuple):
     operands: list[Tensor]
 
 
-class Matrices(NamedTuple):
-    """Their rows are contiguous and `step` apart; or their columns, if they are transposed."""
-
-    data: View
-    is_transposed: bool
-    step: int
-    batch_step: int
-
-
 class Matmul(NamedTuple):
-    """out[batch] = left[batch] x right[batch]. The result is contiguous."""
+    """Matrices, or equally many of them in stacks."""
 
-    left: Matrices
-    right: Matrices
+    left: View
+    right: View
     out: View
-    batches: int
-    rows: int
-    columns: int
-    depth: int
 
 
 def grid_launch(

@@ -67,28 +67,40 @@ def _weighted(axes: Sequence[Axis], strides: Sequence[int]) -> list[Axis]:
 class ConvLauncher(ProductLauncher):
     """A product of the filters and the patches, which is a matrix of all windows."""
 
-    op: Conv
-
     def __init__(self, source: CudaSource, stage: Stage) -> None:
-        super().__init__(source, stage)
+        assert stage.anchor is not None
+        op = call_of(stage.anchor).op
+        assert isinstance(op, Conv)
+        super().__init__(source, stage, is_stacked=op.groups > 1)
+        self._op = op
         self._unfold = source.kernel("Unfold", self.args[0].tensor.dtype, self.dtype)
 
     def __call__(self, draft: Draft) -> View:
-        op, (data_layout, kernel_layout, out_layout) = self.op, self.op.layouts()
+        op, (data_layout, kernel_layout, out_layout) = self._op, self._op.layouts()
         image = Image(draft.view(self.args[0]).transposed(data_layout.permutation), op.slides())
         weight = draft.view(self.args[1]).transposed(kernel_layout.permutation)
         sizes = draft.tensor(self.result).sizes
         batch, outputs, *extents = (sizes[axis] for axis in out_layout.permutation)
         channels, taps = image.across(1, image.view.shape[1]), image.taps(weight.shape[2:])
         windows = [image.across(0, batch), *image.windows(extents)]
-        count, groups = batch * math.prod(extents), op.groups
-        if groups == 1 and out_layout.is_channels_last:
+        count, depth = batch * math.prod(extents), weight.size // outputs
+        if op.groups > 1:
+            filters = draft.reshaped(
+                self.dense(draft, weight), (op.groups, outputs // op.groups, depth)
+            )
+            patches = self.dense(draft, self._patches(draft, image, [channels, *taps, *windows]))
+            product = self.multiply(
+                draft, filters, draft.reshaped(patches, (op.groups, depth, count))
+            )
+        elif out_layout.is_channels_last:
             patches = self._patches(draft, image, [*windows, *taps, channels])
-            filters = weight.moved_last(1).moved_last(0)
-            product = self.multiply(draft, patches, filters, 1, count, outputs)
+            filters = self.matrix(draft, weight.moved_last(1), (outputs, depth)).moved_last(0)
+            product = self.multiply(draft, self.matrix(draft, patches, (count, depth)), filters)
             return self.narrowed(draft, draft.reshaped(product, sizes))
-        patches = self._patches(draft, image, [channels, *taps, *windows])
-        product = self.multiply(draft, weight, patches, groups, outputs // groups, count)
+        else:
+            patches = self._patches(draft, image, [channels, *taps, *windows])
+            filters = self.matrix(draft, weight, (outputs, depth))
+            product = self.multiply(draft, filters, self.matrix(draft, patches, (depth, count)))
         planes = draft.reshaped(product, (outputs, batch, *extents))
         canonical = planes.transposed((1, 0, *range(2, len(sizes))))
         return self.narrowed(draft, canonical.transposed(out_layout.inverse))

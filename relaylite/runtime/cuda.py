@@ -1,11 +1,19 @@
-"""The memory and the compiled kernels of one executable on a GPU, at levels 1 and 2."""
+"""Running plans on a GPU, at levels 1 and 2. Python starts each launch, through CuPy."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from relaylite.ir.operator import Array
+from relaylite.planning.fields import Packer, Ref
+from relaylite.planning.steps import Launch
+from relaylite.planning.views import CONSTANT_SLOT
 from relaylite.runtime.executor import Executor, Unavailable
+from relaylite.runtime.linking import Action, Frame, Linker
+from relaylite.targets.cuda.fields import BLOCK
+from relaylite.targets.cuda.launches import Grid, Matmul
 
 # Without contraction, a map rounds as its operators do one by one.
 NVRTC_OPTIONS = ("--std=c++17", "--fmad=false", "--disable-warnings")
@@ -65,3 +73,59 @@ def _loaded(cuda: Any, source: str, device: int) -> Any:
     module = cuda.Module()
     module.load(code)
     return module
+
+
+class _Argument(Packer):
+    """A kernel's argument. A call adds the address of a slot to each of the words in `places`."""
+
+    def __init__(self, executor: Executor, grid: Grid) -> None:
+        super().__init__()
+        self._executor, self.places = executor, list[tuple[int, int]]()
+        self.place(grid.fields)
+        self.number(grid.positions)
+        for operand in grid.operands:
+            self.place(operand)
+
+    def ref(self, view: Ref) -> None:
+        if view is None:
+            self.words.append(0)
+        elif view.buffer.slot == CONSTANT_SLOT:
+            start = self._executor.resident(view.buffer).data.ptr
+            self.number(start + view.offset * view.dtype.size)
+        else:
+            self.places.append((len(self.words), view.buffer.slot))
+            self.exact(view.byte_offset)
+
+
+class CudaLinker(Linker):
+    executor: CudaExecutor
+
+    def launch(self, step: Launch) -> Action:
+        if isinstance(step.fields, Matmul):
+            matmul, (left, right, out) = (
+                self.executor.space.xp.matmul,
+                map(self.opener, step.fields),
+            )
+
+            def multiply(frame: Frame) -> None:
+                matmul(left(frame), right(frame), out=out(frame))
+
+            return multiply
+        return self._grid(self.executor.module.get_function(step.kernel), step.fields)
+
+    def _grid(self, function: Any, grid: Grid) -> Action:
+        argument, blocks = _Argument(self.executor, grid), self.table.reader([grid.blocks])
+        template, places = np.array(argument.words, "int64"), argument.places
+        patches = [(word, self.table.position(size)) for word, size in argument.sizes]
+        whole = np.dtype(f"V{template.nbytes}")
+
+        def launch(frame: Frame) -> None:
+            words, bases, sizes = template.copy(), frame.bases, frame.sizes
+            for word, position in patches:
+                words[word] = sizes[position]
+            for word, slot in places:
+                words[word] += bases[slot].data.ptr
+            # CuPy passes a NumPy array of one element by value.
+            function(blocks(sizes), (BLOCK,), (words.view(whole),))
+
+        return launch

@@ -1,1 +1,0 @@
-"""Running plans on a GPU, through CuPy and cuBLAS."""

@@ -22,14 +22,16 @@ RL_INLINE void store(float *to, Vector value) { *(Vector *)to = value; }
 /* Subtracting zero, unlike adding it, keeps -0 and so compiles to a plain broadcast. */
 RL_INLINE Vector splat(float value) { return value - (Vector){0}; }
 
-/* Loads once. GCC would rather fold the load into each use, and the load ports cannot keep up. */
-RL_INLINE Vector load_to_register(const float *from) {
-    Vector value = load(from);
+/* The same value, which the compiler has to work out at this point, into a register. */
+RL_INLINE Vector in_register(Vector value) {
 #if defined(__x86_64__) && LANES == NATIVE_LANES
-    __asm__("" : "+v"(value));
+    __asm__ volatile("" : "+v"(value));
 #endif
     return value;
 }
+
+/* Loads once. GCC would rather fold the load into each use, and the load ports cannot keep up. */
+RL_INLINE Vector load_to_register(const float *from) { return in_register(load(from)); }
 
 RL_INLINE Vector choose(Mask where, Vector yes, Vector no) {
     return (Vector)((where & (Mask)yes) | (~where & (Mask)no));

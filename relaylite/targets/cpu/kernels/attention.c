@@ -180,7 +180,7 @@ RL_INLINE void score_span(const int rows, const Attention *a, float *const *quer
         UNROLLED(r, rows) features[r] = load_to_register(queries[r] + k);
         UNROLLED(j, SPAN) {
             Vector piece = load_to_register(from[j] + k);
-            UNROLLED(r, rows) sums[r][j] += features[r] * piece;
+            UNROLLED(r, rows) add_product(&sums[r][j], features[r], piece);
         }
     }
     UNROLLED(r, rows)
@@ -214,7 +214,7 @@ RL_INLINE void mix_span(const int rows, const Attention *a, const float *weights
         UNROLLED(r, rows) factors[r] = splat(weights[r * width + n]);
         UNROLLED(j, SPAN) {
             Vector piece = load_to_register(value + n * a->value.position + at[j]);
-            UNROLLED(r, rows) sums[r][j] += factors[r] * piece;
+            UNROLLED(r, rows) add_product(&sums[r][j], factors[r], piece);
         }
     }
     /* A narrow head repeats its last vector, so all are read before any is written. */

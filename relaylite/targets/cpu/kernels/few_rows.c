@@ -24,7 +24,7 @@ RL_INLINE void sum_panels(const int rows, const int panels, const float *const *
         UNROLLED(r, rows) factors[r] = splat(left[r][k]);
         UNROLLED(v, panels * 2) {
             Vector weight = load_to_register(right + v / 2 * depth * PANEL + v % 2 * LANES);
-            UNROLLED(r, rows) tile[r * panels * 2 + v] += factors[r] * weight;
+            UNROLLED(r, rows) add_product(&tile[r * panels * 2 + v], factors[r], weight);
         }
     }
 }

@@ -15,16 +15,13 @@ enum { THIN_COLUMNS = 1024 };
  * and where few rows of results make it most of the work, it takes more columns of each. */
 enum { PACK_AHEAD = 16, PACK_COLUMNS = 128 };
 
-/* With AVX2 a tile leaves one register free. If GCC may put off a sum until the next step, it holds
- * two steps' factors at once and keeps a sum on the stack, which costs a third of the speed. */
 RL_INLINE void accumulate(const int rows, const int width, Vector *tile, const float *const *left,
                           i64 k, const float *right) {
     Vector weights[2];
     UNROLLED(v, width) weights[v] = load_to_register(right + v * LANES);
     UNROLLED(r, rows) {
         Vector factor = splat(left[r][k]);
-        Vector *sums = tile + width * r;
-        UNROLLED(v, width) sums[v] = in_register(sums[v] + factor * weights[v]);
+        UNROLLED(v, width) add_product(&tile[width * r + v], factor, weights[v]);
     }
 }
 

@@ -33,6 +33,16 @@ RL_INLINE Vector in_register(Vector value) {
 /* Loads once. GCC would rather fold the load into each use, and the load ports cannot keep up. */
 RL_INLINE Vector load_to_register(const float *from) { return in_register(load(from)); }
 
+/* A step of a sum in a tile. With AVX2 a tile leaves no register to spare. If GCC may put a step
+ * off, it holds on to the factors and spills a sum, which costs a third of the speed. Clang does
+ * best when it is left alone. */
+RL_INLINE void add_product(Vector *sum, Vector a, Vector b) {
+    *sum += a * b;
+#ifndef __clang__
+    *sum = in_register(*sum);
+#endif
+}
+
 RL_INLINE Vector choose(Mask where, Vector yes, Vector no) {
     return (Vector)((where & (Mask)yes) | (~where & (Mask)no));
 }

@@ -1,0 +1,44 @@
+"""A tile's sums stay in registers. A spill changes no result, and may show on one CPU alone."""
+
+import re
+import subprocess
+
+import pytest
+
+from relaylite.runtime import toolchain
+from relaylite.targets.cpu.source import LIBRARIES, amalgamate
+from tests.kernels.cases import on_x86
+
+SPILL = re.compile(r"vmov[au]ps\s+%[yz]mm\d+, -?\d*\(%r[sb]p\)")
+
+
+def innermost_loops(assembly):
+    """Each one's function and text, from a label to a jump back to it."""
+    lines, labels, last_end = assembly.splitlines(), {}, -1
+    for number, line in enumerate(lines):
+        if label := re.match(r"\.L\w+(?=:)", line):
+            labels[label[0]] = number
+        elif label := re.match(r"\w[\w.]*(?=:)", line):
+            function = label[0]
+        elif (jump := re.match(r"\s+j\w+\s+(\S+)", line)) and jump[1] in labels:
+            if labels[jump[1]] > last_end:
+                yield function, "\n".join(lines[labels[jump[1]] : number])
+            last_end = number
+
+
+@on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize("cpu", ["haswell", "znver2", "skylake-avx512"])
+def test_gcc_spills_no_sum_of_a_product(cpu, use_compiler):
+    use_compiler("gcc")
+    flags = [*toolchain._FLAGS, *toolchain._FLOAT_FLAGS, "-ffp-contract=fast", f"-march={cpu}"]
+    done = subprocess.run(
+        ["gcc", *flags, "-S", "-xc", "-", "-o", "-"],
+        input=amalgamate(LIBRARIES["products"]),
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    tiles = [loop for loop in innermost_loops(done.stdout) if loop[1].count("vfmadd") >= 8]
+    assert "runs_6" in dict(tiles)
+    assert [function for function, text in tiles if SPILL.search(text)] == []

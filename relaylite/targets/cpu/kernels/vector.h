@@ -22,25 +22,24 @@ RL_INLINE void store(float *to, Vector value) { *(Vector *)to = value; }
 /* Subtracting zero, unlike adding it, keeps -0 and so compiles to a plain broadcast. */
 RL_INLINE Vector splat(float value) { return value - (Vector){0}; }
 
-/* The same value, which the compiler has to work out at this point, into a register. */
-RL_INLINE Vector in_register(Vector value) {
+/* Loads once. GCC would rather fold the load into each use, and the load ports cannot keep up. */
+RL_INLINE Vector load_to_register(const float *from) {
+    Vector value = load(from);
 #if defined(__x86_64__) && LANES == NATIVE_LANES
-    __asm__ volatile("" : "+v"(value));
+    __asm__("" : "+v"(value));
 #endif
     return value;
 }
 
-/* Loads once. GCC would rather fold the load into each use, and the load ports cannot keep up. */
-RL_INLINE Vector load_to_register(const float *from) { return in_register(load(from)); }
-
-/* A step of a sum in a tile. With AVX2 a tile leaves no register to spare. If GCC may put a step
- * off, it holds on to the factors and spills a sum, which costs a third of the speed. Clang does
- * best when it is left alone. */
+/* A step of a sum in a tile, held in its place. With 16 registers a tile leaves none to spare: if
+ * GCC may put a step off, it keeps the factors and spills a sum, which costs a third of the speed.
+ * Clang, and GCC with the 32 registers of AVX-512, do best when left alone. */
 RL_INLINE void add_product(Vector *sum, Vector a, Vector b) {
-    *sum += a * b;
-#ifndef __clang__
-    *sum = in_register(*sum);
+    Vector value = *sum + a * b;
+#if defined(__x86_64__) && LANES == NATIVE_LANES && LANES < 16 && !defined(__clang__)
+    __asm__ volatile("" : "+v"(value));
 #endif
+    *sum = value;
 }
 
 RL_INLINE Vector choose(Mask where, Vector yes, Vector no) {

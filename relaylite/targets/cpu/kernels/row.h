@@ -53,14 +53,18 @@ RL_INLINE float row_maximum(const float *x, i64 length) {
     return most;
 }
 
-/* Write exp(x - most) to `out`, which may be `x`. The exponent is never positive,
- * which saves half of `rl_expf`. A second factor reaches the subnormal numbers. */
+/* A row's exponentials are too large by this power of two, so that none is subnormal. The factor
+ * costs nothing: it cancels when they are divided by their sum. */
+enum { EXPONENTIALS_SHIFT = 32 };
+
+/* Write exp(x - most) * 2^EXPONENTIALS_SHIFT to `out`, which may be `x`. The exponent is never
+ * positive, which saves half of `rl_expf`. */
 RL_INLINE void row_exponentials(const float *x, float *out, i64 length, float most) {
 #pragma omp simd
     for (i64 i = 0; i < length; i++) {
         int32_t n;
         float shifted = x[i] - most, value = exp_reduced(shifted, &n);
-        out[i] = (shifted < -104.0f ? 0.0f : value * power_of_two(n + 32)) * 0x1p-32f;
+        out[i] = shifted < -104.0f ? 0.0f : value * power_of_two(n + EXPONENTIALS_SHIFT);
     }
 }
 

@@ -23,12 +23,12 @@ static void log_softmax(Call *call, const float *x, float *out, i64 length) {
     if (!powers) return;
     float most = row_maximum(x, length);
     row_exponentials(x, powers, length, most);
-    double sum = row_sum(powers, length, 0, 0);
+    double unit = power_of_two(-EXPONENTIALS_SHIFT), sum = unit * row_sum(powers, length, 0, 0);
     float total = (float)log(sum);
     if (sum < 1.5) { /* the one peak's 1 has swallowed small terms, so sum the others alone */
 #pragma omp simd
         for (i64 i = 0; i < length; i++) powers[i] = x[i] == most ? 0 : powers[i];
-        total = (float)log1p(row_sum(powers, length, 0, 0));
+        total = (float)log1p(unit * row_sum(powers, length, 0, 0));
     }
 #pragma omp simd
     for (i64 i = 0; i < length; i++) out[i] = (x[i] - most) - total;

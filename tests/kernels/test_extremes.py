@@ -43,6 +43,14 @@ def test_softmax_and_attention_keep_subnormal_probabilities(level):
 
 
 @every_level
+@pytest.mark.parametrize("gap", [1, 5, 20, 60])
+def test_log_softmax_keeps_the_small_terms_beside_a_peak(level, gap):
+    x = np.float32([0, *[-gap] * 40])
+    expected = x.astype("float64") - np.log1p(40 * np.exp(-gap))
+    np.testing.assert_allclose(case("nn.log_softmax(%x)", x=x).result(level), expected, 1e-6)
+
+
+@every_level
 @pytest.mark.parametrize("length", [7, 1024, 5003])
 def test_layer_norm_of_values_whose_sum_of_squares_overflows(level, length):
     x = np.stack([np.resize(np.float32([1e19, -1e19, 3e18]), length), normal(length) * 1e18])

@@ -1,14 +1,14 @@
 """TVM's binary tensor record, and the `.params` file that is a list of them."""
 
-import math
+import io
 import struct
 from collections.abc import Mapping
-from typing import Any
+from typing import IO, Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from relaylite.ir.dtypes import DType, plain_bools
+from relaylite.formats.store import ArrayReader, read_array
+from relaylite.ir.dtypes import DType
 from relaylite.limits import MAX_RANK
 
 PARAMS_MAGIC = struct.pack("<Q", 0xF7E58D4F05049CB7)
@@ -22,13 +22,18 @@ _BOOL_CODES = ((1, 1), (6, 8))  # TVM's spelling, and DLPack's own
 class _Cursor:
     """Reads bytes in order. Every size that the data states is held to what is really there."""
 
-    def __init__(self, data: bytes) -> None:
-        self.rest = memoryview(data)
+    def __init__(self, file: IO[bytes], size: int) -> None:
+        self._file, self._left = file, size
 
-    def take(self, count: int) -> memoryview:
-        if not 0 <= count <= len(self.rest):
-            raise ValueError(f"expected {count:,} more bytes, found {len(self.rest):,}")
-        taken, self.rest = self.rest[:count], self.rest[count:]
+    def _claim(self, count: int) -> int:
+        if count > self._left:
+            raise ValueError(f"expected {count:,} more bytes, found {self._left:,}")
+        self._left -= count
+        return count
+
+    def take(self, count: int) -> bytes:
+        if len(taken := self._file.read(self._claim(count))) < count:
+            raise ValueError("it was cut short while it was read")
         return taken
 
     def unpack(self, layout: str) -> tuple[int, ...]:
@@ -38,17 +43,17 @@ class _Cursor:
         return self.unpack("<Q")[0]
 
     def finish(self) -> None:
-        if self.rest:
-            raise ValueError(f"{len(self.rest):,} bytes follow the last tensor")
+        if self._left:
+            raise ValueError(f"{self._left:,} bytes follow the last tensor")
 
-    def tensor(self) -> NDArray[Any]:
+    def tensor(self, read: ArrayReader) -> NDArray[Any]:
         magic, _, _, _, rank, code, bits, lanes = self.unpack(_HEADER)
         if magic != _TENSOR_MAGIC:
             raise ValueError("a tensor does not start with TVM's magic number")
         if not 0 <= rank <= MAX_RANK:
             raise ValueError(f"a tensor has rank {rank}; the limit is {MAX_RANK}")
         dtype, shape = _dtype(code, bits, lanes), self.unpack(f"<{rank}q")
-        return array_from_bytes(self.take(self.count()), dtype, shape)
+        return read(self._file, self._claim(self.count()), dtype, shape)
 
 
 def _dtype(code: int, bits: int, lanes: int) -> DType:
@@ -60,24 +65,12 @@ def _dtype(code: int, bits: int, lanes: int) -> DType:
     return DType(name)
 
 
-def array_from_bytes(data: memoryview, dtype: DType, shape: tuple[int, ...]) -> NDArray[Any]:
-    """A read-only array over little-endian elements; ValueError if they are not of that shape."""
-    if min(shape, default=0) < 0 or math.prod(shape) * dtype.size != len(data):
-        raise ValueError(f"a {dtype} tensor of shape {shape} cannot take {len(data):,} bytes")
-    array = np.frombuffer(data, dtype.numpy).reshape(shape)
-    if dtype is DType.BOOL:
-        array = plain_bools(array)
-    elif not array.flags.aligned:
-        array = array.copy()
-    array.flags.writeable = False
-    return array
-
-
 def decode_tensor(data: bytes) -> NDArray[Any]:
     """The read-only array in one record; ValueError says how it is damaged."""
-    cursor = _Cursor(data)
-    array = cursor.tensor()
+    cursor = _Cursor(io.BytesIO(data), len(data))
+    array = cursor.tensor(read_array)
     cursor.finish()
+    array.flags.writeable = False
     return array
 
 
@@ -93,14 +86,14 @@ def encode_tensor(array: NDArray[Any]) -> bytes:
     return header + sizes + array.tobytes()
 
 
-def decode_params(data: bytes) -> dict[str, NDArray[Any]]:
+def read_params(file: IO[bytes], size: int, read: ArrayReader) -> dict[str, NDArray[Any]]:
     """The tensors of a `.params` file; ValueError says how it is damaged."""
-    cursor = _Cursor(data)
+    cursor = _Cursor(file, size)
     cursor.take(len(PARAMS_MAGIC) + 8)
     names = [str(cursor.take(cursor.count()), "utf-8") for _ in range(cursor.count())]
     if (count := cursor.count()) != len(set(names)) or count != len(names):
         raise ValueError(f"it has {len(set(names))} different names for {count} tensors")
-    tensors = {name: cursor.tensor() for name in names}
+    tensors = {name: cursor.tensor(read) for name in names}
     cursor.finish()
     return tensors
 

@@ -5,6 +5,7 @@ really there before anything is allocated, and nothing is unpickled.
 """
 
 import io
+import json
 import math
 import os
 import re
@@ -12,7 +13,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any, cast
@@ -23,7 +24,8 @@ from numpy.typing import NDArray
 
 from relaylite.errors import Error
 from relaylite.formats.files import FilePath, reading, write_atomically
-from relaylite.formats.records import PARAMS_MAGIC, array_from_bytes, decode_params, encode_params
+from relaylite.formats.records import PARAMS_MAGIC, encode_params, read_params
+from relaylite.formats.store import ArrayReader, read_array
 from relaylite.ir.dtypes import DType, plain_bools
 from relaylite.limits import MAX_TENSOR_BYTES
 
@@ -73,19 +75,22 @@ _HEAD_BYTES = 32
 _DAMAGE = (ValueError, EOFError, OverflowError, zipfile.BadZipFile, zlib.error, RuntimeError)
 
 
-def load_tensors(path: FilePath) -> dict[str, NDArray[Any]]:
-    """The named arrays of an .npz, .safetensors or .params file. They belong to the caller."""
+def load_tensors(path: FilePath, read: ArrayReader = read_array) -> dict[str, NDArray[Any]]:
+    """The named arrays of an .npz, .safetensors or .params file. They belong to the caller.
+
+    `read` makes those of the last two kinds, whose bytes lie in the file as they are.
+    """
     with _opened(path) as file:
         head = file.read(_HEAD_BYTES)
         file.seek(0)
         if head.startswith(PARAMS_MAGIC):
-            return {name: array.copy() for name, array in decode_params(file.read()).items()}
+            return read_params(file, _size(file), read)
         if head.startswith((b"PK\3\4", b"PK\5\6")):
             return _read_npz(file)
         if head.startswith(npy.MAGIC_PREFIX):
             raise ValueError("expected named tensors, found an .npy file, whose array has no name")
         if head[8:9] == b"{":
-            return _read_safetensors(file.read())
+            return _read_safetensors(file, read)
         raise ValueError(f"expected an .npz, .safetensors or TVM .params file{_found(head)}")
 
 
@@ -197,20 +202,38 @@ def _encode_npz(tensors: Mapping[str, NDArray[Any]]) -> bytes:
     return buffer.getvalue()
 
 
-def _read_safetensors(data: bytes) -> dict[str, NDArray[Any]]:
+def _read_safetensors(file: IO[bytes], read: ArrayReader) -> dict[str, NDArray[Any]]:
+    """The library checks the file. Its own arrays would each be a copy of a mapped original."""
     import safetensors
 
     try:
-        entries = safetensors.deserialize(data)  # type: ignore[no-untyped-call]
+        _check_safetensors(file)
     except safetensors.SafetensorError as damage:
         raise ValueError(str(damage)) from None
-    tensors = {}
-    for name, entry in sorted(entries):
-        if (dtype := _SAFETENSORS_DTYPES.get(entry["dtype"])) is None:
-            raise ValueError(f"{name!r} has the dtype {entry['dtype']}, which relaylite lacks")
-        array = array_from_bytes(memoryview(entry["data"]), dtype, tuple(entry["shape"]))
-        tensors[name] = array.copy()
+    size, tensors = _size(file), {}
+    start = 8 + int.from_bytes(file.read(8), "little")
+    header = json.loads(file.read(min(start, size) - 8))
+    header.pop("__metadata__", None)
+    for name, entry in sorted(header.items()):
+        match entry:
+            case {"dtype": str(kind), "shape": [*shape], "data_offsets": [int(begin), int(end)]}:
+                if kind not in _SAFETENSORS_DTYPES:
+                    raise ValueError(f"{name!r} has the dtype {kind}, which relaylite lacks")
+                file.seek(start + begin)
+                tensors[name] = read(file, end - begin, _SAFETENSORS_DTYPES[kind], tuple(shape))
+            case _:
+                raise ValueError(f"its header is damaged at {name!r}")
     return tensors
+
+
+def _check_safetensors(file: IO[bytes]) -> None:
+    """By the header alone, unless the file is a pipe's content or cannot be mapped."""
+    import safetensors
+
+    if not isinstance(file, io.BytesIO):
+        with suppress(OSError), safetensors.safe_open(file.name, "numpy"):
+            return
+    safetensors.deserialize(file.read())  # type: ignore[no-untyped-call]
 
 
 def _encode_safetensors(tensors: Mapping[str, NDArray[Any]]) -> bytes:

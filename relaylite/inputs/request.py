@@ -150,7 +150,7 @@ def _given(
             values |= _fields(param.name, values.pop(param.name), param.type, param)
     variables = {slot: Var(slot.name, slot.type, span=slot.param.span) for slot in slots}
     flat = Function(Block(tuple(variables.values()), (), function.body.result))
-    converted = Signature(flat, entry).constants(values)
+    converted = Signature(flat, entry).on_host(values)
     return {slot: converted[var] for slot, var in variables.items() if var in converted}
 
 

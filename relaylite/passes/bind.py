@@ -6,10 +6,11 @@ from typing import Any
 
 from relaylite.checker.sizes import rename
 from relaylite.errors import Error
+from relaylite.formats.store import Store
 from relaylite.ir.builder import Builder
 from relaylite.ir.nodes import Alias, Binding, Block, Constant, Expr, Global, Program, Tuple, Var
 from relaylite.ir.traversal import all_bindings, all_variables
-from relaylite.ir.types import type_of
+from relaylite.ir.types import map_leaves, type_of
 from relaylite.values.arguments import Signature
 from relaylite.values.sizes import size_mismatch
 
@@ -22,7 +23,7 @@ def bind_params(program: Program, params: Mapping[str, Any], entry: str) -> Prog
     for binding in all_bindings(program):
         if isinstance(binding.expr, Global) and binding.expr.name == entry:
             raise Error(f"cannot bind parameters of @{entry}: it is called here", binding.span)
-    values = Signature(function, entry).constants(printed_names(program, params, entry))
+    values = _copies(Signature(function, entry), printed_names(program, params, entry))
     builder, sizes = Builder(), dict[str, int]()
     for param, value in values.items():
         size_mismatch(value, param.type, sizes)
@@ -31,6 +32,14 @@ def bind_params(program: Program, params: Mapping[str, Any], entry: str) -> Prog
     remaining = tuple([_held_to(sizes, p, builder) for p in function.params if p not in values])
     body = Block(remaining, (*builder.bindings, *function.body.bindings), function.body.result)
     return replace(program, functions={**program.functions, entry: replace(function, body=body)})
+
+
+def _copies(signature: Signature, params: Mapping[str, Any]) -> dict[Var, Any]:
+    try:
+        with Store() as store:
+            return {var: map_leaves(store.copy, x) for var, x in signature.on_host(params).items()}
+    except MemoryError as error:
+        raise Error(f"out of memory for the copies of the parameters ({error})") from None
 
 
 def _held_to(sizes: Mapping[str, int], param: Var, builder: Builder) -> Var:

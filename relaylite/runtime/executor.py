@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from relaylite.formats.store import let_go
 from relaylite.ir.operator import Array
 from relaylite.planning.memory import ALIGNMENT
 from relaylite.planning.target import Target
@@ -33,6 +34,8 @@ class Executor:
         if (array := self._resident.get(buffer)) is None:
             contiguous = np.require(buffer.constant, requirements=["C", "A"])
             array = self._resident.setdefault(buffer, bare(self.space.keep(contiguous)))
+            if buffer.constant is not None and array is not buffer.constant:
+                let_go(buffer.constant)
         return array
 
     def array(

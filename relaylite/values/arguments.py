@@ -46,14 +46,11 @@ class Signature:
                 return list(self._convert(dict(zip(self.params, args))).values())
         return args
 
-    def constants(self, values: Mapping[str, Any]) -> dict[Var, Any]:
-        """Read-only copies on the host of the values of some parameters."""
+    def on_host(self, values: Mapping[str, Any]) -> dict[Var, Any]:
+        """The checked values of some parameters, as NumPy arrays that may be the caller's own."""
         self._require_known(values)
         given = {param: values[name] for name, param in self.by_name.items() if name in values}
-        try:
-            return {var: map_leaves(_frozen, value) for var, value in self._convert(given).items()}
-        except MemoryError as error:
-            raise Error(f"out of memory for the copies of the parameters ({error})") from None
+        return {var: map_leaves(to_host, value) for var, value in self._convert(given).items()}
 
     def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         if len(args) == 1 and _is_mapping(args[0]):
@@ -109,12 +106,6 @@ def _is_mapping(value: Any) -> bool:
 def _listed(names: list[str]) -> str:
     more = f" and {len(names) - 8} more" if len(names) > 8 else ""
     return (", ".join(f"%{name}" for name in names[:8]) or "none") + more
-
-
-def _frozen(array: Array) -> NDArray[Any]:
-    copy = np.array(to_host(array), order="C")
-    copy.flags.writeable = False
-    return copy
 
 
 def _as_type(value: Any, type: Type) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 from relaylite.checker.check import check_program
 from relaylite.errors import Error, warn
+from relaylite.formats.store import Store
 from relaylite.formats.tensors import load_tensors
 from relaylite.ir.nodes import Program
 from relaylite.limits import MAX_FILE_BYTES
@@ -60,7 +61,8 @@ def load_program(
     program = check_file(file)
     if (source := weights_beside(file) if params is None else params) is None:
         return program
-    tensors = {name.removeprefix("%"): value for name, value in load_tensors(source).items()}
+    with Store() as store:
+        tensors = {n.removeprefix("%"): x for n, x in load_tensors(source, store.read).items()}
     tensors = printed_names(program, tensors, entry)
     if params is None:
         tensors = _wanted(tensors, program, entry, source)

@@ -4,7 +4,6 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper
@@ -36,7 +35,7 @@ from relaylite.onnx.importing.standard import (
     schema_of,
     versions,
 )
-from relaylite.onnx.importing.tensors import read_tensor
+from relaylite.onnx.importing.tensors import TensorReader
 
 _MAX_NODES = 1_000_000  # with functions inlined
 _MAX_DEPTH = 100
@@ -65,12 +64,13 @@ class _Scope:
 
 
 class Walk:
-    def __init__(self, model: ModelProto, path: Path | None) -> None:
-        self.builder, self._model, self._path = Builder(), model, path
+    def __init__(self, model: ModelProto, tensors: TensorReader) -> None:
+        self.builder, self._model, self._tensors = Builder(), model, tensors
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._refused: dict[tuple[str, str], dict[str, None]] = {}
         # Errors at run time quote a listing of the nodes, one to a line.
-        self._listing, self._lines, self._length = Source(str(path or "<onnx>"), ""), list[str](), 0
+        self._listing = Source(str(tensors.path or "<onnx>"), "")
+        self._lines, self._length = list[str](), 0
         self._reported: set[Unusable] = set()
 
     def run(self, inputs: Mapping[str, Any]) -> list[Value]:
@@ -101,7 +101,7 @@ class Walk:
 
     def _initializer(self, tensor: Any) -> Value | Unusable:
         try:
-            return self.builder.literal(read_tensor(tensor, self._path), name=tensor.name)
+            return self.builder.literal(self._tensors.read(tensor), name=tensor.name)
         except Refusal as problem:
             return Unusable(f"the initializer {tensor.name!r}: {problem}")
 
@@ -216,7 +216,7 @@ class Walk:
             case AttributeProto.GRAPH:
                 return Subgraph(lambda inputs: self._subgraph(attribute.g, inputs, scope))
             case AttributeProto.TENSOR:
-                return self.builder.literal(read_tensor(attribute.t, self._path))
+                return self.builder.literal(self._tensors.read(attribute.t))
             case AttributeProto.STRING:
                 return attribute.s.decode(errors="replace")
             case AttributeProto.STRINGS:

@@ -1,14 +1,13 @@
 """From an ONNX model to a checked program."""
 
-import mmap
+import io
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import stat
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
@@ -17,6 +16,7 @@ from onnx import ModelProto, ValueInfoProto
 from relaylite.checker.check import check_program
 from relaylite.errors import Error
 from relaylite.formats.files import FilePath, reading
+from relaylite.formats.store import Store
 from relaylite.ir.builder import Value
 from relaylite.ir.nodes import Block, Constant, Function, Program, Var
 from relaylite.ir.types import Dim, TensorType
@@ -24,7 +24,8 @@ from relaylite.limits import MAX_FILE_BYTES, MAX_RANK, collector_paused
 from relaylite.onnx.dtypes import ELEMENT_TYPES
 from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.graphs import Unusable, Walk
-from relaylite.onnx.importing.tensors import dtype_numbered
+from relaylite.onnx.importing.outline import Outline
+from relaylite.onnx.importing.tensors import TensorReader, dtype_numbered
 from relaylite.passes.dead_code import prune
 from relaylite.syntax.lexer import keywords
 
@@ -57,13 +58,19 @@ def import_apart(source: ModelProto | FilePath) -> tuple[Program, dict[str, NDAr
 def _main_of(source: ModelProto | FilePath) -> tuple[Function, dict[Var, str | None]]:
     if not isinstance(source, ModelProto | str | os.PathLike):
         raise Error(f"model: expected a file's path or a ModelProto, found {type(source).__name__}")
-    model, path = (
-        (source, None) if isinstance(source, ModelProto) else (_read(source), Path(source))
-    )
-    graph = model.graph
+    with Store() as store:
+        if isinstance(source, ModelProto):
+            return _translated(source, TensorReader(store))
+        with reading(source) as file:
+            model, outline = _read(file, source)
+            return _translated(model, TensorReader(store, Path(source), outline))
+
+
+def _translated(model: ModelProto, tensors: TensorReader) -> tuple[Function, dict[Var, str | None]]:
+    graph, path = model.graph, tensors.path
     if not graph.output or not all(output.name for output in graph.output):
         raise Error(f"cannot import {path or 'the model'}: it has no graph with named outputs")
-    b = (walk := Walk(model, path)).builder
+    b = (walk := Walk(model, tensors)).builder
     initialized = {tensor.name for tensor in graph.initializer}
     size_names: dict[str, str] = {}
     declared = [value for value in graph.input if value.name not in initialized]
@@ -82,29 +89,24 @@ def _main_of(source: ModelProto | FilePath) -> tuple[Function, dict[Var, str | N
     return prune(Function(body), set()), {binding.var: name for binding, name in b.constants}
 
 
-def _read(path: FilePath) -> ModelProto:
+def _read(file: IO[bytes], path: FilePath) -> tuple[ModelProto, Outline]:
     try:
-        with reading(path) as file, _contents(file) as data:
-            model: ModelProto = ModelProto.FromString(data)
+        outline = Outline(_seekable(file))
+        return ModelProto.FromString(outline.data), outline
     except DecodeError:
         raise Error(
             f"cannot read {os.fspath(path)}: it is not an ONNX model, or is damaged"
         ) from None
-    return model
 
 
-@contextmanager
-def _contents(file: BinaryIO) -> Iterator[Any]:
-    """A file's bytes, mapped if possible: copying them costs as much as parsing them."""
-    source: mmap.mmap | bytearray
-    try:
-        source = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    except (OSError, ValueError):  # a pipe, a device or an empty file
-        source = bytearray()
-        while len(source) <= MAX_FILE_BYTES and (piece := file.read(1 << 26)):
-            source += piece
-    with memoryview(source) as data:
-        yield data
+def _seekable(file: IO[bytes]) -> IO[bytes]:
+    """The file, or the content of a pipe or a device, cut just past the limit."""
+    if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        return file
+    content = io.BytesIO()
+    while content.tell() <= MAX_FILE_BYTES and (piece := file.read(1 << 26)):
+        content.write(piece)
+    return content
 
 
 def _input(b: Builder, declared: ValueInfoProto, size_names: dict[str, str]) -> Value | Unusable:

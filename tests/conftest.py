@@ -51,3 +51,12 @@ def registry():
     yield
     table.clear()
     table.update(known)
+
+
+@pytest.fixture
+def stored(monkeypatch):
+    """Has tensors of 64 bytes or more kept in files, as a large model's are."""
+    monkeypatch.setattr("relaylite.formats.store.LEAST_STORED_BYTES", 64)
+    monkeypatch.setattr("relaylite.formats.store.MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("relaylite.formats.store._SPARE_DISK_BYTES", 0)
+    monkeypatch.setattr("relaylite.formats.store._PIECE_BYTES", 48)

@@ -1,6 +1,7 @@
 """Tensor files: what we write, what others write, and what is damaged."""
 
 import io
+import os
 import random
 import struct
 import zipfile
@@ -163,3 +164,21 @@ def test_an_archive_member_with_no_name(tmp_path):
     (tmp_path / "a.npz").write_bytes(npz(npy(np.ones(1)), "x.npy").replace(b"x.npy", b"\0.npy"))
     with pytest.raises(Error, match="expected an archive"):
         load_tensors(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_tensors_from_a_pipe(tmp_path, suffix):
+    save_tensors(tmp_path / f"t{suffix}", {"w": np.arange(3)})
+    reader, writer = os.pipe()
+    with open(reader, "rb"):
+        with open(writer, "wb") as pipe:
+            pipe.write((tmp_path / f"t{suffix}").read_bytes())
+        assert load_tensors(f"/dev/fd/{reader}")["w"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("data", [PARAMS, npz(npy(np.ones(1))), safetensors(1)], ids=range(3))
+def test_a_file_that_is_cut_anywhere_is_refused(tmp_path, data):
+    for size in range(len(data)):
+        (tmp_path / "cut").write_bytes(data[:size])
+        with pytest.raises(Error, match="cannot read"):
+            load_tensors(tmp_path / "cut")

@@ -3,7 +3,8 @@
     python benchmarks/peak.py M.onnx [--inputs M.npz]
 
 Each run is a fresh process on Linux, and the contenders take turns. The time is the best of the
-runs, with imports and warm caches. It exits with 1 if relaylite's peak is the higher.
+runs, with imports and warm caches. Peaks can vary from run to run, so their range is given. It
+exits with 1 if relaylite's highest is above the peer's lowest.
 """
 
 import argparse
@@ -50,11 +51,12 @@ def main() -> int:
     for contender in [*runs] * options.runs:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             runs[contender].append(process.submit(first_result, contender, *task).result())
-    peaks = {contender: max(peak for peak, _ in found) for contender, found in runs.items()}
+    peaks = {contender: sorted(peak for peak, _ in found) for contender, found in runs.items()}
     for contender, found in runs.items():
+        low, high = peaks[contender][0] / 1e6, peaks[contender][-1] / 1e6
         best = min(seconds for _, seconds in found)
-        print(f"{contender:14} {peaks[contender] / 1e6:6.0f} MB {best:6.2f} s")
-    return int(peaks[OURS] > peaks[PEER])
+        print(f"{contender:14} {low:5.0f} to {high:5.0f} MB {best:6.2f} s")
+    return int(peaks[OURS][-1] > peaks[PEER][0])
 
 
 if __name__ == "__main__":

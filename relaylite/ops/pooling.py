@@ -210,7 +210,7 @@ class BinPool(Pool):
     def decompose(self, b: Builder, data: Value) -> Value | None:
         """With one bin on each axis, the pool is a reduction."""
         layout, out_layout = self.layouts()
-        if layout != out_layout or layout.is_split or not data.dtype.is_float:
+        if layout != out_layout or layout.is_split or data.dtype is DType.BOOL:
             return None
         extents = layout.canonical_shape("data", data.type)[2:]
         if any(count != 1 for count in self.bins(extents)):
@@ -218,6 +218,8 @@ class BinPool(Pool):
         axes = sorted(layout.permutation[2:])
         if not all(map(is_number, extents)):
             data = b.op("lower.nonempty", data, axis=axes)
+        if self.averages and data.dtype.is_integer and data.dtype.size < 8:
+            return b.op("mean", data.cast(DType.INT64), axis=axes, keepdims=True).cast(data.dtype)
         return b.op("mean" if self.averages else "max", data, axis=axes, keepdims=True)
 
 

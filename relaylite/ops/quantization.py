@@ -1,26 +1,31 @@
 """Between real numbers and integers q that stand for (q - zero) * scale."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
+from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
-from relaylite.ir.operator import Array, ArrayModule, Fusion, Op, OperandError, Precision, printed
+from relaylite.ir.operator import Array, ArrayModule, Fusion, Op, Precision, printed
 from relaylite.ir.scalar import CScalar, c_literal
-from relaylite.ir.types import Dim, TensorType, Type
+from relaylite.ir.types import Dim, TensorType, Type, is_number
 from relaylite.ops import rules
 from relaylite.ops.arrays import along, clamp, convert, round_half_away
+from relaylite.ops.fixed_point import (
+    MAX_SHIFT,
+    fixed_point,
+    rescale,
+    rescaled,
+    round_and_shift,
+    scale_ratio,
+)
+from relaylite.ops.lowered_integers import MOST_ZERO
 from relaylite.ops.registry import operator
 from relaylite.ops.unary import Unary
 
 _QUANTIZED = (DType.INT8, DType.UINT8, DType.INT16, DType.UINT16, DType.INT32)
-_MAX_SHIFT = 30
-
-
-def _round_and_shift(xp: ArrayModule, product: Array, shift: Array | int) -> Array:
-    """(product + 2^(n - 1)) >> n for n = 31 - shift, in a way that cannot overflow."""
-    return ((product >> xp.minimum(30 - shift, 63)) + 1) >> 1
 
 
 @operator("fixed_point_multiply")
@@ -32,35 +37,78 @@ class FixedPointMultiply(Unary):
 
     def infer(self, data: TensorType) -> TensorType:
         rules.require_dtype("data", data, DType.INT32)
-        for name, most in (("multiplier", 2**31 - 1), ("shift", _MAX_SHIFT)):
+        for name, most in (("multiplier", 2**31 - 1), ("shift", MAX_SHIFT)):
             problem = f"expected an int32 of at most {most}, found {getattr(self, name)}"
             rules.require(-(2**31) <= getattr(self, name) <= most, name, problem)
         return data
 
     def compute(self, xp: ArrayModule, data: Array) -> Array:
-        return _round_and_shift(xp, data.astype("int64") * self.multiplier, self.shift)
+        return round_and_shift(xp, data.astype("int64") * self.multiplier, self.shift)
 
     def scalar(self, c: CScalar, data: str) -> str:
         product = f"((int64_t){data} * {c_literal(self.multiplier, DType.INT64)})"
         return f"(({product} >> {min(30 - self.shift, 63)}) + 1) >> 1"
 
 
-def scale_ratio(scale: Array, out_scale: Array) -> Array:
-    """The float64 quotient of scales on the host, if fixed point can hold it."""
-    ratio = np.asarray(scale, "float64") / np.asarray(out_scale, "float64")
-    if not (np.abs(ratio) < 2**_MAX_SHIFT - 1).all():
-        problem = f"expected scales whose ratio is below 2^{_MAX_SHIFT}"
-        raise OperandError("", f"{problem}, found {np.abs(ratio).max():g}")
-    return ratio
+@operator("fixed_point_multiply_per_axis")
+class FixedPointMultiplyPerAxis(Op):
+    """int32 x << `left`, times `multiplier`, >> (31 + `right`), in 64 bits. Halves are rounded up.
 
+    The three have the sizes of the `axes` of x. `left` counts only with `is_lshift_required`.
+    """
 
-def rescale(xp: ArrayModule, values: Array, ratio: Array, halves_away: bool = False) -> Array:
-    """int64 values times a ratio on the host, of which 31 bits are kept."""
-    fraction, shift = np.frexp(ratio)
-    multiplier = round_half_away(np, fraction * 2**31).astype("int64")
-    product, shift = values * xp.asarray(multiplier), xp.asarray(shift.astype("int64"))
-    # Rounding up from just below a negative half rounds it away from zero.
-    return _round_and_shift(xp, product - (product < 0) if halves_away else product, shift)
+    is_lshift_required: bool = printed(False)
+    is_rshift_required: bool = printed(False)
+    axes: tuple[int, ...]
+
+    fusion = Fusion.BROADCAST
+    precision = Precision.NEVER
+
+    def infer(
+        self, data: TensorType, multiplier: TensorType, left: TensorType, right: TensorType
+    ) -> TensorType:
+        rules.require_dtype("data", data, DType.INT32)
+        axes = [rules.normalize_axis(axis, data.rank, "axes") for axis in self.axes]
+        rules.require(axes == sorted(set(axes)), "axes", "expected them to increase")
+        for name, operand in (("multiplier", multiplier), ("left", left), ("right", right)):
+            rules.require_dtype(name, operand, DType.INT32)
+            rules.same_shape(name, operand.shape, [data.shape[axis] for axis in axes])
+        return data
+
+    def aligned(self, shape: Sequence[int], rank: int) -> list[int]:
+        """The shape in which one of the three operands broadcasts against the data."""
+        sizes = dict(zip([axis % rank for axis in self.axes], shape))
+        return [sizes.get(axis, 1) for axis in range(rank)]
+
+    def compute(self, xp: ArrayModule, data: Array, *factors: Array) -> Array:
+        aligned = [factor.reshape(self.aligned(factor.shape, data.ndim)) for factor in factors]
+        multiplier, left, right = (factor.astype("int64") for factor in aligned)
+        wide = data.astype("int64")
+        wide = wide << xp.clip(left, 0, 63) if self.is_lshift_required else wide
+        return round_and_shift(xp, wide * multiplier, -xp.maximum(right, -MAX_SHIFT))
+
+    def decompose(self, b: Builder, data: Value, *factors: Value) -> Value | None:
+        is_static = all(factor.type.is_static for factor in factors)
+        if not (is_static and all(is_number(data.shape[axis]) for axis in self.axes)):
+            return None
+        shape = self.aligned(factors[0].type.sizes, data.rank)
+        multiplier, left, right = (
+            b.op("reshape", f, newshape=shape, allowzero=True) for f in factors
+        )
+        shifts_left = self.is_lshift_required and (
+            factors[1].array is None or factors[1].array.any()
+        )
+        # With such shifts no result wraps, and so it may as well saturate.
+        if not shifts_left and factors[2].array is not None and (factors[2].array > 0).all():
+            low, high = DType.INT32.bounds
+            ends = {"dtype": DType.INT32, "zero": 0, "low": low, "high": high}
+            return b.op("lower.requantize", data, multiplier, -right, **ends)
+        wide = data.cast(DType.INT64)
+        if shifts_left:
+            wide = b.op("left_shift", wide, b.op("clip", left.cast(wide.dtype), a_min=0, a_max=63))
+        bits = b.op("clip", right.cast(wide.dtype) + 30, a_min=0, a_max=63)
+        halves = b.op("right_shift", wide * multiplier.cast(wide.dtype), bits)
+        return b.op("right_shift", halves + 1, 1).cast(DType.INT32)
 
 
 def centred(data: Array, zero: Array, axis: int = -1) -> Array:
@@ -88,6 +136,75 @@ def require_parameters(prefix: str, scale: TensorType, zero: TensorType, channel
 def channels_along(data: TensorType, axis: int, subject: str = "axis") -> Dim:
     shape = data.shape or (1,)
     return shape[rules.normalize_axis(axis, len(shape), subject)]
+
+
+def fit_surely(data: Value, axis: int, *parameters: Value) -> bool:
+    """Whether the types show that scales and zeros fit. Arithmetic would not check an open size."""
+    lengths = {parameter.shape for parameter in parameters} - {(), (1,)}
+    channels = channels_along(data.type, axis)
+    return not lengths or (is_number(channels) and lengths == {(channels,)})
+
+
+def laid_along(b: Builder, parameter: Value, axis: int, rank: int) -> Value:
+    """`along`, for a scale or a zero in a decomposition."""
+    if parameter.array is not None:
+        return b.literal(constant_along(parameter.array, axis, rank))
+    if set(parameter.shape) <= {1}:
+        return b.op("reshape", parameter, newshape=[]) if parameter.rank else parameter
+    return parameter.along(axis, rank)
+
+
+def constant_along(array: NDArray[Any], axis: int, rank: int) -> NDArray[Any]:
+    """`along`, but a scalar for a vector that repeats one value."""
+    is_single = array.size and array.tobytes() == array.flat[:1].tobytes() * array.size
+    return np.asarray(array.flat[0] if is_single else along(array, axis, rank))
+
+
+def is_moderate(zero: Value) -> bool:
+    array = zero.array
+    return array is not None and bool((np.abs(array.astype("int64")) <= MOST_ZERO).all())
+
+
+def less_zero(b: Builder, data: Value, zero: Value, axis: int = -1) -> tuple[Value, float]:
+    """`centred`, in int32 if that surely holds it, and a bound on its magnitude."""
+    low, high = data.dtype.bounds
+    if zero.array is not None and not zero.array.any():
+        return data.cast(DType.INT32), max(-low, high)
+    spread = laid_along(b, zero, axis, data.rank)
+    if data.dtype.size < 4 and zero.array is not None and is_moderate(zero):
+        bound = max(high - int(zero.array.min()), int(zero.array.max()) - low)
+        return data.cast(DType.INT32) - spread, bound
+    return data.cast(DType.INT64) - spread.cast(DType.INT64), 2**32
+
+
+def saturated(b: Builder, values: Value, dtype: DType) -> Value:
+    return b.op("clip", values, a_min=dtype.bounds[0], a_max=dtype.bounds[1]).cast(dtype)
+
+
+def plus_zero(b: Builder, values: Value, zero: Value, axis: int = -1) -> Value:
+    """For the values that `rescaled` gives, or the sum of two, which leave room for a zero."""
+    wide = values if is_moderate(zero) else values.cast(DType.INT64)
+    return wide + laid_along(b, zero, axis, values.rank).cast(wide.dtype)
+
+
+def requantized(
+    b: Builder,
+    centred: tuple[Value, float],
+    ratio: NDArray[Any],
+    zero: Value,
+    dtype: DType,
+    axis: int = -1,
+    halves_away: bool = False,
+) -> Value:
+    """Values with a bound, as from `less_zero`, times a ratio, plus a zero, saturated."""
+    (values, bound), (multiplier, shift) = centred, fixed_point(ratio)
+    is_plain = is_moderate(zero) and zero.type.sizes in ((), (1,)) and (multiplier < 2**31).all()
+    if is_plain and zero.array is not None and values.dtype is DType.INT32 and bound >= 1 << 9:
+        factors = [b.literal(factor, DType.INT32) for factor in (multiplier, shift)]
+        ends = dict(zip(("low", "high"), dtype.bounds), zero=zero.array.item(), dtype=dtype)
+        return b.op("lower.requantize", values, *factors, halves_away=halves_away, **ends)
+    moved = rescaled(b, values, bound, ratio, halves_away)
+    return saturated(b, plus_zero(b, moved, zero, axis), dtype)
 
 
 class Quantized(Op):
@@ -132,6 +249,17 @@ class QnnQuantize(Quantized):
             xp, steps.astype("float64") + along(zero, self.axis, data.ndim), self.out_dtype
         )
 
+    def decompose(self, b: Builder, data: Value, scale: Value, zero: Value) -> Value | None:
+        if not fit_surely(data, self.axis, scale, zero):
+            return None
+        real = data.widened()
+        steps = b.op("round", real / laid_along(b, scale, self.axis, data.rank).cast(real.dtype))
+        steps = (
+            steps if is_moderate(zero) and self.out_dtype.size < 4 else steps.cast(DType.FLOAT64)
+        )
+        offset = laid_along(b, zero, self.axis, data.rank).cast(steps.dtype)
+        return saturated(b, steps + offset, self.out_dtype)
+
 
 @operator("qnn.dequantize")
 class QnnDequantize(Quantized):
@@ -151,6 +279,13 @@ class QnnDequantize(Quantized):
     def compute(self, xp: ArrayModule, data: Array, scale: Array, zero: Array) -> Array:
         steps = centred(data, zero, self.axis).astype(self.out_dtype.widened.numpy)
         return steps * along(scale, self.axis, data.ndim)
+
+    def decompose(self, b: Builder, data: Value, scale: Value, zero: Value) -> Value | None:
+        if not fit_surely(data, self.axis, scale, zero):
+            return None
+        steps = less_zero(b, data, zero, self.axis)[0].cast(self.out_dtype.widened)
+        real = steps * laid_along(b, scale, self.axis, data.rank).cast(steps.dtype)
+        return real.cast(self.out_dtype)
 
 
 @operator("qnn.requantize")
@@ -203,3 +338,24 @@ class QnnRequantize(Quantized):
         else:
             result = rescale(xp, values, ratio, halves_away) + out_zero
         return saturate(xp, result, self.out_dtype or DType.of(data))
+
+    def decompose(self, b: Builder, data: Value, *parameters: Value) -> Value | None:
+        """The scales have to be constants."""
+        scale, zero, out_scale, out_zero = parameters
+        if scale.array is None or out_scale.array is None:
+            return None
+        if not fit_surely(data, self.axis, *parameters):
+            return None
+        ratio = constant_along(scale_ratio(scale.array, out_scale.array), self.axis, data.rank)
+        values, dtype = less_zero(b, data, zero, self.axis), self.out_dtype or data.dtype
+        halves_away = self.rounding == "TONEAREST"
+        if not self.compute_dtype.startswith("float"):
+            same = zero.array is not None and (zero.array == out_zero.array).all()
+            if same and dtype is data.dtype and (ratio == 1).all():
+                return data
+            return requantized(b, values, ratio, out_zero, dtype, self.axis, halves_away)
+        via = DType(self.compute_dtype)
+        offset = laid_along(b, out_zero, self.axis, data.rank).cast(via)
+        real = values[0].cast(via) * b.literal(ratio, via) + offset
+        whole = b.op("round", real) if halves_away else b.op("floor", real + 0.5)
+        return saturated(b, whole if dtype.size < 4 else whole.cast(DType.FLOAT64), dtype)

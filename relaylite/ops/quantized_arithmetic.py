@@ -1,14 +1,17 @@
 """Elementwise functions and concatenation of quantized tensors."""
 
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
+from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion
 from relaylite.ir.types import TensorType, TupleType
 from relaylite.ops import rules, unary
 from relaylite.ops.arrays import along
+from relaylite.ops.fixed_point import rescale, rescaled, scale_ratio
 from relaylite.ops.joining import Concatenate
 from relaylite.ops.quantization import (
     QnnDequantize,
@@ -17,13 +20,20 @@ from relaylite.ops.quantization import (
     Quantized,
     centred,
     channels_along,
+    constant_along,
+    fit_surely,
+    less_zero,
+    plus_zero,
+    requantized,
     require_parameters,
     require_quantized,
-    rescale,
     saturate,
-    scale_ratio,
+    saturated,
 )
 from relaylite.ops.registry import operator
+
+# An operand less its zero, with a bound on its magnitude.
+_Centred: TypeAlias = tuple[Value, float]
 
 
 class QuantizedBinary(Quantized):
@@ -39,6 +49,12 @@ class QuantizedBinary(Quantized):
         self, xp: ArrayModule, values: list[Array], scales: list[Array], out: Array
     ) -> Array:
         """The result at the scale `out`, from the two operands less their zeros."""
+        raise NotImplementedError
+
+    def combined(
+        self, b: Builder, values: list[_Centred], scales: list[Array], zero: Value, dtype: DType
+    ) -> Value | None:
+        """The whole result in a decomposition. The last of the `scales` is the result's."""
         raise NotImplementedError
 
     def infer(
@@ -73,6 +89,21 @@ class QuantizedBinary(Quantized):
         result = self.combine(xp, values, scales, out_scale.reshape(()))
         return saturate(xp, result + out_zero.reshape(()), DType.of(lhs))
 
+    def decompose(self, b: Builder, lhs: Value, rhs: Value, *parameters: Value) -> Value | None:
+        """The scales have to be constants."""
+        axes, ranks = (self.lhs_axis, self.rhs_axis, -1), (lhs.rank, rhs.rank, 0)
+        sides = list(zip((lhs, rhs), parameters[::2], parameters[1::2], axes))
+        scales = [
+            constant_along(scale.array, axis, rank)
+            for scale, axis, rank in zip(parameters[::2], axes, ranks)
+            if scale.array is not None
+        ]
+        fits = all(fit_surely(data, axis, scale, zero) for data, scale, zero, axis in sides)
+        if len(scales) < 3 or not (fits and parameters[5].type.is_static):
+            return None
+        values = [less_zero(b, data, zero, axis) for data, _, zero, axis in sides]
+        return self.combined(b, values, scales, parameters[5], lhs.dtype)
+
 
 class QuantizedSum(QuantizedBinary):
     sign: ClassVar[int]
@@ -82,6 +113,14 @@ class QuantizedSum(QuantizedBinary):
     ) -> Array:
         a, b = (rescale(xp, value, scale_ratio(scale, out)) for value, scale in zip(values, scales))
         return a + self.sign * b
+
+    def combined(
+        self, b: Builder, values: list[_Centred], scales: list[Array], zero: Value, dtype: DType
+    ) -> Value | None:
+        terms = [rescaled(b, *pair, scale_ratio(s, scales[2])) for pair, s in zip(values, scales)]
+        wide = max((term.dtype for term in terms), key=lambda dtype: dtype.size)
+        total = b.op("add" if self.sign > 0 else "subtract", *[term.cast(wide) for term in terms])
+        return saturated(b, plus_zero(b, total, zero), dtype)
 
 
 @operator("qnn.add")
@@ -109,6 +148,19 @@ class QnnMul(QuantizedBinary):
         # Two 16-bit operands stay within these bounds, and `rescale` overflows beyond them.
         product = xp.clip(product, 1 - 2**32, 2**32 - 1).astype("int64")
         return rescale(xp, product, scale_ratio(scales[0] * scales[1], out))
+
+    def combined(
+        self, b: Builder, values: list[_Centred], scales: list[Array], zero: Value, dtype: DType
+    ) -> Value | None:
+        (lhs, lhs_bound), (rhs, rhs_bound) = values
+        if (bound := lhs_bound * rhs_bound) < 2**31:
+            product = lhs * rhs
+        else:
+            real = lhs.cast(DType.FLOAT64) * rhs.cast(DType.FLOAT64)
+            product = b.op("clip", real, a_min=1 - 2**32, a_max=2**32 - 1).cast(DType.INT64)
+        with np.errstate(all="ignore"):
+            ratio = scale_ratio(scales[0] * scales[1], scales[2])
+        return requantized(b, (product, bound), ratio, zero, dtype)
 
 
 @operator("qnn.concatenate")
@@ -146,6 +198,19 @@ class QnnConcatenate(Quantized):
         ]
         return xp.concatenate(parts, axis=self.axis)
 
+    def decompose(
+        self,
+        b: Builder,
+        tensors: Sequence[Value],
+        scales: Sequence[Value],
+        zeros: Sequence[Value],
+        *target: Value,
+    ) -> Value | None:
+        if not all(value.type.is_static for value in (*scales, *zeros, *target)):
+            return None
+        parts = [b.op(QnnRequantize, *part, *target) for part in zip(tensors, scales, zeros)]
+        return b.op(Concatenate, parts, axis=self.axis)
+
 
 class QuantizedUnary(Quantized):
     def check_attributes(self) -> None:
@@ -164,6 +229,15 @@ class QuantizedUnary(Quantized):
         require_parameters("", scale, zero)
         require_parameters("out_", out_scale, out_zero)
         return data
+
+    def decompose(self, b: Builder, data: Value, *parameters: Value) -> Value | None:
+        """A table, for 8 bits and constants. No other form would round as the array code does."""
+        arrays = [parameter.array for parameter in parameters]
+        if data.dtype.size > 1 or any(array is None for array in arrays):
+            return None
+        with np.errstate(all="ignore"):
+            table = self.evaluate(np, np.arange(256, dtype="uint8").view(data.dtype.numpy), *arrays)
+        return b.op("lower.lookup", data, table=table.view("uint8").tolist())
 
 
 @operator("qnn.leaky_relu")

@@ -1,17 +1,112 @@
 """Convolutions and matrix products of quantized tensors."""
 
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
+
+from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
+from relaylite.ir.nodes import Apply
 from relaylite.ir.operator import Array, ArrayModule, Fusion, printed
 from relaylite.ir.types import Dim, TensorType, Type
 from relaylite.ops import rules
 from relaylite.ops.arrays import along
-from relaylite.ops.convolution import Conv2d, Conv2dTranspose, Convolution
-from relaylite.ops.matmul import BatchMatmul, Dense, Product
-from relaylite.ops.quantization import Quantized, require_parameters, require_quantized
+from relaylite.ops.conversion import Cast
+from relaylite.ops.convolution import Conv, Conv2d, Conv2dTranspose, Convolution
+from relaylite.ops.lowered_integers import BYTES
+from relaylite.ops.matmul import BatchMatmul, ByMatrix, Dense, Product
+from relaylite.ops.quantization import (
+    Quantized,
+    constant_along,
+    laid_along,
+    require_parameters,
+    require_quantized,
+)
 from relaylite.ops.registry import operator
+
+
+def narrowest(values: NDArray[Any]) -> NDArray[Any] | None:
+    """Whole numbers as int8, or else as int16, if they fit."""
+    low, high = int(values.min(initial=0)), int(values.max(initial=0))
+    fitting = (d for d in (DType.INT8, DType.INT16) if d.bounds[0] <= low and high <= d.bounds[1])
+    return next((values.astype(dtype.numpy, copy=False) for dtype in fitting), None)
+
+
+def within_range(b: Builder, zero: Value, dtype: DType) -> Value | None:
+    """A zero as a value of `dtype`, if it is surely one."""
+    if zero.array is not None:
+        with np.errstate(invalid="ignore"):
+            is_whole = zero.array % 1 == 0
+        fits = (dtype.bounds[0] <= zero.array) & (zero.array <= dtype.bounds[1])
+        return b.literal(zero.array, dtype) if (fits & is_whole).all() else None
+    expr = b.definitions.get(b.var_of(zero))
+    if isinstance(expr, Apply) and isinstance(expr.op, Cast):
+        zero = b.wrap(expr.args[0])
+    return zero if zero.dtype is dtype else None
+
+
+def centred_short(b: Builder, data: Value, zero: Value) -> Value | None:
+    """Data less a zero that broadcasts, in at most 16 bits."""
+    if zero.array is not None and not zero.array.any():
+        return data if data.dtype in (*BYTES, DType.INT16) else None
+    if data.dtype not in BYTES or not (own := within_range(b, zero, data.dtype)):
+        return None
+    return data.cast(DType.INT16) - own.cast(DType.INT16)
+
+
+def by_channel(
+    op: Product, weights: NDArray[Any], result: TensorType, fold: Callable[..., Any]
+) -> NDArray[Any] | None:
+    """`fold` over each output channel's weights, shaped to broadcast against the result.
+
+    None for a split layout, and where the I axis of depthwise weights may hold a multiplier.
+    """
+    if isinstance(op, ByMatrix):
+        return np.asarray(fold(weights, int(op.transposes()[1])))
+    if isinstance(op, BatchMatmul):
+        return np.asarray(fold(weights, 1 + op.transpose_b))[:, None]
+    if not isinstance(op, Conv) or any(layout.is_split for layout in op.layouts()):
+        return None
+    _, kernel, out = op.layouts()
+    folded = fold(kernel.to_canonical(weights), tuple(range(1, result.rank)))
+    fits = len(folded) == result.shape[axis := out.permutation[1]]
+    return np.asarray(along(folded, axis, result.rank)) if fits else None
+
+
+def centred_product(
+    b: Builder, op: Product, data: Value, zero: Value, weight: Value
+) -> Value | None:
+    """An int32 product of the data less a scalar zero, on operands that stay narrow.
+
+    With constant weights the zero is a bias, and the data is padded with it.
+    """
+    op = op.replace(out_dtype=DType.INT32)
+    result = op.result_type(data.type, weight.type)
+    assert isinstance(result, TensorType)
+    if zero.array is not None and not zero.array.any():
+        return b.op(op, data, weight)
+    sums = None if weight.array is None else by_channel(op, weight.array, result, np.sum)
+    if sums is not None and (padded := _padded_with(b, op, data, zero)):
+        if zero.array is None:
+            bias = zero.cast(DType.INT32) * b.literal((-sums.astype("int64")).astype("int32"))
+        else:
+            bias = b.literal((-sums.astype("int64") * int(zero.array)).astype("int32"))
+        return b.op(padded[0], padded[1], weight) + bias
+    short = centred_short(b, data, zero)
+    return short and b.op(op, short, weight)
+
+
+def _padded_with(b: Builder, op: Product, data: Value, zero: Value) -> tuple[Product, Value] | None:
+    """The operator without its padding, and the data with it."""
+    if not isinstance(op, Conv) or not any(map(any, op.pads())):
+        return op, data
+    if min(map(min, op.pads())) < 0 or not (own := within_range(b, zero, data.dtype)):
+        return None
+    widths = [(0, 0), (0, 0), *op.pads()]
+    widths = [widths[axis] for axis in op.layouts()[0].inverse]
+    return op.replace(padding=(0,) * 2 * op.spatial), b.op("nn.pad", data, own, pad_width=widths)
 
 
 class QuantizedProduct(Quantized):
@@ -67,6 +162,34 @@ class QuantizedProduct(Quantized):
         if weight.size:
             weight -= zeros.reshape(()) if zeros.size == 1 else self.spread(xp, zeros, weight)
         return self.product().compute(xp, data, weight)
+
+    def decompose(self, b: Builder, data: Value, weight: Value, *parameters: Value) -> Value | None:
+        """The plain operator, on operands of 8 or 16 bits."""
+        op, (zero, zeros) = self.product(), parameters[:2]
+        result = op.result_type(data.type, weight.type)
+        assert isinstance(result, TensorType)
+        shapes = {parameter.shape for parameter in parameters} - {(), (1,)}
+        if shapes and not (shapes == {(self.out_channels(result),)} and zero.type.is_static):
+            return None
+        if not all(p.type.is_static for p in parameters) or result.dtype is DType.INT64:
+            return None
+        if not (weights := self._centred_weights(b, weight, zeros)):
+            return None
+        sums = centred_product(b, op, data, laid_along(b, zero, 0, 0), weights)
+        return sums and sums.cast(result.dtype)
+
+    def _centred_weights(self, b: Builder, weight: Value, zeros: Value) -> Value | None:
+        if zeros.array is None:
+            is_single = zeros.shape in ((), (1,))
+            return centred_short(b, weight, laid_along(b, zeros, 0, 0)) if is_single else None
+        if (spread := constant_along(zeros.array, 0, 1)).ndim:
+            if not weight.type.is_static or 0 in weight.shape:
+                return None
+            spread = self.spread(np, spread, np.broadcast_to(0, weight.type.sizes))
+        if weight.array is None:
+            return centred_short(b, weight, b.literal(spread))
+        centred = weight.array.astype("int64") - spread if spread.any() else weight.array
+        return None if (narrow := narrowest(centred)) is None else b.literal(narrow)
 
 
 @operator("qnn.dense")

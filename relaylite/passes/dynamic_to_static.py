@@ -2,6 +2,7 @@
 
 from relaylite.ir.nodes import Apply, Program, Var
 from relaylite.ir.operator import OperandError
+from relaylite.ir.types import Type
 from relaylite.ops.specialise import DynamicOp
 from relaylite.passes.base import Context, register
 from relaylite.passes.fold_constant import Folder
@@ -16,8 +17,8 @@ def dynamic_to_static(program: Program, context: Context) -> Program:
 class _Specialiser(Folder):
     """It folds as it goes, since each shape that becomes static may decide the next operator."""
 
-    def fold(self, expr: Apply) -> Var | None:
-        return super().fold(expr) or self._specialise(expr)
+    def fold(self, expr: Apply, type: Type) -> Var | None:
+        return super().fold(expr, type) or self._specialise(expr)
 
     def _specialise(self, expr: Apply) -> Var | None:
         if not isinstance(op := expr.op, DynamicOp):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from relaylite.formats.store import let_go
 from relaylite.ir.nodes import Apply, Binding, Constant, If, Program, Tuple, Var
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.traversal import all_bindings
@@ -12,6 +13,7 @@ from relaylite.ir.types import TensorType, Type, leaves, tensors_in, type_of
 from relaylite.ops.annotations import Annotation, Opaque
 from relaylite.ops.constructors import ShapeOf
 from relaylite.ops.indexing import Take
+from relaylite.ops.lowered_integers import Decode
 from relaylite.ops.slicing import StridedSlice
 from relaylite.ops.specialise import DynamicOp
 from relaylite.passes.base import Context, register
@@ -20,12 +22,27 @@ from relaylite.passes.sweep import Sweep
 # A fold may make a tensor of this many elements out of nothing. A larger one is cheaper to
 # compute where it is used than to store, unless its operands were as large.
 MAX_NEW_ELEMENTS = 1 << 18
+_MOST_IN_NO_WEIGHT = 32  # elements
 
 
 @register("fold-constant", "FoldConstant")
 def fold_constant(program: Program, context: Context) -> Program:
-    """Compute operators on constants and on static shapes, and decide constant conditions."""
+    """Compute operators on constants and on static shapes, and decide constant conditions.
+
+    What would make weights take more bytes is left as it is written.
+    """
     return Folder().run(program)
+
+
+@register("lower.fold")
+def lower_fold(program: Program, context: Context) -> Program:
+    """`fold-constant`, which now also widens the weights that no kernel takes narrow."""
+    return Folder(widens=True).run(program)
+
+
+def _is_weight(value: Any) -> bool:
+    """Whether it is more than a vector."""
+    return bool(value.size > max(_MOST_IN_NO_WEIGHT, *value.shape, 0))
 
 
 def element_count(type: Type) -> int:
@@ -60,9 +77,9 @@ def evaluate(op: Op, values: list[Any], max_elements: int) -> Any:
 
 
 class Folder(Sweep):
-    def __init__(self) -> None:
+    def __init__(self, widens: bool = False) -> None:
         super().__init__()
-        self._stored = 0
+        self._stored, self._widens = 0, widens
 
     def run(self, program: Program) -> Program:
         expressions = (binding.expr for binding in all_bindings(program))
@@ -71,24 +88,30 @@ class Folder(Sweep):
 
     def rewrite(self, binding: Binding) -> Var | None:
         expr = binding.expr
-        if isinstance(expr, Apply) and not isinstance(expr.op, Annotation | Opaque):
-            return self.fold(expr) or self._static_sizes(expr)
+        if isinstance(expr, Apply) and not isinstance(expr.op, Annotation | Opaque | Decode):
+            return self.fold(expr, binding.var.type) or self._static_sizes(expr)
         if isinstance(expr, If) and (condition := self.value(expr.condition)) is not None:
             taken = expr.then if condition else expr.otherwise
             self.bindings.extend(taken.bindings)
             return taken.result
         return None
 
-    def fold(self, expr: Apply) -> Var | None:
-        values, read = [], 0
+    def fold(self, expr: Apply, type: Type) -> Var | None:
+        values, read = [], []
         for position, arg in enumerate(expr.args):
             type_only = position in expr.op.type_only_operands
             if (value := stand_in(arg.type) if type_only else self._known(arg)) is None:
                 return None
             values.append(value)
-            read += 0 if type_only else sum(leaf.size for leaf in leaves(value))
+            read += [] if type_only else leaves(value)
+        grows = sum(t.nbytes or 0 for t in tensors_in(type)) > sum(leaf.nbytes for leaf in read)
+        if grows and not self._widens and any(map(_is_weight, read)):
+            return None
         # Without the second bound, a chain of concatenations could double a constant for ever.
-        result = evaluate(expr.op, values, max(MAX_NEW_ELEMENTS, min(read, self._stored)))
+        most = max(MAX_NEW_ELEMENTS, min(sum(leaf.size for leaf in read), self._stored))
+        result = evaluate(expr.op, values, most)
+        for leaf in read:
+            let_go(leaf)
         return None if result is None else self._embed(result)
 
     def _static_sizes(self, expr: Apply) -> Var | None:

@@ -50,7 +50,9 @@ class Target:
 
     # For each exact class of operator, the rules to try in order.
     rules: ClassVar[Mapping[type[Op], Sequence[Rule]]] = {}
-    lowering: ClassVar[Sequence[str]] = ()  # the passes that prepare a program for those rules
+    lowering: ClassVar[Sequence[str]] = (
+        "lower.fold",
+    )  # the passes that prepare a program for those
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -98,10 +100,14 @@ class KernelTarget(Target):
         raise NotImplementedError
 
     @classmethod
+    def rules_for(cls, op: type[Op], binding: Binding) -> Sequence[Rule]:
+        return cls.rules.get(op, ())
+
+    @classmethod
     def rule_for(cls, binding: Binding) -> Rule | str:
         """The first rule that takes a call, or why the last one does not."""
         reason, call = "it has no kernel", binding.expr
-        for rule in cls.rules.get(type(call.op), ()) if isinstance(call, Apply) else ():
+        for rule in cls.rules_for(type(call.op), binding) if isinstance(call, Apply) else ():
             if (refusal := rule.refusal(binding)) is None:
                 return rule
             reason = refusal

@@ -13,11 +13,13 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from relaylite.formats.store import let_go
 from relaylite.ir import sizes
 from relaylite.ir.dtypes import DType
 from relaylite.ir.guards import formula_of, surely_equal
 from relaylite.ir.sizes import Exact
 from relaylite.ir.types import TensorType, leaves
+from relaylite.ops.lowered_integers import Decode
 
 # A call's arrays are numbered: none for the constants, the arena, then each buffer outside it.
 CONSTANT_SLOT, ARENA_SLOT = 0, 1
@@ -34,6 +36,13 @@ class Storage(Enum):
     CURSOR = auto()  # the part of its one source that the current turn of a loop writes
 
 
+class Encoded(NamedTuple):
+    """A constant that is kept as the operands of a `lower.decode`."""
+
+    op: Decode
+    operands: tuple[NDArray[Any], ...]
+
+
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Buffer:
     """Contiguous memory. A finished plan gives it a `slot` and a byte offset in that."""
@@ -45,7 +54,21 @@ class Buffer:
     sources: tuple["Buffer", ...] = ()
     home: "Buffer | None" = None  # where it was going to be copied to, and so lies from the start
     constant: NDArray[Any] | None = None  # on the host, with any strides
+    encoded: Encoded | None = None  # in place of `constant`
     derived: dict[object, Any] = field(default_factory=dict)  # from the constant, for all plans
+
+    def values(self) -> NDArray[Any]:
+        """Those of a constant. An encoded one is decoded each time."""
+        if self.encoded is None:
+            assert self.constant is not None
+            return self.constant
+        with np.errstate(all="ignore"):
+            return np.asarray(self.encoded.op.evaluate(np, *self.encoded.operands))
+
+    def let_go(self) -> None:
+        """Give back the memory of a constant that was read, as far as a file has its values."""
+        for array in self.encoded.operands if self.encoded else [self.values()]:
+            let_go(array)
 
     def behind(self) -> Iterator["Buffer"]:
         """The buffer, and all whose memory it may use."""
@@ -181,8 +204,10 @@ class View(NamedTuple):
 
     def constant(self) -> NDArray[Any]:
         """The values of a view of a constant. Traced sizes are pinned."""
-        array = self.buffer.constant
-        assert array is not None
+        return self.over(self.buffer.values())
+
+    def over(self, array: NDArray[Any]) -> NDArray[Any]:
+        """The same positions in an array that has an element for each of the buffer's."""
         shape, strides = tuple(map(int, self.shape)), tuple(map(int, self.strides))
         # Weights are often stored transposed and then seen transposed again; neither is a copy.
         order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
@@ -190,15 +215,22 @@ class View(NamedTuple):
             return array.reshape(stored.shape).transpose(np.argsort(order).tolist())
         if 0 in shape:
             return np.empty(shape, array.dtype)
-        size, whole = self.dtype.size, np.ascontiguousarray(array)
+        size, whole = array.itemsize, np.ascontiguousarray(array)
         steps = [stride * size for stride in strides]
         return np.ndarray(shape, array.dtype, whole, int(self.offset) * size, steps)
 
-    def derived(self, name: object, make: Callable[[NDArray[Any]], T]) -> T:
-        """What `make` gives for a view of a constant. It is made once, and goes with the buffer."""
+    def once(self, name: object, make: Callable[[], T]) -> T:
+        """What `make` gives for this view of a constant. The buffer keeps it for all plans."""
         made, key = self.buffer.derived, (name, *self[1:])
-        found: T = made[key] if key in made else made.setdefault(key, make(self.constant()))
+        if key not in made:
+            made.setdefault(key, make())
+            self.buffer.let_go()
+        found: T = made[key]
         return found
+
+    def derived(self, name: object, make: Callable[[NDArray[Any]], T]) -> T:
+        """`once`, for what is made of the view's values."""
+        return self.once(name, lambda: make(self.constant()))
 
     def packed(self, name: object, make: Callable[[NDArray[Any]], NDArray[Any]]) -> "View":
         """`derived`, for another form of the weights."""

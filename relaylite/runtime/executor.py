@@ -6,7 +6,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from relaylite.formats.store import let_go
 from relaylite.ir.operator import Array
 from relaylite.planning.memory import ALIGNMENT
 from relaylite.planning.target import Target
@@ -32,10 +31,10 @@ class Executor:
     def resident(self, buffer: Buffer) -> Array:
         """A constant as kernels read it. It is uploaded once."""
         if (array := self._resident.get(buffer)) is None:
-            contiguous = np.require(buffer.constant, requirements=["C", "A"])
+            contiguous = np.require(buffer.values(), requirements=["C", "A"])
             array = self._resident.setdefault(buffer, bare(self.space.keep(contiguous)))
-            if buffer.constant is not None and array is not buffer.constant:
-                let_go(buffer.constant)
+            if array is not buffer.constant:
+                buffer.let_go()
         return array
 
     def array(

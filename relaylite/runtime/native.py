@@ -62,8 +62,10 @@ class NativeExecutor(Executor):
             units.append(Unit(generated, contracts=False))
         self.libraries = Toolchain().load(units)
         self.libraries[0].rl_start(_python_api())
-        width = ctypes.c_int64.in_dll(self.libraries[0], "rl_panel_width").value
-        self.target.library.weights.panel_width = width
+        weights, traits = self.target.library.weights, ("rl_panel_width", "rl_quads")
+        weights.panel_width, weights.quads = (
+            ctypes.c_int64.in_dll(self.libraries[0], name).value for name in traits
+        )
 
     def address(self, symbol: str | None) -> int:
         if symbol is not None and symbol not in self._addresses:

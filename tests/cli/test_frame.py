@@ -54,7 +54,7 @@ def test_what_runs_on_array_code_is_named_with_its_reason(tmp_path, command):
     ending = succeed(*command.split(), written(tmp_path, text))
     assert set(re.findall(r"(\S+) runs on array code: (.*)", ending.out + ending.err)) == {
         ("sort", "it has no kernel"),
-        ("nn.dense", "its kernel takes float32, not int32"),
+        ("nn.dense", "its kernel takes integers of 8 bits or int16, not int32"),
         ("argwhere", "the size of its result depends on data"),
     }
 

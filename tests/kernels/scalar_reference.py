@@ -72,12 +72,19 @@ _ANY_NUMBERS = {
     "cast_like": lambda a, like: a,
 }
 
+
+def _to_even(a):
+    fraction, whole = np.modf(a)
+    return whole + ((fraction > 0.5) | ((fraction == 0.5) & (whole % 2 == 1)))
+
+
 _FLOATS = {
     **_ANY_NUMBERS,
     **{name: function for name, (function, *_) in _INEXACT.items()},
     **{name: getattr(np, name) for name in ("sqrt", "floor", "ceil", "trunc", "sign", "divide")},
     **{name: getattr(np, name) for name in ("isnan", "isinf", "isfinite", "maximum", "minimum")},
     "round": lambda a: np.copysign(np.floor(abs(a)) + (np.modf(abs(a))[0] >= 0.5), a),
+    "lower.round_even": lambda a: np.where(np.isfinite(a), np.copysign(_to_even(abs(a)), a), a),
     "mod": np.fmod,
     "trunc_mod": np.fmod,
     "floor_mod": np.remainder,
@@ -163,6 +170,13 @@ def _of_integers(op, dtype, a, *others):
             return min(max(a, low), high)
         case "fixed_point_multiply":
             return (a * op.multiplier + 2 ** (30 - op.shift)) // 2 ** (31 - op.shift)
+        case "lower.lookup":
+            return op.table[a % 256]
+        case "lower.requantize":
+            product, unit = a * others[0], 2 ** (31 - min(max(others[1], -99), 30))
+            whole = _quotient(2 * product + unit * (1 if product > 0 else -1), 2 * unit)
+            whole = whole if op.halves_away else (2 * product + unit) // (2 * unit)
+            return min(max(whole + op.zero, op.low), op.high)
     return _INTEGERS[op.name](a, *others)
 
 
@@ -170,6 +184,8 @@ def _reference(op, operands, result):
     dtype = DType.of(operands[0])
     if op.name == "cast":
         return _cast(operands[0], result)
+    if op.name == "lower.saturate":
+        return _cast(np.clip(operands[0], op.low, op.high), result)
     if dtype.is_float:
         return _of_floats(op, dtype, *map(_wide, operands))
     rows = zip(*[operand.tolist() for operand in operands])

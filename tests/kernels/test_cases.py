@@ -48,10 +48,11 @@ def test_other_builds_agree_too(compiler, flags, use_compiler, subtests):
 @on_x86
 @pytest.mark.slow
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
-def test_compiles_for_avx512_without_warnings(compiler, use_compiler):
+@pytest.mark.parametrize("cpu", ["skylake-avx512", "cascadelake", "alderlake"])
+def test_compiles_for_avx512_and_vnni_without_warnings(compiler, cpu, use_compiler):
     use_compiler(compiler)
     source = amalgamate(file for files in LIBRARIES.values() for file in files)
-    flags = ["-std=gnu11", "-O1", "-march=skylake-avx512", "-fopenmp-simd", "-Wall", "-Werror"]
+    flags = ["-std=gnu11", "-O1", f"-march={cpu}", "-fopenmp-simd", "-Wall", "-Werror"]
     command = [compiler, *flags, "-Wno-unused-function", "-c", "-xc", "-", "-o", os.devnull]
     done = subprocess.run(command, input=source, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -77,17 +78,22 @@ print("clean")
 """
 
 
-@pytest.mark.slow
-def test_no_kernel_touches_memory_outside_its_buffers(use_compiler):
-    use_compiler("gcc -fsanitize=address -O1")
+def sanitized(*arguments):
+    """Run Python such that it can load kernels that were built with AddressSanitizer."""
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     if not os.path.isabs(runtime):
         pytest.skip("AddressSanitizer is not installed")
-    done = subprocess.run(
-        [sys.executable, "-c", SANITIZED],
+    return subprocess.run(
+        [sys.executable, *arguments],
         env=os.environ | {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"},
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
     )
+
+
+@pytest.mark.slow
+def test_no_kernel_touches_memory_outside_its_buffers(use_compiler):
+    use_compiler("gcc -fsanitize=address -O1")
+    done = sanitized("-c", SANITIZED)
     assert done.stdout == "clean\n", done.stderr

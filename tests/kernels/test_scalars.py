@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+from relaylite.ir.attributes import show
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import OperandError
 from relaylite.ir.types import TensorType
@@ -21,6 +22,16 @@ pytestmark = pytest.mark.usefixtures("only_generated_kernels")
 ELEMENTWISE = {name: kind for name, kind in operators().items() if issubclass(kind, Elementwise)}
 ATTRIBUTES = {
     "lower.round_to": [{"dtype": "float16"}, {"dtype": "bfloat16"}],
+    "lower.saturate": [
+        {"dtype": dtype, "low": low, "high": high}
+        for dtype, low, high in [("uint8", 0, 255), ("int8", -128, -3), ("int16", 2, 32767)]
+    ],
+    "lower.requantize": [
+        {"dtype": "int8", "zero": 3, "low": -100, "high": 127, "halves_away": True},
+        {"dtype": "int32", "zero": -7, "low": -(2**31), "high": 2**31 - 1},
+    ],
+    "lower.requantize_float": [{"dtype": "uint8", "zero": 3, "low": 1, "high": 250}],
+    "lower.lookup": [{"table": tuple(range(255, -1, -1))}],
     "clip": [
         {"a_min": low, "a_max": high} for low, high in [(1.5, 100.0), (0.0, 6.0), (-1.0, -0.0)]
     ],
@@ -69,7 +80,7 @@ def operators_for(dtype):
 
 
 def call_text(op, attributes):
-    written = [f"{key}={value!r}".replace("'", '"') for key, value in attributes.items()]
+    written = [f"{key}={show(value)}" for key, value in attributes.items()]
     return f"{op.name}({', '.join(['%a', '%b', '%c'][: len(op.operands())] + written)})"
 
 
@@ -88,7 +99,18 @@ def assert_agrees_with_array_code(found, expected, call):
 
 
 def test_every_elementwise_operator_is_tried():
-    assert {op.name for dtype in DType for op, _ in operators_for(dtype)} == set(ELEMENTWISE)
+    tried = {op.name for dtype in DType for op, _ in operators_for(dtype)}
+    assert tried | {"lower.requantize_float"} == set(ELEMENTWISE)
+
+
+def test_the_operator_of_mixed_dtypes_on_awkward_values():
+    pairs = itertools.product(awkward_values(DType.INT32), awkward_values(DType.FLOAT32))
+    a, b = map(np.array, zip(*pairs))
+    [attributes] = ATTRIBUTES[name := "lower.requantize_float"]
+    text = function_of(
+        call_text(ELEMENTWISE[name].from_attributes(attributes), attributes), a=a, b=b
+    )
+    np.testing.assert_array_equal(run(text, a, b, level=2), run(text, a, b))
 
 
 @pytest.mark.parametrize("dtype", DType, ids=str)

@@ -61,10 +61,19 @@ def test_the_static_part_of_an_open_shape():
 
 def test_large_weights_fold_and_are_read_only():
     w = np.ones((1024, 512), "float32")
-    text = function_of('cast(transpose(%w), dtype="float64")', w=w)
+    text = function_of('cast(transpose(%w), dtype="float16")', w=w)
     [binding] = all_bindings(after(text, "fold-constant", params={"w": w}))
     assert binding.expr.value.shape == (512, 1024)
     assert not binding.expr.value.flags.writeable
+
+
+@pytest.mark.parametrize("growth", ['cast(%w, dtype="float32")', "repeat(%w, repeats=2, axis=1)"])
+def test_weights_are_not_folded_into_more_bytes_until_lowering(growth):
+    w, v = np.ones((64, 8), "int8"), np.ones((512, 1), "int8")
+    text = function_of(f"({growth}, {growth.replace('%w', '%v')})", w=w, v=v)
+    kept = operators(after(text, "fold-constant", params={"w": w, "v": v}))
+    assert kept == [growth.partition("(")[0]]
+    assert operators(after(text, "lower.fold", params={"w": w, "v": v})) == []
 
 
 def test_repeated_doubling_stops():

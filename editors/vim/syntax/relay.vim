@@ -22,10 +22,11 @@ syntax keyword relayOperator divide dyn.broadcast_to dyn.expand_dims dyn.full dy
 syntax keyword relayOperator dyn.nn.pad dyn.nn.upsampling dyn.nn.upsampling3d dyn.one_hot dyn.ones
 syntax keyword relayOperator dyn.reshape dyn.sparse_to_dense dyn.squeeze dyn.strided_slice dyn.tile
 syntax keyword relayOperator dyn.topk dyn.zeros einsum equal erf exp expand_dims fast_erf fast_exp
-syntax keyword relayOperator fast_tanh fixed_point_multiply floor floor_divide floor_mod full
-syntax keyword relayOperator full_like gather gather_nd greater greater_equal image.affine_grid
-syntax keyword relayOperator image.crop_and_resize image.grid_sample image.resize image.resize1d
-syntax keyword relayOperator image.resize2d image.resize3d invert_permutation isfinite isinf isnan
+syntax keyword relayOperator fast_tanh fixed_point_multiply fixed_point_multiply_per_axis floor
+syntax keyword relayOperator floor_divide floor_mod full full_like gather gather_nd greater
+syntax keyword relayOperator greater_equal image.affine_grid image.crop_and_resize
+syntax keyword relayOperator image.grid_sample image.resize image.resize1d image.resize2d
+syntax keyword relayOperator image.resize3d invert_permutation isfinite isinf isnan
 syntax keyword relayOperator layout_transform left_shift less less_equal log log10 log2 logical_and
 syntax keyword relayOperator logical_not logical_or logical_xor matrix_set_diag max maximum mean
 syntax keyword relayOperator meshgrid min minimum mod multiply ndarray_size negative

@@ -12,8 +12,9 @@ from relaylite.onnx.exporting.graph import Graph, Refusal, Tensor, exports, know
 from relaylite.onnx.exporting.products import convolve
 from relaylite.ops import quantization, quantized_products
 from relaylite.ops import quantized_arithmetic as arithmetic
-from relaylite.ops.arrays import along, round_half_away
+from relaylite.ops.arrays import along
 from relaylite.ops.convolution import Conv
+from relaylite.ops.fixed_point import fixed_point, scale_ratio
 from relaylite.ops.joining import Concatenate
 
 
@@ -43,8 +44,7 @@ def _fixed_point(
 
 
 def _rescaled(g: Graph, values: Tensor, ratio: NDArray[Any], halves_away: bool = False) -> Tensor:
-    fraction, shift = np.frexp(ratio)
-    return _fixed_point(g, values, round_half_away(np, fraction * 2**31), shift, halves_away)
+    return _fixed_point(g, values, *fixed_point(ratio), halves_away)
 
 
 @exports(quantization.FixedPointMultiply)
@@ -74,7 +74,7 @@ def _dequantize(
 @exports(quantization.QnnRequantize)
 def _requantize(g: Graph, op: quantization.QnnRequantize, data: Tensor, *others: Tensor) -> Tensor:
     scale, zero, out_scale, out_zero = others
-    ratio = quantization.scale_ratio(known(scale, "each scale"), known(out_scale, "each scale"))
+    ratio = scale_ratio(known(scale, "each scale"), known(out_scale, "each scale"))
     ratio, out_zero = along(ratio, op.axis, data.rank), g.along(out_zero, op.axis, data.rank)
     values, dtype = _centred(g, data, zero, op.axis), op.out_dtype or data.dtype
     halves_away = op.rounding == "TONEAREST"
@@ -94,14 +94,14 @@ def _binary(
     lhs_scale, rhs_scale, out_scale = (known(scale, "each scale") for scale in others[::2])
     a, b = _centred(g, lhs, others[1], op.lhs_axis), _centred(g, rhs, others[3], op.rhs_axis)
     scales = along(lhs_scale, op.lhs_axis, lhs.rank), along(rhs_scale, op.rhs_axis, rhs.rank)
-    ratios = [quantization.scale_ratio(s, out_scale.reshape(())) for s in scales]
+    ratios = [scale_ratio(s, out_scale.reshape(())) for s in scales]
     if isinstance(op, arithmetic.QuantizedSum):
         kind = "Add" if op.sign > 0 else "Sub"
         result = g.op(kind, _rescaled(g, a, ratios[0]), _rescaled(g, b, ratios[1]))
     else:
         product = g.op("Mul", g.cast(a, DType.FLOAT64), g.cast(b, DType.FLOAT64))
         product = g.cast(g.op("Clip", product, 1 - 2**32, 2**32 - 1), DType.INT64)
-        ratio = quantization.scale_ratio(scales[0] * scales[1], out_scale.reshape(()))
+        ratio = scale_ratio(scales[0] * scales[1], out_scale.reshape(()))
         result = _rescaled(g, product, ratio)
     return _saturated(g, result, g.reshaped(others[5], []), lhs.dtype)
 

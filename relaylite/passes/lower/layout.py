@@ -42,6 +42,8 @@ def prefers_planes(
     layout, *_, out_layout = op.layouts()
     inputs = layout.canonical_shape("", data)[1]
     _, outputs, *_, width = out_layout.canonical_shape("", result)
+    if not data.dtype.is_float:
+        return False
     if op.spatial > 2 or not (isinstance(inputs, int) and isinstance(outputs, int)):
         return False
     has_long_lines = not isinstance(width, int) or width >= _SHORTEST_LINE

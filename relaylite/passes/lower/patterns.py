@@ -48,12 +48,17 @@ class Lowering(Rewriter):
         rewritten = super().run(program)
         return without_dead_code(rewritten) if self.replaced else program
 
-    def sole_producer(self, var: Var, kind: type[OpT]) -> tuple[OpT, Vars] | None:
+    def sole_producer(self, var: Var | None, kind: type[OpT]) -> tuple[OpT, Vars] | None:
         """`producer`, if nothing else uses the value."""
-        return self.producer(var, kind) if self.use_count[var] <= 1 else None
+        return self.producer(var, kind) if var and self.use_count[var] <= 1 else None
 
     def any_producer(self, var: Var, kinds: Iterable[type[OpT]]) -> tuple[OpT, Vars] | None:
         return next(filter(None, (self.producer(var, kind) for kind in kinds)), None)
+
+    def operand(self, var: Var | None, kind: type[Op]) -> Var | None:
+        """The first operand of the operator that gave a value, if it is of that class."""
+        found = self.producer(var, kind)
+        return found[1][0] if found else None
 
     def number(self, var: Var, rank: int = 0) -> float | None:
         """The value of a constant of one element, and of no more axes than `rank`."""

@@ -13,7 +13,7 @@ from relaylite.ir.types import TensorType
 from relaylite.ops.convolution import Conv2d
 from relaylite.ops.lowered import WinogradConv2d
 from relaylite.passes.base import Context, register
-from relaylite.passes.lower.patterns import Lowering
+from relaylite.passes.lower.quantized import QuantizedLowering
 
 # A transform of one point of one channel costs about as much as this many multiplications.
 _TRANSFORM_COST = 6
@@ -45,9 +45,9 @@ def _expects_exact_zeros(filters: NDArray[Any]) -> bool:
     return is_whole or all(taps.min() >= 0 or taps.max() <= 0 for taps in filters)
 
 
-class _Chooser(Lowering):
+class _Chooser(QuantizedLowering):
     def lower(self, op: Op, args: Vars, result: TensorType) -> Var | None:
-        if type(op) is not Conv2d or op.groups != 1 or (weights := self.value(args[1])) is None:
+        if type(op) is not Conv2d or op.groups != 1 or not self.follows_from_constants(args[1]):
             return None
         if (
             any(var.tensor.dtype is not DType.FLOAT32 for var in args)
@@ -65,7 +65,9 @@ class _Chooser(Lowering):
         height, width = (size if isinstance(size, int) else _ASSUMED_EXTENT for size in extents)
         sizes = (images if isinstance(images, int) else 1, height, width, inputs, outputs)
         tile = min((1, 2, 4), key=lambda tile: _cost(tile, *sizes))
-        if tile == 1 or _expects_exact_zeros(kernel_layout.to_canonical(weights)):
+        if tile == 1 or (weights := self.evaluated(args[1])) is None:
+            return None
+        if _expects_exact_zeros(kernel_layout.to_canonical(weights)):
             return None
         attributes = {name: getattr(op, name) for name in op.fields()}
         return self.apply(WinogradConv2d.from_attributes(attributes | {"tile": tile}), *args)

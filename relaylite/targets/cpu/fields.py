@@ -21,7 +21,13 @@ FLOAT16, BFLOAT16 = -1, -2
 WEIGHTED, MAXIMUM, AVERAGE = range(3)  # what becomes of a window
 SOFTMAX, LOG_SOFTMAX, LAYER_NORM, RMS_NORM = range(4)  # what becomes of a row
 CHECK, CLIP, WRAP = range(3)  # what becomes of an index outside its axis
-DOWN, UP, AWAY = range(3)  # how a coordinate is rounded
+DOWN, UP, AWAY, EVEN = range(4)  # how a coordinate is rounded, or a half
+FLOATS_32, FLOATS_16, BFLOATS_16, CODES_8, CODES_4 = range(5)  # of packed weights: see formats.py
+INT8, UINT8, INT16, INT32 = range(4)  # the elements of the integer kernels
+BY_PAIRS, BY_QUADS, BY_OCTETS = range(3)  # what a step of an integer product takes of a row
+# The CPU's instruction for quads: none, one that may saturate, or an exact one. The middle two
+# take unsigned data.
+NO_QUADS, SATURATING_QUADS, UNSIGNED_QUADS, SIGNED_QUADS = range(4)
 
 
 def element_format(dtype: DType) -> int:
@@ -213,6 +219,16 @@ class Progression(NamedTuple):
     step: int
 
 
+class Recast(NamedTuple):
+    """A copy that widens bytes to INT16, or adds 128 to give them the other signedness."""
+
+    data: Ref
+    out: Ref
+    length: int
+    source: int
+    target: int
+
+
 # ---- What is fused onto a result: output.h
 
 
@@ -241,8 +257,23 @@ class Rounded(NamedTuple):
     terms: list[Term]
 
 
+class Requantization(NamedTuple):
+    """From int32 sums to bytes. With EVEN `rounding`, the factors are floats, without shifts."""
+
+    factors: Matrices
+    shifts: Matrices
+    rounding: int
+    is_fine: bool  # whether every shift is -2 or less
+    zero: int
+    low: int
+    high: int
+
+
 class Output(NamedTuple):
-    """Where results go: addends and a clamp, `rounded`, then `tail` over a contiguous `out`."""
+    """Where results go: addends and a clamp, `rounded`, then `tail` over a contiguous `out`.
+
+    Integers have a `requantization` in place of the clamp and `rounded`.
+    """
 
     out: Matrices
     rounded: Rounded | None
@@ -250,6 +281,7 @@ class Output(NamedTuple):
     low: float
     high: float
     addends: list[Matrices]
+    requantization: Requantization | None = None
 
 
 # ---- Products: product.c, winograd.c and attention.c
@@ -277,6 +309,8 @@ class Product(NamedTuple):
     is_packed: bool
     depth_stride: int  # the strides of `right`, unless it is packed
     column_stride: int
+    format: int  # of packed floats, whose `right_batches` count bytes
+    block: int  # rows that share their scales
     output: Output
 
 
@@ -375,6 +409,33 @@ class Planes(NamedTuple):
     groups: int
     y: Axis
     x: Axis
+
+
+# ---- Integers: integer_product.c and integer_window.c
+
+
+class Spills(NamedTuple):
+    """Quads of weights that would saturate in their places, and are taken in steps of their own."""
+
+    starts: Ref  # the first of each panel, and the end of the last
+    places: Ref  # for each, a run and an offset in it
+    weights: Ref
+
+
+class IntegerProduct(NamedTuple):
+    """Pairs are int16, and quads bytes. Runs are padded from `run` to whole steps."""
+
+    product: Product
+    step: int
+    run: int
+    spills: Spills | None
+
+
+class IntegerWindow(NamedTuple):
+    """Weights are int32 lanes, each with the pair (weight, 0)."""
+
+    window: Window
+    element: int
 
 
 # ---- Rows: rows.c and top_k.c

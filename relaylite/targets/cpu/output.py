@@ -1,8 +1,9 @@
 """What was fused onto a kernel's result: the `Output` of output.h."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Binding, Var
@@ -21,6 +22,8 @@ from relaylite.targets.cpu.library import Library
 from relaylite.targets.cpu.maps import MapLauncher
 
 _NO_CLAMP = (-math.inf, math.inf)
+# Sees a tensor of a kernel's result's shape as the kernel sees that result.
+AsMatrices: TypeAlias = Callable[[View], fields.Matrices]
 
 
 class Destination(NamedTuple):
@@ -42,7 +45,7 @@ def plain_destination(out: View, result: View) -> Destination:
 
 
 class Tail:
-    """A map over a kernel's own float32 results, which are the values of `source`."""
+    """A map over a kernel's own results, which are the values of `source`."""
 
     def __init__(self, library: Library, map: Map, source: Var) -> None:
         self.compiled, self.source = MapLauncher(library, map), source
@@ -111,14 +114,14 @@ class Epilogue:
 
     def __init__(self, library: Library, stage: Stage) -> None:
         assert stage.anchor is not None
-        self.result, self.reached = stage.result, stage.anchor.var
+        self.result, self.anchor, self.reached = stage.result, stage.anchor.var, stage.anchor.var
         self.in_registers = _Phase()
         self.rounded: _Phase | None = None
         self.tail = None
         if stage.after is None:
             return
         rest = list(stage.after.bindings)
-        while (binding := self._only_reader(rest)) and self._absorb(binding, stage.after):
+        while (binding := self._only_reader(rest)) and self.absorb(binding, stage.after):
             rest.remove(binding)
             self.reached = binding.var
         if rest:
@@ -128,12 +131,16 @@ class Epilogue:
         readers = [b for b in bindings for var in values_read(b) if var is self.reached]
         return readers[0] if len(readers) == 1 else None
 
-    def _absorb(self, binding: Binding, map: Map) -> bool:
+    def absorb(self, binding: Binding, map: Map) -> bool:
+        """Take on the operator that reads what has been reached, if the kernel can."""
         if isinstance(op := call_of(binding).op, RoundTo) and not self.rounded:
             self.rounded = _Phase(op.dtype)
             return True
         phase = self.rounded or self.in_registers
         return is_reshape(binding) or phase.absorb(binding, self.reached, map)
+
+    def requantization(self, draft: Draft, matrices: AsMatrices) -> fields.Requantization | None:
+        return None
 
     def destination(
         self,
@@ -170,7 +177,12 @@ class Epilogue:
         out = matrices(stored)
         tail, result = self.tail.over(draft, stored) if self.tail else (None, stored)
         output = fields.Output(
-            _matrices(out), rounded, tail, *self.in_registers.clamp, list(map(_matrices, addends))
+            _matrices(out),
+            rounded,
+            tail,
+            *self.in_registers.clamp,
+            list(map(_matrices, addends)),
+            self.requantization(draft, lambda view: _matrices(matrices(view))),
         )
         if self.tail:
             return Destination(output, result, [out, result], [])

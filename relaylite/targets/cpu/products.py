@@ -37,38 +37,57 @@ class AnchorLauncher(Generic[OpT]):
         return [draft.view(arg) for arg in self.args]
 
 
+def product_fields(
+    left: View,
+    right: View,
+    columns: int,
+    depth: fields.Depth,
+    strides: tuple[int, int] | None,
+    output: fields.Output,
+) -> fields.Product:
+    """`strides` are those of the depth and the columns of `right`, unless it is packed."""
+    batches, *rows, _ = left.shape
+    return fields.Product(
+        left=left,
+        right=right,
+        batches=batches,
+        rows=math.prod(rows),
+        columns=columns,
+        left_batches=Layout.of([batches], left.strides[:1]),
+        right_batches=Layout.of([batches], right.strides[:1] if right.shape[0] > 1 else [0]),
+        left_rows=Layout.of(rows, left.strides[1:-1]),
+        depth=depth,
+        is_packed=strides is None,
+        depth_stride=strides[0] if strides else 0,
+        column_stride=strides[1] if strides else 0,
+        format=fields.FLOATS_32,
+        block=0,
+        output=output,
+    )
+
+
 class EpilogueLauncher(AnchorLauncher[OpT]):
     """The launcher of a kernel that writes to an `Output`."""
 
+    epilogue_type = Epilogue
+
     def __init__(self, library: Library, stage: Stage) -> None:
         super().__init__(library, stage)
-        self.epilogue = Epilogue(library, stage)
+        self.epilogue = self.epilogue_type(library, stage)
 
     def multiply(
         self, draft: Draft, left: View, offsets: Sequence[int], right: View, to: Destination
     ) -> View:
         """A `Product` of (batch, *rows, run), a run at each offset, by (batch, columns, *depth)."""
-        (batches, *rows, run), columns = left.shape, right.shape[1]
-        if is_packed := right.is_constant:
-            right, strides = self.weights.packed(right), (0, 0)
+        columns, depth = right.shape[1], fields.Depth(list(offsets), left.shape[-1])
+        if right.is_constant:
+            panels, format, block = self.weights.packed(right)
+            product = product_fields(left, panels, columns, depth, None, to.output)
+            product = product._replace(format=format, block=block)
         else:
-            right = draft.reshaped(right, (*right.shape[:2], run * len(offsets)))
-            strides = (right.strides[2], right.strides[1])
-        product = fields.Product(
-            left=left,
-            right=right,
-            batches=batches,
-            rows=math.prod(rows),
-            columns=columns,
-            left_batches=Layout.of([batches], left.strides[:1]),
-            right_batches=Layout.of([batches], right.strides[:1] if right.shape[0] > 1 else [0]),
-            left_rows=Layout.of(rows, left.strides[1:-1]),
-            depth=fields.Depth(list(offsets), run),
-            is_packed=is_packed,
-            depth_stride=strides[0],
-            column_stride=strides[1],
-            output=to.output,
-        )
+            right = draft.reshaped(right, (*right.shape[:2], depth.run_length * len(offsets)))
+            strides = right.strides[2], right.strides[1]
+            product = product_fields(left, right, columns, depth, strides, to.output)
         draft.launch("rl_product", product, to.writes, to.streams)
         return to.result
 
@@ -78,11 +97,13 @@ def _swapped(view: View, swap: bool) -> View:
 
 
 class _MatmulLauncher(EpilogueLauncher[OpT]):
+    turns_a_column = True  # into a row, in which the same results fill their vectors
+
     def product(self, draft: Draft, left: View, right: View) -> View:
         """(batch, *rows, depth) by (batch, columns, depth)."""
         batches, rows, depth = left.shape[0], math.prod(left.shape[1:-1]), left.shape[-1]
         columns = right.shape[1]
-        if columns == 1 < rows:  # as a row, the same results fill their vectors
+        if self.turns_a_column and columns == 1 < rows:
             left, right = (
                 right.broadcast_to((batches, 1, depth)),
                 draft.reshaped(left, (batches, rows, depth)),

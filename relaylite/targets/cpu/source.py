@@ -17,6 +17,8 @@ LIBRARIES = {
     "core": ("threads.c", "plan.c", "map.c", "stream.c"),
     "products": ("product.c", "few_rows.c", "thin.c", "winograd.c", "attention.c"),
     "windows": ("window.c",),
+    "integer products": ("integer_product.c",),
+    "integer windows": ("integer_window.c",),
     "planes": ("planes.c",),
     "gathers": ("gather.c", "resize.c"),
     "rows": ("rows.c", "top_k.c"),

@@ -21,6 +21,7 @@ from relaylite.ops import (
 from relaylite.ops.attention import Attention
 from relaylite.ops.constructors import Arange
 from relaylite.ops.dynamic import DynTopK
+from relaylite.ops.lowered_integers import Decode
 from relaylite.ops.matmul import BatchMatmul, Dense, Matmul
 from relaylite.ops.reductions import ArgMax, ArgMin
 from relaylite.ops.sorting import TopK
@@ -30,7 +31,8 @@ from relaylite.planning.stages import Stage
 from relaylite.planning.steps import Step
 from relaylite.planning.target import KernelTarget, Launcher, Rule, Unsupported
 from relaylite.planning.views import Known, View
-from relaylite.targets.cpu import gathers, maps, products, rows, windows
+from relaylite.targets.cpu import gathers, integers, maps, products, rows, windows
+from relaylite.targets.cpu.decoding import DecodeLauncher
 from relaylite.targets.cpu.library import Library
 from relaylite.targets.cpu.planes import PlanesLauncher
 from relaylite.targets.cpu.resizes import ResizeLauncher
@@ -70,13 +72,40 @@ def _planar(binding: Binding) -> str | None:
     return _window(binding) or (None if fits else "its channels fill a vector")
 
 
+def _unless_flat(binding: Binding) -> str | None:
+    return "its kernel takes up to two spatial axes" if window_op(binding).spatial > 2 else None
+
+
 def _flat_window(binding: Binding) -> str | None:
-    is_deep = window_op(binding).spatial > 2
-    return _window(binding) or ("its kernel takes up to two spatial axes" if is_deep else None)
+    return _window(binding) or _unless_flat(binding)
 
 
 def _across_channels(binding: Binding) -> str | None:
     return "it is depthwise" if is_depthwise(binding) else _window(binding)
+
+
+def _short_factors(binding: Binding) -> str | None:
+    """Why the integer kernels do not take a product."""
+    for var in binding.expr.operands:
+        if var.tensor.dtype not in integers.FACTORS:
+            return f"its kernel takes integers of 8 bits or int16, not {var.tensor.dtype}"
+    dtype = binding.var.tensor.dtype
+    return None if dtype is DType.INT32 else f"its kernel gives int32, not {dtype}"
+
+
+def _integer_conv(binding: Binding) -> str | None:
+    is_flat = is_depthwise(binding) and window_op(binding).spatial <= 2
+    return "it is depthwise" if is_flat else unusual_window(binding) or _short_factors(binding)
+
+
+def _integer_depthwise(binding: Binding) -> str | None:
+    return _unless_flat(binding) or unusual_window(binding) or _short_factors(binding)
+
+
+def _integer_pool(binding: Binding) -> str | None:
+    if (dtype := binding.var.tensor.dtype) not in integers.ELEMENTS:
+        return f"its kernel does not take {dtype}"
+    return unusual_window(binding) or _unless_flat(binding)
 
 
 def _converting(binding: Binding) -> str | None:
@@ -98,13 +127,15 @@ def _if_last_axis(binding: Binding) -> bool:
     return call_of(binding).op.__dict__["axis"] in (-1, binding.var.tensor.rank - 1)
 
 
+_CONVOLUTIONS = (convolution.Conv1d, convolution.Conv2d, convolution.Conv3d)
+_POOLS = (pooling.MaxPool1d, pooling.MaxPool2d, pooling.AvgPool1d, pooling.AvgPool2d)
 _PLANES = Rule(PlanesLauncher, _planar)
 _RULES = table(
     ((Dense, Matmul), [Rule(products.DenseLauncher, _float32, takes_after=always)]),
     ((BatchMatmul,), [Rule(products.BatchMatmulLauncher, _float32, takes_after=always)]),
     ((Attention, lowered.BroadcastAttention), [Rule(products.AttentionLauncher, _float32)]),
     (
-        (convolution.Conv1d, convolution.Conv2d, convolution.Conv3d, lowered.WinogradConv2d),
+        (*_CONVOLUTIONS, lowered.WinogradConv2d),
         [
             _PLANES,
             Rule(windows.ConvLauncher, _across_channels, takes_after=_if_channels_last),
@@ -116,7 +147,7 @@ _RULES = table(
         [Rule(ConvTransposeLauncher, _window)],
     ),
     (
-        (pooling.MaxPool1d, pooling.MaxPool2d, pooling.AvgPool1d, pooling.AvgPool2d),
+        _POOLS,
         [_PLANES, Rule(windows.PoolLauncher, _flat_window, takes_after=_if_channels_last)],
     ),
     (ALONG_ROWS, [Rule(rows.RowsLauncher, _float32, takes_before=True, takes_after=_if_last_axis)]),
@@ -140,6 +171,20 @@ _RULES = table(
     ),
     ((TopK, DynTopK), [Rule(rows.TopKLauncher, _float32_operand)]),
     ((Arange,), [Rule(maps.ArangeLauncher)]),
+    ((Decode,), [Rule(DecodeLauncher)]),
+)
+# For these operators, an integer first operand chooses this table.
+_INTEGER_RULES = table(
+    ((Dense, Matmul), [Rule(integers.IntegerDenseLauncher, _short_factors, takes_after=always)]),
+    ((BatchMatmul,), [Rule(integers.IntegerBatchMatmulLauncher, _short_factors, False, always)]),
+    (
+        _CONVOLUTIONS,
+        [
+            Rule(integers.IntegerConvLauncher, _integer_conv, False, _if_channels_last),
+            Rule(integers.IntegerDepthwiseLauncher, _integer_depthwise, False, _if_channels_last),
+        ],
+    ),
+    (_POOLS, [Rule(integers.IntegerPoolLauncher, _integer_pool, False, _if_channels_last)]),
 )
 
 
@@ -148,7 +193,8 @@ class CpuTarget(KernelTarget):
     rules = _RULES
     # Winograd is chosen by the weights as they were given, before a scale is folded into them.
     lowering = (
-        *("lower.arithmetic", "lower.widen", "fold-constant", "lower.recognise-rows"),
+        *("lower.arithmetic", "fold-constant", "lower.integers", "lower.quantized-chains"),
+        *("lower.widen", "lower.narrow", "lower.fold", "lower.recognise-rows"),
         *("lower.attention", "lower.softmax"),
         *("lower.winograd", "lower.fold-scales"),
         *("lower.layout", "fold-constant", "simplify-expr", "eliminate-common-subexpr"),
@@ -157,6 +203,12 @@ class CpuTarget(KernelTarget):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self.library = Library()
+
+    @classmethod
+    def rules_for(cls, op: type[Op], binding: Binding) -> Sequence[Rule]:
+        if op in _INTEGER_RULES and binding.expr.operands[0].tensor.dtype.is_integer:
+            return _INTEGER_RULES[op]
+        return super().rules_for(op, binding)
 
     def map_launcher(self, stage: Stage) -> Launcher:
         assert stage.after is not None

@@ -14,7 +14,7 @@ from relaylite.planning.draft import Draft
 from relaylite.planning.target import Unsupported
 from relaylite.planning.views import View
 from relaylite.targets.cpu.output import plain_destination
-from relaylite.targets.cpu.windows import ZERO, ConvolutionLauncher, padded
+from relaylite.targets.cpu.windows import ConvolutionLauncher, padded, zero_of
 
 _MAX_PHASES = 512  # each is a kernel of its own
 
@@ -64,7 +64,8 @@ class ConvTransposeLauncher(ConvolutionLauncher):
                 source = source.sliced(axis, before + phase.source, phase.results)
                 kernel = kernel.sliced(axis + 1, phase.first_tap, phase.taps, slide.stride)
                 target = target.sliced(axis, phase.first_result, phase.results, slide.stride)
-            draft.copy(self._phase(draft, source, kernel, target) if kernel.size else ZERO, target)
+            part = self._phase(draft, source, kernel, target) if kernel.size else None
+            draft.copy(part or zero_of(data.dtype), target)
         return result
 
     def _phase(self, draft: Draft, data: View, filters: View, target: View) -> View:

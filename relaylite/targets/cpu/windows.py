@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
 
+from relaylite.ir.dtypes import DType
 from relaylite.ir.guards import surely_equal
 from relaylite.ops.arrays import LONGEST_NARROW_SUM
 from relaylite.ops.convolution import Convolution
@@ -22,11 +24,14 @@ from relaylite.targets.cpu.products import EpilogueLauncher
 
 # An image of this few channels is read plane by plane, as it usually comes, and not transposed.
 _MAX_PLANES = 4
-_MIN_RUN = 32  # shorter ones cost more in loop overhead than a table of every offset
 HIDDEN_MULTIPLIER = "it has a channel multiplier, which its types did not show"
-ZERO = View.of_constant(np.zeros((), "float32"))
 
 _WindowT = TypeVar("_WindowT", bound=Convolution | WindowPool)
+
+
+@cache
+def zero_of(dtype: DType) -> View:
+    return View.of_constant(np.zeros((), dtype.numpy))
 
 
 def _channels_last(view: View, layout: Layout) -> View:
@@ -38,10 +43,10 @@ def channels_first(view: View) -> View:
     return view.transposed((0, -1, *range(1, len(view.shape) - 1)))
 
 
-def _runs(sizes: Sequence[int], strides: Sequence[int]) -> tuple[list[int], int]:
+def _runs(sizes: Sequence[int], strides: Sequence[int], shortest: int) -> tuple[list[int], int]:
     """A window's elements as the offsets of runs, and their length."""
     *axes, (length, stride) = merged_axes(sizes, strides)
-    if not surely_equal(stride, 1) or (axes and length < _MIN_RUN):
+    if not surely_equal(stride, 1) or (axes and length < shortest):
         axes, length = [*axes, (length, stride)], 1
     offsets = [0]
     for size, step in axes:
@@ -63,8 +68,8 @@ def padded(
         whole = draft.allocate(data.type.with_shape((images, *spatial, channels)))
     inside = whole
     for axis, (begin, end) in enumerate(pads, 1):
-        draft.copy(ZERO, inside.sliced(axis, 0, begin))
-        draft.copy(ZERO, inside.sliced(axis, begin + data.shape[axis], end))
+        draft.copy(zero_of(data.dtype), inside.sliced(axis, 0, begin))
+        draft.copy(zero_of(data.dtype), inside.sliced(axis, begin + data.shape[axis], end))
         inside = inside.sliced(axis, begin, data.shape[axis])
     draft.copy(data, inside)
     return whole
@@ -134,8 +139,12 @@ class _WindowLauncher(EpilogueLauncher[_WindowT]):
     ) -> View:
         data, to = draft.contiguous(data), self.destination(draft, shape)
         window = fields.Window(data, weights, kind, shape[0], shape[-1], *axes, to.output)
-        draft.launch("rl_window", window, to.writes)
+        self.launch(draft, window, data.dtype, to)
         return to.result
+
+    @staticmethod
+    def launch(draft: Draft, window: fields.Window, dtype: DType, to: Destination) -> None:
+        draft.launch("rl_window", window, to.writes)
 
 
 class PoolLauncher(_WindowLauncher[WindowPool]):
@@ -176,15 +185,25 @@ class DepthwiseLauncher(ConvolutionLauncher):
         if (multiplier := shape[-1] // data.shape[-1]) > 1:
             repeated = data.expanded(len(shape)).broadcast_to((*data.shape, multiplier))
             data = draft.reshaped(repeated, (*data.shape[:-1], shape[-1]))
-        by_tap = weight.moved_last(0).moved_last(0)
-        if by_tap.is_constant:
-            by_tap = self.weights.contiguous(by_tap)
+        by_tap = self.taps(draft, weight.moved_last(0).moved_last(0))
         axes = two_axes(slides, weight.shape[2:], data.shape[1:-1], shape[1:-1])
-        return self.fold(draft, WEIGHTED, data, draft.contiguous(by_tap), axes, shape)
+        return self.fold(draft, WEIGHTED, data, by_tap, axes, shape)
+
+    def taps(self, draft: Draft, by_tap: View) -> View:
+        """The weights as the kernel reads them, from (*taps, channels)."""
+        return self.weights.contiguous(by_tap) if by_tap.is_constant else draft.contiguous(by_tap)
 
 
 class ConvLauncher(ConvolutionLauncher):
     """A product whose rows are the windows, read in place."""
+
+    shortest_run = 32  # shorter ones cost more in loop overhead than a table of every offset
+
+    def readable(self, draft: Draft, data: View) -> View:
+        """The data with its padding, in a layout that the kernel reads."""
+        is_planar = not surely_equal(data.strides[-1], 1) and data.shape[-1] <= _MAX_PLANES
+        data = padded(draft, data, self.op.pads(), is_planar)
+        return data if is_planar else draft.with_adjacent_columns(data)
 
     def convolve(self, draft: Draft, data: View, weight: View, shape: tuple[int, ...]) -> View:
         groups, (outputs, inputs, *taps) = self.op.groups, weight.shape
@@ -194,11 +213,9 @@ class ConvLauncher(ConvolutionLauncher):
         to = self.destination(draft, shape, groups)
         if isinstance(self.op, WinogradConv2d) and self._suits_winograd(filters):
             return self._winograd(draft, self.op, draft.contiguous(data), filters, shape, to)
-        is_planar = not surely_equal(data.strides[-1], 1) and data.shape[-1] <= _MAX_PLANES
-        data, slides = padded(draft, data, self.op.pads(), is_planar), self.op.slides()
-        data = data if is_planar else draft.with_adjacent_columns(data)
+        data, slides = self.readable(draft, data), self.op.slides()
         steps = [stride * slide.dilation for stride, slide in zip(data.strides[1:], slides)]
-        offsets, run = _runs([*taps, inputs], [*steps, data.strides[-1]])
+        offsets, run = _runs([*taps, inputs], [*steps, data.strides[-1]], self.shortest_run)
         moves = [stride * slide.stride for stride, slide in zip(data.strides[1:], slides)]
         strides = (inputs * data.strides[-1], data.strides[0], *moves, 1)
         rows = data._replace(shape=(groups, *shape[:-1], run), strides=strides)
@@ -224,7 +241,7 @@ class ConvLauncher(ConvolutionLauncher):
         winograd = fields.Winograd(
             data=data,
             weights=self.weights.transformed(filters, op.tile),
-            direct_weights=self.weights.packed(filters),
+            direct_weights=self.weights.packed_wide(filters),
             size=op.tile,
             group_width=self.weights.group_width(outputs),
             images=images,

@@ -64,7 +64,7 @@ class CudaTarget(KernelTarget):
     library: CudaSource
     rules = _RULES
     lowering = (
-        *("lower.arithmetic", "fold-constant", "lower.recognise-rows", "lower.softmax"),
+        *("lower.arithmetic", "lower.fold", "lower.recognise-rows", "lower.softmax"),
         *("lower.fold-scales", "lower.powers"),
         *("fold-constant", "simplify-expr", "eliminate-common-subexpr"),
     )

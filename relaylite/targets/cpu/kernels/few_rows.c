@@ -1,10 +1,10 @@
 /* A few rows by packed weights: the step of a decoder or of a recurrent layer.
  *
- * Each weight is used once, so there is nothing to block for. The time goes into reading weights,
- * and several panels are read side by side: one alone has too few sums to keep the multipliers
- * busy, and too few streams to keep the memory busy.
+ * Each weight is used once, so there is nothing to block for, and narrow ones are decoded in
+ * registers. The time goes into reading weights, and several panels are read side by side: one
+ * alone has too few sums to keep the multipliers busy, and too few streams to keep the memory busy.
  */
-#include "product.h"
+#include "narrow.h"
 
 enum { MOST_PANELS = 4 };
 /* The weights in a task: enough to pay for handing it to a thread. */
@@ -15,44 +15,68 @@ typedef struct {
     i64 task_columns, tasks; /* of one batch */
 } Split;
 
-/* `rows` and `panels` are constants wherever this is inlined, so the sums stay in registers. */
-RL_INLINE void sum_panels(const int rows, const int panels, const float *const *left, i64 depth,
-                          const float *right, Vector *tile) {
+/* The operands of one batch. */
+typedef struct {
+    const float *left[FEW_ROWS];
+    const char *right;
+    i64 depth, block, panel_bytes;
+} Few;
+
+/* The first three arguments are constants wherever this is inlined, so sums stay in registers. */
+RL_INLINE void sum_panels(const int format, const int rows, const int panels, const Few *f,
+                          i64 column, Vector *tile) {
+    const char *right = f->right + column / PANEL * f->panel_bytes;
+    i64 apart = f->panel_bytes;
     UNROLLED(i, rows * panels * 2) tile[i] = splat(0);
-    for (i64 k = 0; k < depth; k++, right += PANEL) {
-        Vector factors[FEW_ROWS];
-        UNROLLED(r, rows) factors[r] = splat(left[r][k]);
-        UNROLLED(v, panels * 2) {
-            Vector weight = load_to_register(right + v / 2 * depth * PANEL + v % 2 * LANES);
-            UNROLLED(r, rows) add_product(&tile[r * panels * 2 + v], factors[r], weight);
+    for (i64 k = 0; k < f->depth;) {
+        Scaling scalings[MOST_PANELS];
+        const char *header = right;
+        UNROLLED(n, panels) right = open_block(format, header + n * apart, &scalings[n]) - n * apart;
+        i64 stop = has_scales(format) ? min64(k + f->block, f->depth) : f->depth;
+        for (; k < stop; k++, right += row_bytes_of(format)) {
+            Vector factors[FEW_ROWS];
+            UNROLLED(r, rows) factors[r] = splat(f->left[r][k]);
+            UNROLLED(v, panels * 2) {
+                Vector weight = decode(format, right + v / 2 * apart, v % 2, &scalings[v / 2]);
+                UNROLLED(r, rows) add_product(&tile[r * panels * 2 + v], factors[r], weight);
+            }
         }
     }
 }
 
-RL_INLINE void multiply_few(const int rows, const float *const *left, i64 depth,
-                            const float *right, const Epilogue *e, i64 column, i64 end) {
+RL_INLINE void multiply_few(const int format, const int rows, const Few *given, const Epilogue *e,
+                            i64 column, i64 end) {
     const int panels = rows == 1 ? MOST_PANELS : 2;
+    const Few f = *given;
     Vector tile[FEW_ROWS * MOST_PANELS * 2];
     for (; column + panels * PANEL <= end; column += panels * PANEL) {
-        sum_panels(rows, panels, left, depth, right + column * depth, tile);
+        sum_panels(format, rows, panels, &f, column, tile);
         finish_tile(e, rows, panels * 2, tile, 0, column);
     }
-    if (column == end) return;
-    Depth whole = plain_depth(depth);
-    Prefetch none = {(uintptr_t)right, 0};
-    multiply_tile(rows, left, &whole, right + column * depth, end - column, e, 0, column, &none);
+    for (; column < end; column += PANEL) {
+        float edge[FEW_ROWS * PANEL];
+        sum_panels(format, rows, 1, &f, column, tile);
+        UNROLLED(i, rows * 2) store(edge + i * LANES, tile[i]);
+        for (int r = 0; r < rows; r++)
+            finish_edge(e, edge + r * PANEL, min64(PANEL, end - column), r, column);
+    }
 }
 
+#define DEFINE_FEW(n)                                                                          \
+    static void few_##n(i64 format, const Few *f, const Epilogue *e, i64 column, i64 end) { \
+        FOR_FORMAT(format, FEW_##n)                                                            \
+    }
+#define FEW_1(format) multiply_few(format, 1, f, e, column, end)
+#define FEW_2(format) multiply_few(format, 2, f, e, column, end)
+#define FEW_3(format) multiply_few(format, 3, f, e, column, end)
+DEFINE_FEW(1) DEFINE_FEW(2) DEFINE_FEW(3)
+
 static void multiply_columns(Call *call, const Product *p, i64 batch, i64 column, i64 end) {
-    const float *left[FEW_ROWS], *right = right_of(call, p, batch);
     const float *first = left_of(call, p, batch) + p->depth.runs[0];
-    left[0] = first;
-    for (i64 r = 1; r < p->rows; r++) left[r] = first + odometer_at(&p->left_rows, r).offset;
+    Few f = {{first}, packed_of(call, p, batch), p->depth.run_length, p->block, packed_panel_bytes(p)};
+    for (i64 r = 1; r < p->rows; r++) f.left[r] = first + odometer_at(&p->left_rows, r).offset;
     Epilogue e = epilogue_of(call, &p->output, batch);
-    i64 depth = p->depth.run_length;
-    if (p->rows == 1) multiply_few(1, left, depth, right, &e, column, end);
-    else if (p->rows == 2) multiply_few(2, left, depth, right, &e, column, end);
-    else multiply_few(3, left, depth, right, &e, column, end);
+    (p->rows == 1 ? few_1 : p->rows == 2 ? few_2 : few_3)(p->format, &f, &e, column, end);
     if (has_tail(&p->output)) run_tail(call, &p->output, batch, 0, p->rows, column, end - column);
 }
 
@@ -69,7 +93,7 @@ static void few_rows_task(Call *call, const void *job, i64 index) {
 }
 
 void multiply_few_rows(Call *call, const Product *p) {
-    i64 column_bytes = p->depth.run_length * sizeof(float);
+    i64 column_bytes = ceil_div(packed_panel_bytes(p), PANEL);
     if (p->batches == 1 && p->columns * column_bytes <= TASK_BYTES) {
         multiply_columns(call, p, 0, 0, p->columns);
         return;

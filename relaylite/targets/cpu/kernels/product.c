@@ -1,14 +1,7 @@
 /* Dense layers, batched products and direct convolution. See product.h. */
-#include "product.h"
+#include "blocking.h"
+#include "narrow.h"
 
-/* A block of panels is reused by every tile of rows, and a block of rows by every block of
- * panels. With the panels being prefetched they share an L2 cache of 512 KiB. The depth is not cut
- * for the cache: L2 feeds the micro-kernel fast enough, and results are finished in one go. */
-enum { PANEL_BLOCK_BYTES = 96 << 10, ROW_BLOCK_BYTES = 256 << 10 };
-/* Below this many multiplications, a task is not worth handing to another thread. */
-enum { TASK_WORK = 1 << 17 };
-/* A tail is called for each row of a task, which has this many columns to pay for the call. */
-enum { TAIL_COLUMNS = 384 };
 /* The most results of a thin product in one task: a page of each row, and they stay in L1. */
 enum { THIN_COLUMNS = 1024 };
 /* Packing reads a little of each row, in which the CPU sees no pattern. So it fetches rows ahead,
@@ -173,33 +166,50 @@ void pack_panels(float *panels, const float *matrix, i64 depth, i64 columns, i64
     }
 }
 
-typedef struct {
-    const Product *product;
-    i64 depth, panel_count, row_blocks, panel_blocks;
-    i64 column_tasks; /* each has a share of the panel blocks */
-} Blocking;
+RL_INLINE void decode_panels(const int format, const Blocking *b, const char *from, i64 columns,
+                             float *to) {
+    i64 block = has_scales(format) ? b->product->block : b->depth;
+    for (i64 n = 0; n < columns; n += PANEL)
+        for (i64 k = 0; k < b->depth;) {
+            Scaling scaling;
+            from = open_block(format, from, &scaling);
+            for (i64 stop = min64(k + block, b->depth); k < stop; k++) {
+                UNROLLED(v, 2) store(to + v * LANES, decode(format, from, v, &scaling));
+                from += row_bytes_of(format), to += PANEL;
+            }
+        }
+}
 
-RL_INLINE i64 first_column(const Blocking *b, i64 panel_block) {
-    return PANEL * part_start(b->panel_count, b->panel_blocks, panel_block);
+/* A block's panels as floats, in scratch memory unless they are stored so. NULL if there is none. */
+static const float *panels_of(Call *call, const Blocking *b, i64 batch, i64 column, i64 columns) {
+    const Product *p = b->product;
+    const char *packed = NULL;
+    if (p->is_packed) packed = packed_of(call, p, batch) + column / PANEL * packed_panel_bytes(p);
+    if (p->is_packed && p->format == FLOATS_32) return (const float *)packed;
+    size_t bytes = round_up(columns, PANEL) * b->depth * sizeof(float);
+    float *panels = call->scratch(call, KERNEL_SCRATCH, bytes);
+    if (panels && !p->is_packed)
+        pack_panels(panels, right_of(call, p, batch) + column * p->column_stride, b->depth, columns,
+                    p->depth_stride, p->column_stride);
+#define DECODE(format) decode_panels(format, b, packed, columns, panels)
+    else if (panels) FOR_FORMAT(p->format, DECODE)
+#undef DECODE
+    return panels;
 }
 
 static void multiply_block(Call *call, const Blocking *b, i64 batch, i64 first, i64 last,
                            i64 block) {
     const Product *p = b->product;
-    i64 column = first_column(b, block), width = first_column(b, block + 1) - column;
-    i64 columns = min64(width, p->columns - column);
-    const float *left = left_of(call, p, batch), *right = right_of(call, p, batch);
-    const float *panels = right + column * b->depth;
-    Prefetch prefetch = {(uintptr_t)right, 0};
-    if (!p->is_packed) {
-        float *packed = call->scratch(call, KERNEL_SCRATCH, width * b->depth * sizeof(float));
-        if (!packed) return;
-        pack_panels(packed, right + column * p->column_stride, b->depth, columns, p->depth_stride,
-                    p->column_stride);
-        panels = packed;
-    } else if (b->panel_blocks > 1) {
-        const float *upcoming = block + 1 < b->panel_blocks ? panels + width * b->depth : right;
-        prefetch = prefetch_over(upcoming, ceil_div(last - first, TILE_ROWS));
+    i64 column = first_column(b, block), end = first_column(b, block + 1);
+    i64 columns = min64(end, p->columns) - column;
+    const float *left = left_of(call, p, batch), *panels = panels_of(call, b, batch, column, columns);
+    if (!panels) return;
+    Prefetch prefetch = {(uintptr_t)panels, 0};
+    if (p->is_packed && b->panel_blocks > 1) {
+        i64 bytes = packed_panel_bytes(p), next = end < p->columns ? end / PANEL * bytes : 0;
+        i64 narrowing = b->depth * PANEL * sizeof(float) / bytes;
+        prefetch = prefetch_over(packed_of(call, p, batch) + next,
+                                 max64(1, narrowing) * ceil_div(last - first, TILE_ROWS));
     }
 
     Epilogue e = epilogue_of(call, &p->output, batch);
@@ -211,21 +221,6 @@ static void multiply_block(Call *call, const Blocking *b, i64 batch, i64 first, 
             from[r] = left + odometer.offset;
         multiply_tile(height, from, &p->depth, panels, columns, &e, row, column, &prefetch);
     }
-}
-
-static void product_task(Call *call, const void *job, i64 index) {
-    const Blocking *b = job;
-    const Product *p = b->product;
-    i64 share = index % b->column_tasks, row_block = index / b->column_tasks % b->row_blocks;
-    i64 batch = index / b->column_tasks / b->row_blocks;
-    i64 first = part_start(p->rows, b->row_blocks, row_block);
-    i64 last = part_start(p->rows, b->row_blocks, row_block + 1);
-    i64 begin = part_start(b->panel_blocks, b->column_tasks, share);
-    i64 end = part_start(b->panel_blocks, b->column_tasks, share + 1);
-    for (i64 block = begin; block < end; block++)
-        multiply_block(call, b, batch, first, last, block);
-    i64 column = first_column(b, begin), columns = min64(first_column(b, end), p->columns) - column;
-    run_tail(call, &p->output, batch, first, last - first, column, columns);
 }
 
 /* Columns in a task of a thin product. If each is contiguous, they stay in L2 for the next row. */
@@ -264,32 +259,6 @@ RL_EXPORT void rl_product(Call *call, const Product *p) {
                        p->batches * ceil_div(p->columns, thin_columns(call, p)));
         return;
     }
-    Blocking b = {p, p->depth.runs_count * p->depth.run_length, ceil_div(p->columns, PANEL)};
-    i64 panel_bytes = b.depth * PANEL * sizeof(float);
-    i64 narrowest = !p->is_packed && p->column_stride == 1 && p->rows <= 8 * TILE_ROWS
-                        ? PACK_COLUMNS / PANEL
-                        : 1;
-    b.panel_blocks = ceil_div(b.panel_count, max64(narrowest, PANEL_BLOCK_BYTES / panel_bytes));
-    /* Neighbouring rows of a convolution overlap, so a row counts for no more than its stride.
-     * Each block of rows reads all the weights again, which takes enough rows to pay for. */
-    i64 stride = max64(1, p->left_rows.strides[p->left_rows.rank - 1]);
-    i64 row_bytes = sizeof(float) * min64(b.depth, stride * p->depth.runs_count);
-    i64 block_rows = max64(ROW_BLOCK_BYTES / row_bytes, (p->is_packed ? 22 : 128) * TILE_ROWS);
-    b.row_blocks = ceil_div(p->rows, min64(block_rows, 128 * TILE_ROWS));
-
-    /* Several tasks for each thread even out their finishing times. */
-    i64 work = p->batches * p->rows * p->columns * b.depth;
-    i64 wanted = call->threads > 1 ? min64(8 * call->threads, work / TASK_WORK) : 1;
-    while (p->batches * b.row_blocks * b.panel_blocks < wanted) {
-        i64 rows = p->rows / b.row_blocks, panels = b.panel_count / b.panel_blocks;
-        if (rows >= 4 * TILE_ROWS && (rows > panels * PANEL || panels < 2)) b.row_blocks++;
-        else if (b.panel_blocks < b.panel_count) b.panel_blocks++;
-        else break;
-    }
-    b.column_tasks = b.panel_blocks;
-    if (has_tail(&p->output)) {
-        i64 fewest = ceil_div(min64(wanted, 2 * call->threads), p->batches * b.row_blocks);
-        b.column_tasks = min64(b.panel_blocks, max64(max64(1, fewest), p->columns / TAIL_COLUMNS));
-    }
-    call->parallel(call, product_task, &b, p->batches * b.row_blocks * b.column_tasks);
+    int packs_much = !p->is_packed && p->column_stride == 1 && p->rows <= 8 * TILE_ROWS;
+    multiply_in_blocks(call, p, multiply_block, sizeof(float), packs_much ? PACK_COLUMNS / PANEL : 1);
 }

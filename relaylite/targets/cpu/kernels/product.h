@@ -27,6 +27,7 @@ RL_INLINE const float *left_of(const Call *call, const Product *p, i64 batch) {
     return (float *)resolve(call, p->left) + odometer_at(&p->left_batches, batch).offset;
 }
 
+/* Of weights that are not packed. */
 RL_INLINE const float *right_of(const Call *call, const Product *p, i64 batch) {
     return (float *)resolve(call, p->right) + odometer_at(&p->right_batches, batch).offset;
 }
@@ -38,7 +39,7 @@ typedef struct {
 } Prefetch;
 
 /* The pace at which `passes` passes over some panels fetch as many bytes, from `address` on. */
-RL_INLINE Prefetch prefetch_over(const float *address, i64 passes) {
+RL_INLINE Prefetch prefetch_over(const void *address, i64 passes) {
     return (Prefetch){(uintptr_t)address, min64(64, ceil_div(2 * PANEL * sizeof(float), passes))};
 }
 

@@ -61,6 +61,7 @@ RL_INLINE float rl_fabsf(float x) { return fabsf(x); }
 RL_INLINE float rl_floorf(float x) { return floorf(x); }
 RL_INLINE float rl_ceilf(float x) { return ceilf(x); }
 RL_INLINE float rl_truncf(float x) { return truncf(x); }
+RL_INLINE float rl_rintf(float x) { return rintf(x); }
 RL_INLINE float rl_copysignf(float x, float y) { return copysignf(x, y); }
 RL_INLINE float rl_fmodf(float x, float y) { return fmodf(x, y); }
 
@@ -283,7 +284,7 @@ RL_INLINE float rl_atanhf(float x) {
 
 #define UNARY(name) RL_INLINE double rl_##name(double x) { return name(x); }
 #define BINARY(name) RL_INLINE double rl_##name(double x, double y) { return name(x, y); }
-UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(round) UNARY(sqrt)
+UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(round) UNARY(rint) UNARY(sqrt)
 UNARY(log2) UNARY(log10) UNARY(erf)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
 UNARY(sinh) UNARY(cosh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
@@ -351,4 +352,23 @@ RL_INLINE float rl_to_float16(float x) {
 RL_INLINE float rl_to_bfloat16(float x) {
     uint32_t bits = bits_of(x);
     return x != x ? NAN : float_of((bits + 0x7fff + ((bits >> 16) & 1)) & 0xffff0000);
+}
+
+/* x within [low, high]. A NaN gives `low`, or when it is saturated 0. */
+RL_INLINE float rl_withinf(float x, float low, float high) {
+    x = x > low ? x : low;
+    return x < high ? x : high;
+}
+
+RL_INLINE float rl_saturatef(float x, float low, float high) {
+    return low == 0.0f || x == x ? rl_withinf(x, low, high) : 0.0f;
+}
+
+/* `lower.requantize`. */
+RL_INLINE int32_t rl_requantize(int32_t x, int32_t multiplier, int32_t shift, int halves_away,
+                                int32_t zero, int32_t low, int32_t high) {
+    int64_t product = (int64_t)x * multiplier;
+    int64_t bits = 30 - (shift > 30 ? 30 : shift < -33 ? -33 : shift);
+    int64_t whole = ((((product - (halves_away & (product < 0))) >> bits) + 1) >> 1) + zero;
+    return (int32_t)(whole < low ? low : whole > high ? high : whole);
 }

@@ -7,8 +7,9 @@
 
 #include "plan.h"
 #include "product.h"
+#include "quads.h"
 
-RL_EXPORT const i64 rl_panel_width = PANEL;
+RL_EXPORT const i64 rl_panel_width = PANEL, rl_quads = QUADS;
 
 enum { MAX_THREADS = 256 };
 /* Kernels follow each other within microseconds, and waking a parked thread takes tens. */

@@ -109,15 +109,9 @@ RL_INLINE void fold_line(const int kind, Call *call, const Window *w, const Epil
             r.weights = weights + down.first * r.weight_row + across.first * channels;
         if (kind == AVERAGE)
             r.divisor = divisor_of(taps_of(&counted_y, y).count, taps_of(&counted_x, x).count);
-        int whole = across.count == w->x.taps && x + PIXELS <= width &&
-                    taps_of(&w->x, x + PIXELS - 1).count == w->x.taps;
-        step = whole && fold_pixels(kind, &w->x, &r, e) ? PIXELS : 1;
+        step = are_whole(&w->x, x, PIXELS) && fold_pixels(kind, &w->x, &r, e) ? PIXELS : 1;
         if (step == 1) fold_pixel(kind, &r, e);
     }
-}
-
-static i64 lines_per_task(const Window *w) {
-    return ceil_div(WINDOW_TASK_WORK, w->x.out_size * w->channels * w->y.taps * w->x.taps);
 }
 
 static void window_task(Call *call, const void *job, i64 index) {

@@ -25,3 +25,14 @@ RL_INLINE Axis counted(Axis axis) {
 }
 
 RL_INLINE float divisor_of(i64 down, i64 across) { return (float)max64(1, down * across); }
+
+/* Whether there are `count` windows from `position` on, and none meets the padding. */
+RL_INLINE int are_whole(const Axis *axis, i64 position, i64 count) {
+    i64 start = position * axis->stride - axis->before;
+    i64 last = start + (count - 1) * axis->stride + (axis->taps - 1) * axis->dilation;
+    return start >= 0 && last < axis->size && position + count <= axis->out_size;
+}
+
+RL_INLINE i64 lines_per_task(const Window *w) {
+    return ceil_div(WINDOW_TASK_WORK, w->x.out_size * w->channels * w->y.taps * w->x.taps);
+}

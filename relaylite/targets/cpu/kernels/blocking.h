@@ -1,0 +1,72 @@
+/* Cutting a product of floats or of integers into blocks for the cache, and tasks for threads. */
+#pragma once
+#include "product.h"
+
+/* A block of panels is reused by every tile of rows, and a block of rows by every block of
+ * panels. With the panels being prefetched they share an L2 cache of 512 KiB. The depth is not cut
+ * for the cache: L2 feeds the micro-kernel fast enough, and results are finished in one go. */
+enum { PANEL_BLOCK_BYTES = 96 << 10, ROW_BLOCK_BYTES = 256 << 10 };
+/* Below this many multiplications, a task is not worth handing to another thread. */
+enum { TASK_WORK = 1 << 17 };
+/* A tail is called for each row of a task, which has this many columns to pay for the call. */
+enum { TAIL_COLUMNS = 384 };
+
+typedef struct Blocking Blocking;
+/* Rows `first` to `last` of a batch, by one block of panels. */
+typedef void BlockProduct(Call *, const Blocking *, i64 batch, i64 first, i64 last, i64 block);
+
+struct Blocking {
+    const Product *product;
+    BlockProduct *multiply;
+    i64 depth, panel_count, row_blocks, panel_blocks;
+    i64 column_tasks; /* each has a share of the panel blocks */
+};
+
+RL_INLINE i64 first_column(const Blocking *b, i64 panel_block) {
+    return PANEL * part_start(b->panel_count, b->panel_blocks, panel_block);
+}
+
+static void product_task(Call *call, const void *job, i64 index) {
+    const Blocking *b = job;
+    const Product *p = b->product;
+    i64 share = index % b->column_tasks, row_block = index / b->column_tasks % b->row_blocks;
+    i64 batch = index / b->column_tasks / b->row_blocks;
+    i64 first = part_start(p->rows, b->row_blocks, row_block);
+    i64 last = part_start(p->rows, b->row_blocks, row_block + 1);
+    i64 begin = part_start(b->panel_blocks, b->column_tasks, share);
+    i64 end = part_start(b->panel_blocks, b->column_tasks, share + 1);
+    for (i64 block = begin; block < end; block++) b->multiply(call, b, batch, first, last, block);
+    i64 column = first_column(b, begin), columns = min64(first_column(b, end), p->columns) - column;
+    run_tail(call, &p->output, batch, first, last - first, column, columns);
+}
+
+/* For elements of `size` bytes, in blocks of at least `narrowest` panels. */
+static void multiply_in_blocks(Call *call, const Product *p, BlockProduct *multiply, i64 size,
+                               i64 narrowest) {
+    Blocking b = {p, multiply, p->depth.runs_count * p->depth.run_length,
+                  ceil_div(p->columns, PANEL)};
+    i64 panel_bytes = b.depth * PANEL * size;
+    b.panel_blocks = ceil_div(b.panel_count, max64(narrowest, PANEL_BLOCK_BYTES / panel_bytes));
+    /* Neighbouring rows of a convolution overlap, so a row counts for no more than its stride.
+     * Each block of rows reads all the weights again, which takes enough rows to pay for. */
+    i64 stride = max64(1, p->left_rows.strides[p->left_rows.rank - 1]);
+    i64 row_bytes = size * min64(b.depth, stride * p->depth.runs_count);
+    i64 block_rows = max64(ROW_BLOCK_BYTES / row_bytes, (p->is_packed ? 22 : 128) * TILE_ROWS);
+    b.row_blocks = ceil_div(p->rows, min64(block_rows, 128 * TILE_ROWS));
+
+    /* Several tasks for each thread even out their finishing times. */
+    i64 work = p->batches * p->rows * p->columns * b.depth;
+    i64 wanted = call->threads > 1 ? min64(8 * call->threads, work / TASK_WORK) : 1;
+    while (p->batches * b.row_blocks * b.panel_blocks < wanted) {
+        i64 rows = p->rows / b.row_blocks, panels = b.panel_count / b.panel_blocks;
+        if (rows >= 4 * TILE_ROWS && (rows > panels * PANEL || panels < 2)) b.row_blocks++;
+        else if (b.panel_blocks < b.panel_count) b.panel_blocks++;
+        else break;
+    }
+    b.column_tasks = b.panel_blocks;
+    if (has_tail(&p->output)) {
+        i64 fewest = ceil_div(min64(wanted, 2 * call->threads), p->batches * b.row_blocks);
+        b.column_tasks = min64(b.panel_blocks, max64(max64(1, fewest), p->columns / TAIL_COLUMNS));
+    }
+    call->parallel(call, product_task, &b, p->batches * b.row_blocks * b.column_tasks);
+}

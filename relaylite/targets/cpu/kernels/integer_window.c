@@ -1,0 +1,156 @@
+/* Depthwise convolution and pooling of integers in two dimensions, channels last.
+ *
+ * Each channel has a lane of 32 bits. A weight is the pair (weight, 0), so that the instruction
+ * for pairs multiplies it.
+ */
+#include "integer_output.h"
+#include "window.h"
+
+enum { NEIGHBOURS = 4 }; /* pixels that share each load of a weight */
+
+/* Some neighbouring windows that have the same taps. Strides of the data count bytes. */
+typedef struct {
+    const char *in;
+    const int32_t *weights;
+    i64 rows, columns, pixel, row_stride, column_stride, pixel_stride, channels, weight_row;
+    double divisor;
+} Patches;
+
+/* What is known at compile time. With `taps` known, and not 0, there are so many along a line and
+ * the stride is that of the taps: the windows then share their loads. */
+typedef struct {
+    int kind, element, pixels, width, taps;
+} Shape;
+
+RL_INLINE void fold_integer_tap(const Shape s, const Patches *p, const char *in,
+                                const int32_t *weights, i64 x, i64 lanes, Ints *tile) {
+    UNROLLED(v, s.width) {
+        Ints weight = splat_ints(0);
+        if (s.kind == WEIGHTED)
+            weight = load_some_ints(INT32, weights + x * p->channels + v * LANES, lanes);
+        UNROLLED(n, s.pixels) {
+            i64 at = s.taps ? (x + n) * p->column_stride : x * p->column_stride + n * p->pixel_stride;
+            Ints value = load_some_ints(s.element, in + at + v * LANES * size_of(s.element), lanes);
+            Ints *total = &tile[n * s.width + v];
+            *total = s.kind == WEIGHTED ? add_short_pairs(*total, value, weight) : greater(*total, value);
+        }
+    }
+}
+
+/* Doubles hold the sum of int32 values exactly, and their quotient truncates as it should. */
+RL_INLINE Ints average_of(const int element, const Patches *p, i64 c, i64 lanes) {
+    Doubles total = {0};
+    for (i64 y = 0; y < p->rows; y++)
+        for (i64 x = 0; x < p->columns; x++) {
+            const char *at = p->in + y * p->row_stride + x * p->column_stride + c * size_of(element);
+            total += __builtin_convertvector(load_some_ints(element, at, lanes), Doubles);
+        }
+    return __builtin_convertvector(total / p->divisor, Ints);
+}
+
+/* A tile of `pixels` x `width` vectors, from channel `c` on. */
+RL_INLINE void fold_patches(const Shape s, const Patches *p, i64 c, i64 lanes, Ints *tile) {
+    if (s.kind == AVERAGE) {
+        tile[0] = average_of(s.element, p, c, lanes);
+        return;
+    }
+    int32_t least = s.element == UINT8 ? 0 : (int32_t)(~0u << (8 * size_of(s.element) - 1));
+    UNROLLED(i, s.pixels * s.width) tile[i] = splat_ints(s.kind == MAXIMUM ? least : 0);
+    for (i64 y = 0; y < p->rows; y++) {
+        const char *in = p->in + y * p->row_stride + c * size_of(s.element);
+        const int32_t *weights = s.kind == WEIGHTED ? p->weights + y * p->weight_row + c : NULL;
+        UNROLLED(x, s.taps) fold_integer_tap(s, p, in, weights, x, lanes, tile);
+        for (i64 x = 0; !s.taps && x < p->columns; x++)
+            fold_integer_tap(s, p, in, weights, x, lanes, tile);
+    }
+}
+
+/* All channels of some pixels, if there are enough for a tile. The last tile may overlap. */
+RL_INLINE int fold_across(const Shape s, const Patches *p, const Finish *f) {
+    i64 width = s.width * LANES;
+    for (i64 next = 0; width <= p->channels && next < p->channels; next += width) {
+        Ints tile[2 * NEIGHBOURS];
+        i64 c = min64(next, p->channels - width);
+        fold_patches(s, p, c, LANES, tile);
+        finish_sums(f, s.pixels, s.width, tile, p->pixel, c);
+    }
+    return width <= p->channels;
+}
+
+/* Several pixels if their windows are `whole`, or else one. Returns how many. */
+RL_INLINE i64 fold_some(const int kind, const int element, const Axis *x, int whole,
+                        const Patches *given, Finish finish) {
+    /* A pool has nothing to finish, and saying so leaves the code for that out. */
+    if (kind != WEIGHTED) finish.addend_count = 0, finish.how = NULL, finish.size = size_of(element);
+    const Patches own = *given, *p = &own;
+    const Finish *f = &finish;
+    if (whole && kind != AVERAGE) {
+        int shares = kind == WEIGHTED && x->taps == 3 && x->stride == x->dilation;
+        if (shares ? fold_across((Shape){kind, element, NEIGHBOURS, 2, 3}, p, f)
+                   : fold_across((Shape){kind, element, NEIGHBOURS, 2}, p, f))
+            return NEIGHBOURS;
+        if (fold_across((Shape){kind, element, NEIGHBOURS, 1}, p, f)) return NEIGHBOURS;
+    }
+    if (!fold_across((Shape){kind, element, 1, 1}, p, f)) {
+        Ints edge;
+        fold_patches((Shape){kind, element, 1, 1}, p, 0, p->channels, &edge);
+        finish_last_sums(f, &edge, p->channels, p->pixel, 0);
+    }
+    return 1;
+}
+
+typedef i64 Folder(const Axis *x, int whole, const Patches *p, const Finish *f);
+#define DEFINE_FOLDER(kind, element)                                                           \
+    static i64 fold_##kind##_##element(const Axis *x, int whole, const Patches *p, const Finish *f) { \
+        return fold_some(kind, element, x, whole, p, *f);                                      \
+    }
+#define LIST_FOLDER(kind, element) [kind][element] = fold_##kind##_##element,
+#define EACH_SHORT(F, kind) F(kind, INT8) F(kind, UINT8) F(kind, INT16)
+#define EACH_FOLDER(F)                                                        \
+    EACH_SHORT(F, WEIGHTED) EACH_SHORT(F, MAXIMUM) EACH_SHORT(F, AVERAGE) \
+    F(MAXIMUM, INT32) F(AVERAGE, INT32)
+
+EACH_FOLDER(DEFINE_FOLDER)
+static Folder *const FOLDERS[3][4] = {EACH_FOLDER(LIST_FOLDER)};
+
+static void fold_integer_line(Call *call, const Window *w, i64 element, const Finish *f, i64 line) {
+    i64 y = line % w->y.out_size, width = w->x.out_size;
+    i64 pixel_bytes = w->channels * size_of((int)element);
+    Taps down = taps_of(&w->y, y);
+    Axis counted_y = counted(w->y), counted_x = counted(w->x);
+    const char *in = resolve(call, w->data);
+    const int32_t *weights = resolve(call, w->weights);
+    in += (line / w->y.out_size * w->y.size + down.start) * w->x.size * pixel_bytes;
+    Patches p = {.rows = down.count,
+                 .row_stride = w->y.dilation * w->x.size * pixel_bytes,
+                 .column_stride = w->x.dilation * pixel_bytes,
+                 .pixel_stride = w->x.stride * pixel_bytes,
+                 .channels = w->channels,
+                 .weight_row = w->x.taps * w->channels};
+    for (i64 x = 0; x < width;) {
+        Taps across = taps_of(&w->x, x);
+        p.in = in + across.start * pixel_bytes, p.columns = across.count, p.pixel = line * width + x;
+        if (w->kind == WEIGHTED)
+            p.weights = weights + down.first * p.weight_row + across.first * p.channels;
+        if (w->kind == AVERAGE)
+            p.divisor = divisor_of(taps_of(&counted_y, y).count, taps_of(&counted_x, x).count);
+        x += FOLDERS[w->kind][element](&w->x, are_whole(&w->x, x, NEIGHBOURS), &p, f);
+    }
+}
+
+static void integer_window_task(Call *call, const void *job, i64 index) {
+    const IntegerWindow *whole = job;
+    const Window *w = &whole->window;
+    i64 size = w->kind == WEIGHTED ? 4 : size_of((int)whole->element), width = w->x.out_size;
+    Finish f = finish_of(call, &w->output, size, 0);
+    i64 first = index * lines_per_task(w);
+    i64 last = min64(first + lines_per_task(w), w->images * w->y.out_size);
+    for (i64 line = first; line < last; line++) fold_integer_line(call, w, whole->element, &f, line);
+    run_tail(call, &w->output, 0, first * width, (last - first) * width, 0, w->channels);
+}
+
+RL_EXPORT void rl_integer_window(Call *call, const IntegerWindow *whole) {
+    const Window *w = &whole->window;
+    call->parallel(call, integer_window_task, whole,
+                   ceil_div(w->images * w->y.out_size, lines_per_task(w)));
+}

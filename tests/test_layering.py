@@ -18,7 +18,7 @@ LAYERS = [
     "__init__",
     "api",
     "workbench",
-    "editor view",
+    "editor view quantizing",
     "inputs",
     "onnx",
     "runtime",

@@ -3,7 +3,7 @@
 import numbers
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -200,6 +200,38 @@ def compile(
     threads = threads and min(int(threads), 1 << 16)
     options = Options(int(opt_level), place, threads, entry, bool(exact))
     return Executable(Runner(checked_program(module, params, entry), options))
+
+
+@deep_stack()
+def quantize(
+    module: Module,
+    batches: Iterable[Mapping[str, Any]],
+    *,
+    params: Mapping[str, Any] | None = None,
+    keep: Iterable[str] = (),
+) -> Module:
+    """@main with its layers in 8-bit `qnn` operators. Its inputs and results keep their types.
+
+    `batches` are dicts of typical inputs, and are read once. `keep` names operators such as
+    "nn.dense", and values such as "%37", that are to stay float32.
+    """
+    from relaylite.quantizing.batches import Data
+    from relaylite.quantizing.program import quantize_program
+
+    def labelled() -> Iterator[Data]:
+        for number, batch in enumerate(batches, 1):
+            _require(batch, Mapping, f"batch {number}", "a dict of inputs by name")
+            yield Data(f"batch {number}", batch)
+
+    if isinstance(batches, Mapping):
+        raise Error("batches: expected an iterable of dicts, found one dict; put it in a list")
+    _require(batches, Iterable, "batches", "an iterable of dicts of inputs")
+    _require(keep, Iterable, "keep", "a list of names")
+    words = [keep] if isinstance(keep, str) else list(keep)
+    for word in words:
+        _require(word, str, "keep", 'names such as "nn.dense" or "%37"')
+    done = quantize_program(checked_program(module, params), labelled(), words)
+    return Module(done.result, is_checked=True)
 
 
 @deep_stack()

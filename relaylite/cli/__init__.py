@@ -7,7 +7,16 @@ from typing import Annotated
 
 import typer
 
-from relaylite.cli import checking, console, editing, emitting, exchange, running, transforming
+from relaylite.cli import (
+    checking,
+    console,
+    editing,
+    emitting,
+    exchange,
+    quantizing,
+    running,
+    transforming,
+)
 from relaylite.errors import Diagnostic, Error, forward_notices
 from relaylite.limits import deep_stack
 
@@ -27,6 +36,7 @@ app.command("run")(running.run)
 app.command("check")(checking.check)
 app.command("passes")(transforming.passes)
 app.command("emit")(emitting.emit)
+app.command("quantize")(quantizing.quantize)
 app.command("fmt")(editing.fmt)
 app.command("view")(editing.view)
 app.command("lsp")(editing.lsp)
@@ -62,6 +72,8 @@ def _dispatch(words: list[str]) -> int:
     try:
         if words[:1] == ["passes"]:
             words = transforming.mend_optional_values(words)
+        if words[:1] == ["quantize"]:
+            words = quantizing.mend_file_lists(words)
         typer.main.get_group(app).main(words, prog_name="relaylite")
     except SystemExit as ending:
         return int(ending.code or 0)

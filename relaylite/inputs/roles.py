@@ -204,3 +204,10 @@ def _fan_in(op: Convolution | ByMatrix | BatchMatmul, weight: Type) -> float:
         return math.prod(per_output) / spread
     transposed = op.transposes()[1] if isinstance(op, ByMatrix) else op.transpose_b
     return _sizes(weight)[-1 if transposed else -2]
+
+
+def unbound_weights(program: Program, entry: str) -> list[str | None]:
+    """The parameters that a convolution or a product uses as weights, and so packs at each call."""
+    roles = Roles(program, lambda var: var.type)
+    params = program.function(entry).params
+    return [param.name for param in params if (role := roles.of(param)) and role.is_weight]

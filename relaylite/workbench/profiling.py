@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from relaylite.errors import Span
-from relaylite.inputs.roles import Roles
 from relaylite.ir.devices import Device
-from relaylite.ir.nodes import Program
 from relaylite.ir.types import TensorType, format_shape
 from relaylite.ops.registry import operators
 from relaylite.runtime.runner import Runner
@@ -31,13 +29,6 @@ def profile(runner: Runner, arguments: Sequence[Any]) -> str:
     tables = [_kernel_table(records), _operator_table(records)]
     reasons = _reasons(session) if runner.options.opt_level == 2 else ""
     return "\n\n".join(filter(None, [*tables, reasons, _totals(records, session.stats, seconds)]))
-
-
-def unbound_weights(program: Program, entry: str) -> list[str | None]:
-    """The parameters that a convolution or a product uses as weights, and so packs at each call."""
-    roles = Roles(program, lambda var: var.type)
-    params = program.function(entry).params
-    return [param.name for param in params if (role := roles.of(param)) and role.is_weight]
 
 
 def _seconds(records: Sequence[KernelRecord]) -> float:

@@ -1,6 +1,7 @@
 """One call of the program in a file, with the values that a command was given."""
 
 import os
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from relaylite.errors import warn
 from relaylite.formats.tensors import encoder_for, save_tensors
 from relaylite.inputs.drawing import with_stand_ins
 from relaylite.inputs.request import InputFlags, complete
+from relaylite.inputs.roles import unbound_weights
 from relaylite.ir.nodes import Program
 from relaylite.ir.types import leaves
 from relaylite.passes.base import Context
@@ -40,8 +42,6 @@ class Run(NamedTuple):
         return profile(self.runner, self.arguments)
 
     def note_unbound_weights(self) -> None:
-        from relaylite.workbench.profiling import unbound_weights
-
         options = self.runner.options
         if options.opt_level and (names := unbound_weights(self.program, options.entry)):
             advice = "bind them with --params, to have them folded and packed ahead"
@@ -69,6 +69,10 @@ def check_output(output: str, file: str, params: str | None, flags: InputFlags) 
         raise ValueError(f"expected the name of an .npz file, found {output!r}")
     encoder_for(output)
     sources = [file, flags.file, params or weights_beside(file), *flags.texts.values()]
+    refuse_overwriting(output, sources)
+
+
+def refuse_overwriting(output: str, sources: Iterable[str | None]) -> None:
     for source in filter(None, sources):
         if os.path.isfile(output) and os.path.isfile(source) and os.path.samefile(output, source):
             raise ValueError(f"{output} is read by this command, and would be lost")

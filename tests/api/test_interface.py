@@ -34,7 +34,7 @@ def affine(request):
 
 
 def test_the_public_names():
-    functions = "parse load check transform to_text load_params compile from_onnx to_onnx"
+    functions = "parse load check transform to_text load_params compile from_onnx to_onnx quantize"
     assert sorted(relaylite.__all__) == sorted(
         ["Error", "Executable", "Module", *functions.split()]
     )
@@ -45,6 +45,7 @@ def test_the_public_names():
     ("name", "options"),
     [
         ("transform", {"params": None}),
+        ("quantize", {"params": None, "keep": ()}),
         ("to_text", {"types": False, "metadata": True}),
         (
             "compile",

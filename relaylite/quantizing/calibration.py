@@ -12,9 +12,10 @@ from relaylite.ir.nodes import Binding, Block, Function, Program, Tuple, Var
 from relaylite.ir.rewrite import clone
 from relaylite.ir.types import leaves
 from relaylite.quantizing.batches import Data, calls_for
+from relaylite.quantizing.layers import Network
 from relaylite.quantizing.names import Names
 from relaylite.quantizing.progress import progress
-from relaylite.quantizing.ranges import Histogram
+from relaylite.quantizing.ranges import ChannelMeans, Histogram
 from relaylite.runtime.runner import Options, Runner
 from relaylite.values.session import Session
 from relaylite.values.spaces import to_host
@@ -41,10 +42,15 @@ def probe(
 
 
 class Calibration:
-    """The `histograms` of some values of @main, and the first calls' arguments as `samples`."""
+    """The `histograms` of a network's values, and the `means` of its layers' data.
 
-    def __init__(self, program: Program, values: Sequence[Var], names: Names) -> None:
+    `samples` are the arguments of the first calls.
+    """
+
+    def __init__(self, program: Program, network: Network, names: Names) -> None:
+        values = network.observed()
         self.histograms = {var: Histogram() for var in values}
+        self.means = {layer: ChannelMeans(layer.data_axis) for layer in network.layers.values()}
         self.samples: list[Arguments] = []
         self.batches = 0
         self._program, self._names, self._run = program, names, probe(program, values)
@@ -61,20 +67,21 @@ class Calibration:
                         replace(d, message=f"{item.label}: {d.message}") for d in error.diagnostics
                     ) from None
         if not self.samples:
-            raise Error(
-                "there is no calibration data: expected at least one sample"
-            )
+            raise Error("there is no calibration data: expected at least one sample")
 
     def _add(self, arguments: Arguments) -> None:
-        arrays = self._run(arguments)
-        for (var, histogram), array in zip(self.histograms.items(), arrays):
-            histogram.add(array)
+        arrays = dict(zip(self.histograms, self._run(arguments)))
+        for var, histogram in self.histograms.items():
+            histogram.add(arrays[var])
             if not histogram.is_finite:
-                raise self._not_finite(var, array, arguments)
+                raise self._not_finite(var, arrays[var], arguments)
+        for layer, means in self.means.items():
+            means.add(arrays[layer.data])
         self.batches += 1
         held = sum(array.size for sample in self.samples for array in leaves(tuple(sample)))
         is_wanted = len(self.samples) < _MOST_SAMPLES and held < _ENOUGH_ELEMENTS
-        if is_wanted and any(array.size for array in arrays):
+        is_empty = bool(arrays) and not any(array.size for array in arrays.values())
+        if is_wanted and not is_empty:
             self.samples.append(arguments)
 
     def _not_finite(self, var: Var, array: Any, arguments: Arguments) -> Error:

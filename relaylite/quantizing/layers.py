@@ -46,6 +46,13 @@ class Layer:
     spans: list[Span]  # of the product, and of each operator that is folded into it
     clamp: Op | None = None
 
+    @property
+    def data_axis(self) -> int:
+        """The axis of the data that the weights are summed along."""
+        if isinstance(self.product, Conv2d):
+            return self.product.layouts()[0].permutation[1]
+        return self.data.tensor.rank - 1 - self.product.transposes()[0]
+
 
 class Network:
     """The layers of a simplified function's own block, and how 8-bit values flow between them.

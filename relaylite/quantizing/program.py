@@ -37,12 +37,11 @@ def quantize_program(program: Program, data: Iterable[Data], keep: Iterable[str]
     simplified = _simplified(program)
     network = Network(simplified.function("main").body, kept)
     _require_layers(simplified, network)
-    calibration = Calibration(simplified, network.observed(), names)
+    calibration = Calibration(simplified, network, names)
     calibration.read(data)
     kept.warn_of_idle_words()
     _warn_of_float_products(simplified, network)
-    grids = {var: histogram.best_grid() for var, histogram in calibration.histograms.items()}
-    quantizer = Quantizer(network, grids)
+    quantizer = Quantizer(network, calibration)
     result = check_program(without_dead_code(quantizer.run(simplified)))
     return Quantization(result, simplified, network, quantizer.narrow, calibration, names)
 

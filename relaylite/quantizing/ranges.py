@@ -21,6 +21,10 @@ class Grid(NamedTuple):
     zero: int
     percentile: float = 100
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        return -self.zero * self.scale, (LAST_STEP - self.zero) * self.scale
+
     def step_of(self, number: float) -> int:
         """The q that is nearest to a number."""
         return round(min(max(number / self.scale + self.zero, 0), LAST_STEP))
@@ -80,6 +84,23 @@ class Histogram:
 
 def _loss(grid: Grid, values: NDArray[Any], counts: NDArray[Any]) -> float:
     """An estimate of the squared error. A value that rounds to 0 loses no more than itself."""
-    beyond = values - values.clip(-grid.zero * grid.scale, (LAST_STEP - grid.zero) * grid.scale)
+    beyond = values - values.clip(*grid.ends)
     rounding = np.minimum(values**2, grid.scale**2 / 12)
     return float((counts * (rounding + _CLIPPING_WEIGHT * beyond**2)).sum())
+
+
+class ChannelMeans:
+    """The mean of a tensor at each position along one axis."""
+
+    def __init__(self, axis: int) -> None:
+        self._axis, self._count = axis, 0
+        self._sums = np.zeros(1)
+
+    def add(self, values: NDArray[np.float32]) -> None:
+        others = tuple(axis for axis in range(values.ndim) if axis != self._axis)
+        self._sums = self._sums + values.sum(others, "float64")
+        self._count += values.size // values.shape[self._axis]
+
+    @property
+    def vector(self) -> NDArray[Any]:
+        return self._sums / max(self._count, 1)

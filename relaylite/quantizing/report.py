@@ -65,7 +65,7 @@ def _method(value: Narrow | None) -> str:
 
 def _measure(done: Quantization) -> tuple[dict[Layer, _Deviation], list[_Deviation]]:
     layers = {layer: _Deviation() for layer in done.network.layers.values()}
-    builder, results = QnnBuilder(), dict[int, _Deviation]()
+    builder, results = QnnBuilder(done.calibration.means), dict[int, _Deviation]()
     pairs = [var for layer in layers for var in (_alone(builder, layer, done), layer.result)]
     float_result = done.simplified.function("main").body.result
     run_float = probe(done.simplified, [*pairs, float_result], builder.bindings)

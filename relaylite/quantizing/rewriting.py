@@ -22,12 +22,14 @@ from relaylite.ops.quantized_arithmetic import QnnAdd, QnnConcatenate
 from relaylite.ops.quantized_products import QnnConv2d, QnnDense
 from relaylite.ops.shapes import Transpose
 from relaylite.ops.unary import Clip
+from relaylite.quantizing.calibration import Calibration
 from relaylite.quantizing.layers import CLAMPS, Layer, Network
-from relaylite.quantizing.ranges import LAST_STEP, Grid
+from relaylite.quantizing.ranges import LAST_STEP, ChannelMeans, Grid
 
 _LARGEST_WEIGHT = 127
-# Rounding at most doubles a weight, so sums within this bound before it stay within an int32.
-_LARGEST_SUM = 1e9
+# Rounding at most doubles a weight, and the correction of the bias adds at most as much again.
+# So sums that are within this bound beforehand stay within an int32.
+_LARGEST_SUM = 7e8
 # The ratio of two scales has to fit a 32-bit multiplier and a shift within 64 bits.
 _SMALLEST_RATIO, _LARGEST_RATIO = 2.0**-30, 2.0**20
 _SMALLEST_SCALE = 1e-36  # a normal float32
@@ -47,7 +49,7 @@ class _Weights(NamedTuple):
     sum_scales: NDArray[Any]
 
 
-def _rounded_weights(layer: Layer, data: Grid, out: Grid | None) -> _Weights:
+def _rounded_weights(layer: Layer, data: Grid, out: Grid | None, means: NDArray[Any]) -> _Weights:
     """A channel's largest weight becomes 127, unless so fine a scale would overflow something."""
     rows = layer.weights.reshape(len(layer.gain), -1) * layer.gain[:, None]
     if not np.isfinite(rows).all():
@@ -58,12 +60,25 @@ def _rounded_weights(layer: Layer, data: Grid, out: Grid | None) -> _Weights:
     scales = np.maximum(magnitudes.max(axis=1) / _LARGEST_WEIGHT, reach / _LARGEST_SUM)
     scales = scales.clip(min=max(finest_sum / data.scale, _SMALLEST_SCALE)).astype("float32")
     sum_scales = scales * np.float32(data.scale)
-    steps = np.rint(rows / scales[:, None]).astype("int8").reshape(layer.weights.shape)
-    return _Weights(steps, scales, np.rint(layer.bias / sum_scales).astype("int32"), sum_scales)
+    steps = np.rint(rows / scales[:, None])
+    bias = layer.bias - _drift(layer, steps * scales[:, None] - rows, means.clip(*data.ends))
+    stored = steps.astype("int8").reshape(layer.weights.shape)
+    return _Weights(stored, scales, np.rint(bias / sum_scales).astype("int32"), sum_scales)
+
+
+def _drift(layer: Layer, errors: NDArray[Any], means: NDArray[Any]) -> Any:
+    """How far the errors of the rounded weights move each output channel, on average."""
+    groups = layer.product.groups if isinstance(layer.product, Conv2d) else 1
+    by_input = errors.reshape(groups, len(errors) // groups, len(means) // groups, -1).sum(axis=3)
+    return (by_input * means.reshape(groups, 1, -1)).sum(axis=2).reshape(-1)
 
 
 class QnnBuilder(Builder):
     """Builder of the `qnn` calls that stand for float ones."""
+
+    def __init__(self, means: Mapping[Layer, ChannelMeans]) -> None:
+        super().__init__()
+        self._means = means
 
     def quantized(self, var: Var, grid: Grid) -> Narrow:
         return Narrow(self.apply(QnnQuantize(out_dtype=DType.UINT8), var, *self._pair(grid)), grid)
@@ -111,7 +126,7 @@ class QnnBuilder(Builder):
 
     def _sums(self, layer: Layer, data: Narrow, out: Grid | None) -> tuple[Var, NDArray[Any]]:
         """The layer's int32 sums with its bias, and the scale of each of their channels."""
-        weights = _rounded_weights(layer, data.grid, out)
+        weights = _rounded_weights(layer, data.grid, out, self._means[layer].vector)
         op, tensor, steps = self._product(layer, data.var, weights.steps)
         # The operator ignores these scales, of which older TVMs want one or O * I with groups.
         is_grouped = isinstance(op, QnnConv2d) and op.groups > 1 and weights.steps.shape[1] > 1
@@ -136,15 +151,16 @@ class QnnBuilder(Builder):
         return QnnDense(units=channels, out_dtype=DType.INT32), data, steps
 
 
-class Quantizer(Rewriter, QnnBuilder):
+class Quantizer(QnnBuilder, Rewriter):
     """Rewriter that gives each value of a network a float32 form, and some an 8-bit one too.
 
     The forms that nothing uses are left to the elimination of dead code.
     """
 
-    def __init__(self, network: Network, grids: Mapping[Var, Grid]) -> None:
-        super().__init__()
-        self._network, self._grids = network, grids
+    def __init__(self, network: Network, calibration: Calibration) -> None:
+        super().__init__(calibration.means)
+        self._network = network
+        self._grids = {var: counts.best_grid() for var, counts in calibration.histograms.items()}
         self.narrow: dict[Var, Narrow] = {}  # by the variables of the float program
 
     def rewrite(self, binding: Binding) -> Var | None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relaylite.errors import Error
+from relaylite.inputs.roles import unbound_weights
 from relaylite.ir.nodes import Program, Var
 from relaylite.ir.types import TensorType
 from relaylite.passes.bind import printed_names
@@ -37,10 +38,21 @@ def calls_for(program: Program, data: Data) -> Iterator[list[Any]]:
         batch = {name: own[index % len(own)] for name, own in pieces.items()}
         values = signature.constants(batch)
         if missing := [param for param in signature.params if param not in values]:
+            refuse_unbound_weights(program, missing)
             problem = f"no value for %{missing[0].name}"
             hint = "an input belongs in the calibration data, and a weight in the params"
             raise Error(f"{problem}; {hint}", missing[0].span)
         yield [values[param] for param in signature.params]
+
+
+def refuse_unbound_weights(program: Program, params: Sequence[Var]) -> None:
+    """Error if a product takes one of these parameters of @main as its weights."""
+    names = unbound_weights(program, "main")
+    if found := [param for param in params if param.name in names]:
+        more = f", nor are {len(found) - 1} more" if len(found) > 1 else ""
+        problem = f"the weights %{found[0].name} are not bound{more}"
+        hint = "give their values with --params, or with params= in Python"
+        raise Error(f"{problem}; {hint}", found[0].span)
 
 
 def _pieces(value: Any, param: Var | None) -> Sequence[Any]:

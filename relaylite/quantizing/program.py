@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 from relaylite.checker.check import check_program
 from relaylite.errors import Error, warn
-from relaylite.inputs.roles import unbound_weights
 from relaylite.ir.nodes import Apply, Program, Var
 from relaylite.ir.traversal import all_bindings
 from relaylite.passes.base import Context
 from relaylite.passes.dead_code import without_dead_code
 from relaylite.passes.pipeline import SIMPLIFYING, parse_pipeline, run_pipeline
-from relaylite.quantizing.batches import Data
+from relaylite.quantizing.batches import Data, refuse_unbound_weights
 from relaylite.quantizing.calibration import Calibration
 from relaylite.quantizing.layers import PRODUCTS, Network
 from relaylite.quantizing.names import Keep, Names
@@ -53,14 +52,10 @@ def _simplified(program: Program) -> Program:
 
 
 def _require_layers(program: Program, network: Network) -> None:
-    main = program.function("main")
     if network.candidates:
         return
-    if unbound := unbound_weights(program, "main"):
-        more = f", nor are {len(unbound) - 1} more" if len(unbound) > 1 else ""
-        problem = f"the weights %{unbound[0]} are not bound{more}"
-        span = next(param.span for param in main.params if param.name == unbound[0])
-        raise Error(f"{problem}; give their values with --params, or params= in Python", span)
+    main = program.function("main")
+    refuse_unbound_weights(program, main.params)
     layer = "nn.conv2d, nn.dense or nn.matmul with constant float32 weights"
     problem = f"@main has no {layer}, outside branches, loops and fused functions"
     raise Error(f"there is nothing to quantize: {problem}", main.span)

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 LAST_STEP = 255
-_PERCENTILES = (100, 99.9999, 99.999, 99.99, 99.9)
+_PERCENTILES = (99.9999, 99.999, 99.99, 99.9)
 # The squared error of clipping counts this many times that of rounding. Large activations carry
 # more than their share of the signal, clipping is biased, and new inputs go further than samples.
 _CLIPPING_WEIGHT = 4
+_LEAST_GAIN = 0.05  # of the loss over the whole range, for which anything is clipped
 _SMALLEST_SCALE = 1e-30
 _BINS = 1 << 16
 
@@ -66,18 +67,21 @@ class Histogram:
         bins = np.flatnonzero(self.counts)
         if not bins.size:
             return _grid_over(0, 0, 100)
-        middles = (bins << 16 | 1 << 15).astype("uint32").view("float32").astype("float64")
-        order = np.argsort(middles)
-        values, counts = middles[order].clip(self.low, self.high), self.counts[bins][order]
+        # A bin stands at its edge further from 0, so that no clipping goes unseen.
+        edges = (bins << 16 | 0xFFFF).astype("uint32").view("float32").astype("float64")
+        order = np.argsort(edges)
+        values, counts = edges[order].clip(self.low, self.high), self.counts[bins][order]
         grids = [self._grid_at(percentile, values, counts) for percentile in _PERCENTILES]
-        return min(grids, key=lambda grid: _loss(grid, values, counts))
+        whole = _grid_over(self.low, self.high, 100)
+        best = min(grids, key=lambda grid: _loss(grid, values, counts))
+        gains = _loss(best, values, counts) < (1 - _LEAST_GAIN) * _loss(whole, values, counts)
+        return best if gains else whole
 
     def _grid_at(self, percentile: float, values: NDArray[Any], counts: NDArray[Any]) -> Grid:
         below = counts.cumsum()
-        if not (dropped := int(below[-1] * (1 - percentile / 100))):
-            return _grid_over(self.low, self.high, 100)
+        dropped = int(below[-1] * (1 - percentile / 100))
         low, high = values[below.searchsorted([dropped + 1, below[-1] - dropped])]
-        # The bin of 0 has a middle that is not quite 0.
+        # The bin of 0 has an edge that is not quite 0.
         low, high = (0.0 if abs(end) < _SMALLEST_SCALE else float(end) for end in (low, high))
         return _grid_over(min(low, 0), max(high, 0), percentile)
 

@@ -57,9 +57,9 @@ class Layer:
 class Network:
     """The layers of a simplified function's own block, and how 8-bit values flow between them.
 
-    `layers` are keyed by their results. `narrow` has the values that are computed in 8 bits, each
-    with the value whose range it takes. `links` has the data operands of the operators that can
-    run on 8 bits without being layers.
+    `candidates` are all layers by their products, and `layers` those not kept, by their results.
+    `links` has the data operands of the other operators that can run on 8 bits. `narrow` has the
+    values that are computed in 8 bits, each with the value whose range it takes.
     """
 
     def __init__(self, body: Block, keep: Keep) -> None:
@@ -67,10 +67,10 @@ class Network:
         self._keep, self._uses = keep, count_uses(body)
         self._users = {var: b for b in body.bindings for var in b.expr.operands}
         self._fixed = self._independent_of_inputs()
-        self.candidates = [layer for b in body.bindings if (layer := self._layer_from(b))]
+        self.candidates = {b.var: layer for b in body.bindings if (layer := self._layer_from(b))}
         self.layers = {
             layer.result: layer
-            for layer in self.candidates
+            for layer in self.candidates.values()
             if not keep.selects(layer.product.name, layer.spans)
         }
         self.links = dict(self._links())

@@ -37,7 +37,7 @@ class Names:
             origin = origins[binding.var] = origins.get(expr.operands[0]) if is_forwarded else span
             if span is None or origin is None:
                 continue
-            if name := _value_name(binding, span, outermost[span[:2]] is binding):
+            for name in filter(None, _value_names(binding, span, outermost[span[:2]] is binding)):
                 self.spans[f"%{name}"].add(origin)
                 self._names[origin].append(f"%{name}")
             if layer := _LAYER_AFTER.match(span.source.text, span.end):
@@ -51,12 +51,12 @@ class Names:
         return next((name for name in names if len(self.spans[name]) == 1), _position(spans[0]))
 
 
-def _value_name(binding: Binding, span: Span, is_outermost: bool) -> str | None:
+def _value_names(binding: Binding, span: Span, is_outermost: bool) -> Sequence[str | None]:
     text = span.source.text
     if span.column == 1 and (node := _IMPORTED_NODE.fullmatch(text, span.start, span.end)):
-        return node[1]
+        return node[1].split(", ")
     number = _NUMBER_BEFORE.search(text, max(span.start - _REACH, 0), span.start)
-    return binding.var.name or (number[1] if number and is_outermost else None)
+    return [binding.var.name, number[1] if number and is_outermost else None]
 
 
 def _position(span: Span) -> str:

@@ -64,14 +64,13 @@ def _require_layers(program: Program, network: Network) -> None:
 def _warn_of_float_products(program: Program, network: Network) -> None:
     if not network.layers:
         warn("every layer is kept, so nothing is quantized")
-    found = {layer.spans[0] for layer in network.candidates}
     others = [
         (binding.expr.op.name, binding.span)
         for binding in all_bindings(program)
         if isinstance(binding.expr, Apply) and type(binding.expr.op) in PRODUCTS
-        if binding.span not in found
+        if binding.var not in network.candidates
     ]
     if others:
         (name, span), more = others[0], f", like {len(others) - 1} more" * (len(others) > 1)
-        needs = "constant float32 weights and an unsplit layout, outside branches and functions"
-        warn(f"this {name} is not quantized{more}: a layer has {needs}", span, "note")
+        needs = "constant float32 weights, an unsplit layout, and a place in @main's own block"
+        warn(f"this {name} is not quantized{more}: a layer needs {needs}", span, "note")

@@ -11,6 +11,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from relaylite.ir.dtypes import DType
+from relaylite.ir.types import TensorType
 from relaylite.passes.fusion.graph import GATHER, OUT, Boundary, Limits, Node, clash, stretches
 
 # Bounds the partial ways of one node. It takes an operator with dozens of fusable operands under
@@ -43,6 +45,11 @@ def _rank(way: _Way) -> tuple[int, int, int]:
     return way.groups, way.size, way.args
 
 
+def _gives_bytes(node: Node) -> bool:
+    type = node.binding.var.type
+    return isinstance(type, TensorType) and type.dtype in (DType.INT8, DType.UINT8)
+
+
 def partition_forest(nodes: list[Node], limits: Limits) -> None:
     """Join each node, or group from a diamond, to its parent where the best partition does."""
     _Forest([node for node in nodes if node.joined is None], limits).partition()
@@ -63,6 +70,7 @@ class _Forest:
         for node in self._nodes:
             self._solve(node)
         chosen: dict[Node, _Way] = {}
+        plain = {node: node.size for node in self._nodes if not node.holds}
         for node in reversed(self._nodes):
             way = chosen.get(node) or self._best[node]
             if node.joined is None:
@@ -70,10 +78,31 @@ class _Forest:
             while way.taken is not None:
                 child, chosen[child], way = way.taken
                 child.joined = node
+        for parent, children in self._children.items() if self._limits.max_args is None else ():
+            for child in children:
+                if child.joined is None and child.holds == OUT:
+                    self._cut_at_bytes(child, parent, plain)
         for parent, children in self._children.items():
             for child in children:
                 if child.joined is None:
                     child.end(self._why_apart(child, parent.root()), child.users[0].op.name)
+
+    def _cut_at_bytes(self, last: Node, parent: Node, plain: dict[Node, int]) -> None:
+        """End a group at its last 8-bit value, and leave it to the next group to widen that.
+
+        `plain` has the sizes of the nodes that hold elementwise operators alone.
+        """
+        node, moved, group = last, 0, parent
+        while group.joined is not None:  # `root` would shorten the links, which may yet be cut
+            group = group.joined
+        while not _gives_bytes(node):
+            inside = [child for child in self._children.get(node, ()) if child.joined is not None]
+            if node not in plain or len(inside) != 1:
+                return
+            node, moved = inside[0], moved + plain[node]
+        if moved and group.size + moved <= self._limits.max_ops and not stretches(node, parent):
+            node.joined, last.joined = None, parent
+            node.holds, node.size, group.size = last.holds, last.size - moved, group.size + moved
 
     def _solve(self, node: Node) -> None:
         shared = frozenset([key for key in node.args if self._readers[key] > 1])

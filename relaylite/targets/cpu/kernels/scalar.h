@@ -354,8 +354,12 @@ RL_INLINE float rl_to_bfloat16(float x) {
     return x != x ? NAN : float_of((bits + 0x7fff + ((bits >> 16) & 1)) & 0xffff0000);
 }
 
+/* A variable, for the reason given at `erf_limits`. */
+__attribute__((used)) static float unknown_zero;
+
 /* x within [low, high]. A NaN gives `low`, or when it is saturated 0. */
 RL_INLINE float rl_withinf(float x, float low, float high) {
+    low += unknown_zero, high += unknown_zero;
     x = x > low ? x : low;
     return x < high ? x : high;
 }

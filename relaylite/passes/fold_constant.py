@@ -40,7 +40,7 @@ def lower_fold(program: Program, context: Context) -> Program:
     return Folder(widens=True).run(program)
 
 
-def _is_weight(value: Any) -> bool:
+def is_weight(value: Any) -> bool:
     """Whether it is more than a vector."""
     return bool(value.size > max(_MOST_IN_NO_WEIGHT, *value.shape, 0))
 
@@ -105,7 +105,7 @@ class Folder(Sweep):
             values.append(value)
             read += [] if type_only else leaves(value)
         grows = sum(t.nbytes or 0 for t in tensors_in(type)) > sum(leaf.nbytes for leaf in read)
-        if grows and not self._widens and any(map(_is_weight, read)):
+        if grows and not self._widens and any(map(is_weight, read)):
             return None
         # Without the second bound, a chain of concatenations could double a constant for ever.
         most = max(MAX_NEW_ELEMENTS, min(sum(leaf.size for leaf in read), self._stored))

@@ -8,7 +8,7 @@ import numpy as np
 from relaylite.errors import Error
 from relaylite.inputs.roles import unbound_weights
 from relaylite.ir.nodes import Program, Var
-from relaylite.ir.types import TensorType
+from relaylite.ir.types import TensorType, map_leaves
 from relaylite.passes.bind import printed_names
 from relaylite.values.arguments import Signature
 
@@ -36,13 +36,13 @@ def calls_for(program: Program, data: Data) -> Iterator[list[Any]]:
         pieces = _row_groups(given)
     for index in range(_common_length(pieces)):
         batch = {name: own[index % len(own)] for name, own in pieces.items()}
-        values = signature.constants(batch)
+        values = signature.on_host(batch)
         if missing := [param for param in signature.params if param not in values]:
             refuse_unbound_weights(program, missing)
             problem = f"no value for %{missing[0].name}"
             hint = "an input belongs in the calibration data, and a weight in the params"
             raise Error(f"{problem}; {hint}", missing[0].span)
-        yield [values[param] for param in signature.params]
+        yield [map_leaves(np.array, values[param]) for param in signature.params]
 
 
 def refuse_unbound_weights(program: Program, params: Sequence[Var]) -> None:

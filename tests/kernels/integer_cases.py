@@ -157,6 +157,15 @@ def depthwise(w):
     return convolution(w, True)
 
 
+def winograd(w):
+    """With so many channels, extreme weights are on both sides of what the large tiles can hold."""
+    inputs, outputs = w.pick(32, 33, 70, 114, 116), w.pick(32, 41, 80)
+    shape, layout, axis = w.layout(inputs, [w.pick(7, 12, 13), w.pick(6, 9, 18)])
+    options = [f'padding=[1, {w.pick(0, 1, 2)}], data_layout="{layout}"']
+    sums = w.product("conv2d", shape, (outputs, inputs, 3, 3), outputs, options)
+    return w.requantized(sums, outputs, axis, 9 * inputs)
+
+
 def dense(w):
     rows, depth, units = w.pick(*WIDTHS), w.pick(*WIDTHS, 128, 1500), w.pick(*WIDTHS, 200)
     sums = w.product("dense", (*w.pick((), (2,)), rows, depth), (units, depth), units, [])
@@ -191,7 +200,8 @@ def elementwise(w):
     def parameters(channels=1):
         zeros = np.array([w.zero(dtype) for _ in range(channels)], "int32")
         zero = w.pick(w.name(zeros), w.name(zeros[0]), w.name(zeros[0], channels == 1))
-        return f"{w.name(w.scales(channels, 1) if channels > 1 else w.scales(1, 0.5).clip(0.01))}, {zero}"
+        scales = w.scales(channels, 1) if channels > 1 else w.scales(1, 0.5).clip(0.01)
+        return f"{w.name(scales)}, {zero}"
 
     def constants():
         return f"{w.name(np.float32(w.rng.uniform(0.01, 0.1)))}, {w.zero(dtype)}"
@@ -230,9 +240,9 @@ def narrow_weights(w):
         scales = w.rng.normal(size=zeros.shape).astype("float32")
         if kind == "repeated":  # as ONNX's blocks are imported, the last of them short
             depth -= 5
-            codes, end = codes.reshape(units, -1)[:, :depth], f"[{units}, {depth}]"
+            codes, part = codes.reshape(units, -1)[:, :depth], f"begin=[0, 0], end={[units, depth]}"
             zeros, scales = (
-                f"strided_slice(repeat({w.name(a[..., 0])}, repeats={block}, axis=1), begin=[0, 0], end={end})"
+                f"strided_slice(repeat({w.name(a[..., 0])}, repeats={block}, axis=1), {part})"
                 for a in (zeros, scales)
             )
         else:
@@ -247,7 +257,8 @@ def narrow_weights(w):
     )()
 
 
-FAMILIES = (convolution, depthwise, dense, batch_matmul, pool, elementwise, narrow_weights)
+KERNELS = (convolution, depthwise, dense, batch_matmul, pool, winograd)
+FAMILIES = (*KERNELS, elementwise, narrow_weights)
 
 
 def drawn(family, seed):

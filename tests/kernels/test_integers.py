@@ -1,20 +1,25 @@
 """The integer kernels and narrow weights give the bits of level 0, in every build."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import relaylite
+from relaylite.api import checked_program
 from relaylite.ir.dtypes import DType
 from relaylite.planning.views import View
+from relaylite.runtime.emit import emit_plans
 from relaylite.runtime.native import NativeExecutor
 from relaylite.targets.cpu import fields, integer_weights
 from relaylite.targets.cpu.weights import Weights
 from tests.kernels import integer_cases
 from tests.kernels.cases import case, on_x86
-from tests.kernels.integer_cases import FAMILIES, assert_exact
+from tests.kernels.integer_cases import FAMILIES, KERNELS, assert_exact
 from tests.kernels.test_cases import BUILDS, cpu_has, sanitized
+from tests.support import function_of
 
 pytestmark = pytest.mark.usefixtures("only_generated_kernels")
 
@@ -69,7 +74,7 @@ def test_instructions_that_the_cpu_may_lack_are_exact_when_emulated(
     usual = NativeExecutor.build
     monkeypatch.setattr(NativeExecutor, "build", build)
     use_compiler(f"gcc -march=haswell -O1 {flags} -include {Path(__file__).parent / 'emulated.h'}")
-    assert_exact(FAMILIES[:5], range(25))
+    assert_exact(KERNELS, range(25))
 
 
 @pytest.mark.slow
@@ -101,3 +106,17 @@ def test_weights_that_could_saturate_are_spilled(weights, step, spills):
     x = np.array([np.where(w[1] > 0, 255, 0), np.where(w[1] < 0, 255, 0), [255] * 64], "uint8")
     found = case('nn.dense(%x, %w, out_dtype="int32")', x=x, w=w).result(2)
     np.testing.assert_array_equal(found, x.astype(int) @ w.T.astype(int))
+
+
+@pytest.mark.parametrize(("channels", "size"), [(114, 4), (115, 2)])
+def test_winograd_is_exact_up_to_the_limit_of_its_tiles(channels, size):
+    x = np.full((1, channels, 14, 14), 255, "uint8")
+    w = np.full((256, channels, 3, 3), 127, "int8")
+    w[::2] *= -1
+    program = case('nn.conv2d(%x, %w, out_dtype="int32")', x=x, w=w)
+    plan = emit_plans(
+        checked_program(relaylite.parse(function_of(program.body, x=x, w=w)), {"w": w})
+    )
+    assert re.search(rf"rl_integer_winograd.*size={size},", plan, re.DOTALL)
+    expected = 255 * w.sum((1, 2, 3), "int32")[:, None, None]
+    np.testing.assert_array_equal(program.result(2), np.broadcast_to(expected, (1, 256, 12, 12)))

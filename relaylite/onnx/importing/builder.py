@@ -35,7 +35,10 @@ from relaylite.ir.types import (
     tensors_in,
     type_of,
 )
+from relaylite.ops.conversion import Cast
+from relaylite.ops.lowered_integers import BYTES
 from relaylite.ops.unary import Elementwise
+from relaylite.passes.fold_constant import is_weight
 from relaylite.passes.refinement import says_more
 
 # Larger constants are weights. They keep their names, and `fold-constant` works on them later.
@@ -122,7 +125,8 @@ class Builder(builder.Builder):
         inputs, types = leaves(tuple(operands)), list(tensors_in(result))
         # Only `argwhere` has a result of open size that small operands keep small.
         bounded = [value.type for value in inputs] + ([] if op.name == "argwhere" else types)
-        if all(value.array is not None for value in inputs) and all(map(_is_small, bounded)):
+        is_constant = all(value.array is not None for value in inputs)
+        if is_constant and all(map(_is_small, bounded)) and not _widens_codes(op, inputs):
             with np.errstate(all="ignore"):
                 return [self.literal(array) for array in leaves(op.evaluate(np, *arrays))]
         if not isinstance(result, TensorType):
@@ -221,6 +225,11 @@ def _result_type(op: Op, operands: Sequence[Any], arrays: Sequence[Any]) -> Type
 
 def _type_of(operand: Value | tuple[Value, ...]) -> Type:
     return TupleType(tuple(map(_type_of, operand))) if isinstance(operand, tuple) else operand.type
+
+
+def _widens_codes(op: Op, operands: Sequence[Value]) -> bool:
+    """Quantized weights stay so however small they are, since the integer kernels need them so."""
+    return isinstance(op, Cast) and operands[0].dtype in BYTES and is_weight(operands[0].array)
 
 
 def _is_small(type: TensorType) -> bool:

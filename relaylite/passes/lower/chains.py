@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.ir.nodes import Apply, Binding, Program, Var, Vars
+from relaylite.ir.nodes import Apply, Binding, Program, Tuple, Var, Vars
 from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType, is_number
 from relaylite.ops.binary import Add, Divide, Multiply
 from relaylite.ops.convolution import Conv
 from relaylite.ops.fixed_point import fixed_point
+from relaylite.ops.joining import Concatenate
 from relaylite.ops.lowered_integers import Requantize, RequantizeFloat, RoundEven, Saturate
 from relaylite.ops.matmul import BatchMatmul
 from relaylite.ops.pooling import MaxPool
@@ -174,7 +175,7 @@ class _Chains(QuantizedLowering):
         low, high = (max(min(end, high), low) for end in (real.low, real.high))
         return real._replace(low=low, high=high)
 
-    def _quantized(self, op: Saturate, var: Var) -> Var | None:
+    def _quantized(self, op: Saturate, var: Var, may_split: bool = True) -> Var | None:
         """For saturate(round(x / scale) + zero)."""
         rounded, zero = self.less_zero(var)
         to_even = self.operand(rounded, RoundEven)
@@ -188,6 +189,8 @@ class _Chains(QuantizedLowering):
         )
         if not (scale and scale > 0 and _is_moderate(scale)) or x.type != var.type:
             return None
+        if may_split and (joined := self.sole_producer(x, Concatenate)):
+            return self._by_part(op, joined, RoundEven() if to_even else Round(), scale, zero)
         if real := self._reals.get(x):
             return self._requantized(op, real, scale, zero, bool(to_even))
         found = self._dequantized(x)
@@ -199,6 +202,18 @@ class _Chains(QuantizedLowering):
                 else self.apply(Clip(a_min=op.low, a_max=op.high), found.codes)
             )
         return None
+
+    def _by_part(
+        self, op: Saturate, joined: tuple[Op, Vars], rounding: Op, scale: float, zero: int
+    ) -> Var | None:
+        """Quantize the parts of a concatenation, and join the integers."""
+        if not isinstance(packed := self.definitions.get(joined[1][0]), Tuple):
+            return None
+        parts = []
+        for part in map(self.wrap, packed.args):
+            steps = self.var_of(self.op(rounding, part / scale) + zero)
+            parts.append(self._quantized(op, steps, False) or self.apply(op, steps))
+        return self.apply(joined[0], self.pack(*parts))
 
     def _requantized(
         self, op: Saturate, real: _Real, scale: float, zero: int, to_even: bool

@@ -411,7 +411,7 @@ class Planes(NamedTuple):
     x: Axis
 
 
-# ---- Integers: integer_product.c and integer_window.c
+# ---- Integers: integer_product.c, integer_winograd.c and integer_window.c
 
 
 class Spills(NamedTuple):
@@ -429,6 +429,13 @@ class IntegerProduct(NamedTuple):
     step: int
     run: int
     spills: Spills | None
+
+
+class IntegerWinograd(NamedTuple):
+    """The weights are pairs, (groups, points, panels of a group, channels / 2, PANEL, 2)."""
+
+    winograd: Winograd
+    element: int
 
 
 class IntegerWindow(NamedTuple):

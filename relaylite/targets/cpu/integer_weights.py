@@ -20,7 +20,7 @@ Integers = NDArray[Any]
 
 LENGTHS = {BY_PAIRS: 2, BY_QUADS: 4, BY_OCTETS: 8}  # the elements of a row that a step takes
 # What four elements cost where quads saturate, measured on AVX2; and what a spilled quad does.
-_COSTS, _SPILL_COST = {BY_PAIRS: 1.45, BY_QUADS: 1.0, BY_OCTETS: 0.8}, 1.15
+COSTS, _SPILL_COST = {BY_PAIRS: 1.45, BY_QUADS: 1.0, BY_OCTETS: 0.8}, 1.15
 # Weights of one sign that add up to this, times 255, still fit 16 bits.
 _MOST_IN_A_HALF = 128
 
@@ -47,10 +47,10 @@ class _Steps(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return _COSTS[self.step] * self.quads[..., 0, 0].size + _SPILL_COST * len(self.places)
+        return COSTS[self.step] * self.quads[..., 0, 0].size + _SPILL_COST * len(self.places)
 
 
-def _in_lanes(weights: Integers, run: int, width: int, lane: int, multiple: int) -> Integers:
+def in_lanes(weights: Integers, run: int, width: int, lane: int, multiple: int) -> Integers:
     """(batch, columns, *depth) as (all panels, runs, lanes of a run, width, lane), padded."""
     by_run = weights.reshape(*weights.shape[:2], -1, run)
     _, columns, runs, _ = by_run.shape
@@ -105,13 +105,13 @@ def _spills(steps: _Steps) -> fields.Spills | None:
 
 def _in_bytes(values: Integers, run: int, width: int, saturates: bool) -> _Steps | None:
     """None if pairs are faster."""
-    quads = _in_lanes(values.astype("int8", copy=False), run, width, 4, 4)
+    quads = in_lanes(values.astype("int8", copy=False), run, width, 4, 4)
     if not saturates:
         return _Steps(BY_QUADS, quads, np.empty((0, 3), int), quads[:0])
     single = _by_quads(quads)
     best = min(single, _by_octets(single), key=lambda steps: steps.cost)
     pairs = quads[:, :, 0, 0, 0].size * -(-run // 2)
-    return best if best.cost <= _COSTS[BY_PAIRS] * pairs / 2 else None
+    return best if best.cost <= COSTS[BY_PAIRS] * pairs / 2 else None
 
 
 def packed(weights: Weights, view: View, run: int, data: DType) -> Packing:
@@ -122,7 +122,7 @@ def packed(weights: Weights, view: View, run: int, data: DType) -> Packing:
         steps = None
         if takes_bytes and values.min() >= -128 and values.max() <= 127:
             steps = _in_bytes(values, run, width, weights.quads == fields.SATURATING_QUADS)
-        lanes = steps.quads if steps else _in_lanes(values.astype("int16"), run, width, 2, 2)
+        lanes = steps.quads if steps else in_lanes(values.astype("int16"), run, width, 2, 2)
         panels = View.of_constant(aligned_copy(lanes.reshape(len(values), -1)))
         sums = values.sum(tuple(range(2, values.ndim)), "int64")
         return Packing(steps.step if steps else BY_PAIRS, panels, steps and _spills(steps), sums)

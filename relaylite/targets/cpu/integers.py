@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relaylite.ir.dtypes import DType
-from relaylite.ir.guards import is_fixed
+from relaylite.ir.guards import example_of, is_fixed
 from relaylite.ir.types import TensorType
 from relaylite.planning.draft import Draft
 from relaylite.planning.views import View
-from relaylite.targets.cpu import fields, integer_weights
+from relaylite.targets.cpu import fields, integer_weights, integer_winograd
 from relaylite.targets.cpu.fields import BY_PAIRS
 from relaylite.targets.cpu.integer_output import PoolEpilogue, SumsEpilogue
 from relaylite.targets.cpu.output import Destination
@@ -115,6 +115,22 @@ class IntegerConvLauncher(_IntegerProduct, ConvLauncher):
 
     def readable(self, draft: Draft, data: View) -> View:
         return draft.contiguous(padded(draft, data, self.op.pads()))
+
+    def winograd(
+        self, draft: Draft, data: View, filters: View, shape: tuple[int, ...], to: Destination
+    ) -> bool:
+        """It is exact, and so needs no consent. The choice adds no guard: either way is right."""
+        if data.dtype.size > 1 or filters.shape[-1] < self.weights.panel_width:
+            return False
+        for size in integer_winograd.sizes_worth_trying(
+            self.weights, filters, list(map(example_of, shape))
+        ):
+            if weights := integer_winograd.transformed(self.weights, filters, size):
+                tiles = self.tiles(draft, data, weights, size, shape, to)
+                winograd = fields.IntegerWinograd(tiles, ELEMENTS[data.dtype])
+                draft.launch("rl_integer_winograd", winograd, to.writes)
+                return True
+        return False
 
 
 def _launch_window(draft: Draft, window: fields.Window, dtype: DType, to: Destination) -> None:

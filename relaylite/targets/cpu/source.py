@@ -17,7 +17,7 @@ LIBRARIES = {
     "core": ("threads.c", "plan.c", "map.c", "stream.c"),
     "products": ("product.c", "few_rows.c", "thin.c", "winograd.c", "attention.c"),
     "windows": ("window.c",),
-    "integer products": ("integer_product.c",),
+    "integer products": ("integer_product.c", "integer_winograd.c"),
     "integer windows": ("integer_window.c",),
     "planes": ("planes.c",),
     "gathers": ("gather.c", "resize.c"),

@@ -211,8 +211,8 @@ class ConvLauncher(ConvolutionLauncher):
             raise Unsupported(HIDDEN_MULTIPLIER)
         filters = draft.reshaped(weight, (groups, outputs // groups, inputs, *taps)).moved_last(2)
         to = self.destination(draft, shape, groups)
-        if isinstance(self.op, WinogradConv2d) and self._suits_winograd(filters):
-            return self._winograd(draft, self.op, draft.contiguous(data), filters, shape, to)
+        if self._is_tiled(filters) and self.winograd(draft, data, filters, shape, to):
+            return to.result
         data, slides = self.readable(draft, data), self.op.slides()
         steps = [stride * slide.dilation for stride, slide in zip(data.strides[1:], slides)]
         offsets, run = _runs([*taps, inputs], [*steps, data.strides[-1]], self.shortest_run)
@@ -221,28 +221,42 @@ class ConvLauncher(ConvolutionLauncher):
         rows = data._replace(shape=(groups, *shape[:-1], run), strides=strides)
         return self.multiply(draft, rows, offsets, filters, to)
 
-    def _suits_winograd(self, filters: View) -> bool:
+    def _is_tiled(self, filters: View) -> bool:
+        """Whether Winograd's algorithm applies."""
         plain = all(slide.stride == slide.dilation == 1 for slide in self.op.slides())
-        groups, _, *taps, channels = filters.shape
-        fits = groups == 1 and taps == [3, 3] and 2 * channels >= self.weights.panel_width
-        return plain and fits and filters.is_constant
+        groups, _, *taps, _ = filters.shape
+        return plain and filters.is_constant and groups == 1 and taps == [3, 3]
 
-    def _winograd(
+    def winograd(
+        self, draft: Draft, data: View, filters: View, shape: tuple[int, ...], to: Destination
+    ) -> bool:
+        """Launch Winograd's kernel, if that was chosen."""
+        op = self.op
+        if not isinstance(op, WinogradConv2d) or 2 * data.shape[-1] < self.weights.panel_width:
+            return False
+        winograd = self.tiles(
+            draft, data, self.weights.transformed(filters, op.tile), op.tile, shape, to
+        )
+        direct = self.weights.packed_wide(filters)
+        draft.launch("rl_winograd", winograd._replace(direct_weights=direct), to.writes)
+        return True
+
+    def tiles(
         self,
         draft: Draft,
-        op: WinogradConv2d,
         data: View,
-        filters: View,
+        weights: View,
+        size: int,
         shape: tuple[int, ...],
         to: Destination,
-    ) -> View:
-        (top, _), (left, _) = op.pads()
+    ) -> fields.Winograd:
+        (top, _), (left, _) = self.op.pads()
         (images, height, width, channels), (_, out_height, out_width, outputs) = data.shape, shape
-        winograd = fields.Winograd(
-            data=data,
-            weights=self.weights.transformed(filters, op.tile),
-            direct_weights=self.weights.packed_wide(filters),
-            size=op.tile,
+        return fields.Winograd(
+            data=draft.contiguous(data),
+            weights=weights,
+            direct_weights=None,
+            size=size,
             group_width=self.weights.group_width(outputs),
             images=images,
             height=height,
@@ -255,5 +269,3 @@ class ConvLauncher(ConvolutionLauncher):
             out_channels=outputs,
             output=to.output,
         )
-        draft.launch("rl_winograd", winograd, to.writes)
-        return to.result

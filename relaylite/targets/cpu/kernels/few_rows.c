@@ -46,7 +46,7 @@ RL_INLINE void sum_panels(const int format, const int rows, const int panels, co
 
 RL_INLINE void multiply_few(const int format, const int rows, const Few *given, const Epilogue *e,
                             i64 column, i64 end) {
-    const int panels = rows == 1 ? MOST_PANELS : 2;
+    const int panels = rows == 1 && !has_scales(format) ? MOST_PANELS : 2; /* scales need room */
     const Few f = *given;
     Vector tile[FEW_ROWS * MOST_PANELS * 2];
     for (; column + panels * PANEL <= end; column += panels * PANEL) {

@@ -16,7 +16,10 @@ typedef struct {
     i64 addend_strides[MAX_ADDENDS];
     const Requantization *how;
     const int32_t *factors, *shifts;
+    Ints offset, low, high; /* as the way of rounding wants them */
 } Finish;
+
+static const float ROUNDER = 0x1.8p23f; /* a sum with it holds a whole number in its low bits */
 
 RL_INLINE Finish finish_of(const Call *call, const Output *output, i64 size, i64 batch) {
     const Requantization *how = output->requantization;
@@ -30,72 +33,74 @@ RL_INLINE Finish finish_of(const Call *call, const Output *output, i64 size, i64
         f.addends[i] = (const int32_t *)batch_of(call, &output->addends[i], batch);
         f.addend_strides[i] = output->addends[i].row_stride;
     }
-    if (how) {
-        f.factors = (const int32_t *)batch_of(call, &how->factors, batch);
-        f.shifts = (const int32_t *)batch_of(call, &how->shifts, batch);
+    if (!how) return f;
+    f.factors = (const int32_t *)batch_of(call, &how->factors, batch);
+    f.shifts = (const int32_t *)batch_of(call, &how->shifts, batch);
+    if (how->rounding == EVEN) {
+        f.offset = splat_ints((int32_t)(how->zero - bits_of(ROUNDER)));
+        f.low = (Ints)splat((float)(how->low - how->zero));
+        f.high = (Ints)splat((float)(how->high - how->zero));
+    } else {
+        f.offset = splat_ints((int32_t)(2 * how->zero + 1));
+        f.low = splat_ints((int32_t)how->low), f.high = splat_ints((int32_t)how->high);
     }
     return f;
 }
 
 /* A ratio of a quarter or more needs the lower half of the product too. That is rare. */
-static __attribute__((noinline, unused)) void requantize_coarsely(const Requantization *how,
-                                                                  Ints *sums, const Ints *factors,
-                                                                  const Ints *shifts) {
-    for (int lane = 0; lane < LANES; lane++)
-        (*sums)[lane] = rl_requantize((*sums)[lane], (*factors)[lane], (*shifts)[lane],
-                                      how->rounding == AWAY, (int32_t)how->zero,
-                                      (int32_t)how->low, (int32_t)how->high);
-}
-
-/* `count` vectors of the same columns, `stride` apart, times float factors. */
-RL_INLINE void requantize_in_floats(const Requantization *how, const int count, const int stride,
-                                    Ints *sums, Ints factors) {
-    const float rounder = 0x1.8p23f; /* a sum with it holds a whole number in its low bits */
-    Vector low = splat((float)(how->low - how->zero)), high = splat((float)(how->high - how->zero));
-    Ints offset = splat_ints((int32_t)(how->zero - bits_of(rounder)));
-    UNROLLED(i, count) {
-        Vector value = __builtin_convertvector(sums[i * stride], Vector) * (Vector)factors;
-        /* `low` as the second operand is what a NaN gives. */
-        sums[i * stride] = (Ints)(at_most(at_least(low, value), high) + rounder) + offset;
-    }
-}
-
-/* The same in fixed point, for shifts of -2 or less. */
-RL_INLINE void requantize_finely(const Requantization *how, const int count, const int stride,
-                                 Ints *sums, Ints factors, Ints shifts) {
-    Ints bits = lesser(-2 - shifts, splat_ints(31)), zero = splat_ints((int32_t)how->zero);
-    Ints low = splat_ints((int32_t)how->low), high = splat_ints((int32_t)how->high);
-    UNROLLED(i, count) {
-        Ints sum = sums[i * stride], upper = high_product(sum, factors);
-        /* One less than a negative product borrows from the upper half if the lower one is 0. */
-        if (how->rounding == AWAY) upper += (upper < 0) & (sum * factors == 0);
-        sums[i * stride] = lesser(greater((((upper >> bits) + 1) >> 1) + zero, low), high);
-    }
-}
-
-/* `lanes` columns from `column` on, of `rows` vectors that are `stride` apart. */
-RL_INLINE void finish_columns(const Finish *f, const int rows, const int stride, Ints *sums, i64 row,
-                              i64 column, i64 lanes) {
-    for (int n = 0; n < f->addend_count; n++) {
-        const int32_t *addend = f->addends[n] + row * f->addend_strides[n] + column;
-        UNROLLED(r, rows)
-            sums[r * stride] += load_some_ints(INT32, addend + r * f->addend_strides[n], lanes);
-    }
+static __attribute__((noinline, unused)) void requantize_coarsely(const Finish *f, i64 count,
+                                                                  i64 width, Ints *sums,
+                                                                  i64 column, i64 lanes) {
     const Requantization *how = f->how;
-    if (!how) return;
-    Ints factors = load_some_ints(INT32, f->factors + column, lanes);
-    if (how->rounding == EVEN) {
-        requantize_in_floats(how, rows, stride, sums, factors);
-        return;
+    for (i64 i = 0; i < count; i++)
+        for (i64 lane = 0, at = column + i % width * LANES; lane < min64(lanes, LANES); lane++)
+            sums[i][lane] = rl_requantize(sums[i][lane], f->factors[at + lane], f->shifts[at + lane],
+                                          how->rounding == AWAY, (int32_t)how->zero,
+                                          (int32_t)how->low, (int32_t)how->high);
+}
+
+RL_INLINE Ints requantized_in_floats(const Finish *f, Ints sum, Ints factors) {
+    Vector value = __builtin_convertvector(sum, Vector) * (Vector)factors;
+    /* `low` as the first operand is what a NaN gives. */
+    return (Ints)(at_most(at_least((Vector)f->low, value), (Vector)f->high) + ROUNDER) + f->offset;
+}
+
+/* For shifts of -2 or less, which leave `bits` to be dropped from the upper half before the last. */
+RL_INLINE Ints requantized_finely(const int rounding, const Finish *f, Ints sum, Ints factors,
+                                  Ints bits) {
+    Ints upper = high_product(sum, factors);
+    /* One less than a negative product borrows from the upper half if the lower one is 0. */
+    if (rounding == AWAY) upper += (upper < 0) & (sum * factors == 0);
+    return lesser(greater(((upper >> bits) + f->offset) >> 1, f->low), f->high);
+}
+
+/* All but the store, for a tile of `rows` x `width` vectors that have `lanes` columns each. */
+RL_INLINE void adjust_sums(const Finish *f, const int rows, const int width, Ints *tile, i64 row,
+                           i64 column, i64 lanes) {
+#define EACH_VECTOR UNROLLED(v, width) UNROLL for (int r = 0, i = v; r < rows; r++, i += width)
+#define COLUMNS_OF(vector) load_some_ints(INT32, (vector) + column + v * LANES, lanes)
+#define FINELY(rounding)                                                  \
+    requantized_finely(rounding, f, tile[i], COLUMNS_OF(f->factors),      \
+                       lesser(-2 - COLUMNS_OF(f->shifts), splat_ints(31)))
+    for (int n = 0; n < f->addend_count; n++) {
+        i64 stride = f->addend_strides[n];
+        if (stride == 0) EACH_VECTOR tile[i] += COLUMNS_OF(f->addends[n]);
+        else EACH_VECTOR tile[i] += COLUMNS_OF(f->addends[n] + (row + r) * stride);
     }
-    Ints shifts = load_some_ints(INT32, f->shifts + column, lanes);
-    if (how->is_fine) requantize_finely(how, rows, stride, sums, factors, shifts);
-    else
-        UNROLLED(r, rows) {
-            Ints copies[] = {sums[r * stride], factors, shifts};
-            requantize_coarsely(how, &copies[0], &copies[1], &copies[2]);
-            sums[r * stride] = copies[0];
-        }
+    if (!f->how) return;
+    if (f->how->rounding == EVEN)
+        EACH_VECTOR tile[i] = requantized_in_floats(f, tile[i], COLUMNS_OF(f->factors));
+    else if (f->how->is_fine && f->how->rounding == UP) EACH_VECTOR tile[i] = FINELY(UP);
+    else if (f->how->is_fine) EACH_VECTOR tile[i] = FINELY(AWAY);
+    else {
+        Ints copy[16];
+        EACH_VECTOR copy[i] = tile[i];
+        requantize_coarsely(f, rows * width, width, copy, column, lanes);
+        EACH_VECTOR tile[i] = copy[i];
+    }
+#undef FINELY
+#undef COLUMNS_OF
+#undef EACH_VECTOR
 }
 
 RL_INLINE void store_sums(i64 size, const int width, char *to, const Ints *sums) {
@@ -104,24 +109,32 @@ RL_INLINE void store_sums(i64 size, const int width, char *to, const Ints *sums)
     else UNROLLED(v, width) ((Int16s *)to)[v] = __builtin_convertvector(sums[v], Int16s);
 }
 
+RL_INLINE void store_tile_of_sums(const Finish *f, const i64 size, const int rows, const int width,
+                                  const Ints *tile, i64 row, i64 column) {
+    i64 stride = f->row_bytes;
+    char *out = f->out + row * stride + column * size;
+    UNROLLED(r, rows) store_sums(size, width, out + r * stride, tile + r * width);
+}
+
 /* Finish and store a tile of `rows` x `width` whole vectors, both known at compile time. */
 RL_INLINE void finish_sums(const Finish *f, const int rows, const int width, Ints *tile, i64 row,
                            i64 column) {
-    UNROLLED(v, width) finish_columns(f, rows, width, tile + v, row, column + v * LANES, LANES);
-    i64 size = f->size, stride = f->row_bytes;
-    char *out = f->out + row * stride + column * size;
-    if (size == 1) UNROLLED(r, rows) store_sums(1, width, out + r * stride, tile + r * width);
-    else UNROLLED(r, rows) store_sums(size, width, out + r * stride, tile + r * width);
+    adjust_sums(f, rows, width, tile, row, column, LANES);
+    if (f->how) store_tile_of_sums(f, 1, rows, width, tile, row, column);
+    else store_tile_of_sums(f, sizeof(int32_t), rows, width, tile, row, column);
 }
 
 /* The same for the `count` sums at the end of a row, which need not fill a vector. */
 static __attribute__((noinline, unused)) void finish_last_sums(const Finish *f, const Ints *sums,
                                                                i64 count, i64 row, i64 column) {
-    for (i64 done = 0; done < count; done += LANES) {
-        Ints value = *sums++, stored;
-        finish_columns(f, 1, 1, &value, row, column + done, count - done);
-        store_sums(f->size, 1, (char *)&stored, &value);
-        memcpy(f->out + row * f->row_bytes + (column + done) * f->size, &stored,
-               min64(LANES, count - done) * f->size);
+    for (; count >= LANES; count -= LANES, column += LANES) {
+        Ints value = *sums++;
+        adjust_sums(f, 1, 1, &value, row, column, LANES);
+        store_tile_of_sums(f, f->size, 1, 1, &value, row, column);
     }
+    if (count == 0) return;
+    Ints value = *sums, stored;
+    adjust_sums(f, 1, 1, &value, row, column, count);
+    store_sums(f->size, 1, (char *)&stored, &value);
+    memcpy(f->out + row * f->row_bytes + column * f->size, &stored, count * f->size);
 }

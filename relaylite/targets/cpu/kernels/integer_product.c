@@ -4,7 +4,7 @@
  * takes a lane of the row, a pair or a quad, times that lane of each of a panel's columns.
  */
 #include "blocking.h"
-#include "integer_output.h"
+#include "integer_product.h"
 
 /* A saturating instruction needs registers for its half sums, which leaves fewer for rows. */
 RL_INLINE int rows_for(const int step) {
@@ -64,7 +64,7 @@ RL_INLINE void multiply_strip(const int step, const int rows, const int width, S
         UNROLLED(i, rows * width) tile[i] = splat_ints(0);
         UNROLLED(r, rows) from[r] = left[r];
         uintptr_t ahead = s->prefetch.address;
-        i64 pace = s->prefetch.step * bytes / 8;
+        uintptr_t pace = (uintptr_t)s->prefetch.step * bytes / 8;
         for (i64 run = 0; run < depth->runs_count; run++) {
             i64 k = depth->runs[run] * size, stop = k + depth->run_length * size;
             do {
@@ -92,19 +92,19 @@ RL_INLINE void multiply_strip(const int step, const int rows, const int width, S
     }
 }
 
-/* A function for each case, as in product.c. A tile has all the rows that fit, or 2, or 1. */
+/* A function for each case, as in product.c. A tile has 1, 2 or 4 rows, or all that fit. */
 typedef void Tile(Strip *s, const char *const *left, i64 row, i64 column, i64 end);
-#define DEFINE_STRIP(name, step, rows, width)                                            \
-    static void name(Strip *s, const char *const *left, i64 row, i64 column, i64 end) { \
-        multiply_strip(step, rows, width, s, left, row, column, end);                    \
+#define DEFINE_STRIP(name, step, rows, width)                                                 \
+    static void name(Strip *s, const char *const *left, i64 row, i64 column, i64 end) {       \
+        if (rows <= rows_for(step)) multiply_strip(step, rows, width, s, left, row, column, end); \
     }
-#define DEFINE_STRIPS(name, step)                                                     \
-    DEFINE_STRIP(name##_1, step, 1, 2) DEFINE_STRIP(name##_half_1, step, 1, 1)        \
-    DEFINE_STRIP(name##_2, step, 2, 2) DEFINE_STRIP(name##_half_2, step, 2, 1)        \
-    DEFINE_STRIP(name##_all, step, rows_for(step), 2)                                 \
-    DEFINE_STRIP(name##_half_all, step, rows_for(step), 1)                            \
-    static Tile *const name##_tiles[][2] = {                                          \
-        {name##_1, name##_half_1}, {name##_2, name##_half_2}, {name##_all, name##_half_all}};
+#define DEFINE_WIDTHS(name, step, rows) \
+    DEFINE_STRIP(name, step, rows, 2) DEFINE_STRIP(name##_half, step, rows, 1)
+#define DEFINE_STRIPS(name, step)                                                      \
+    DEFINE_WIDTHS(name##_1, step, 1) DEFINE_WIDTHS(name##_2, step, 2)                  \
+    DEFINE_WIDTHS(name##_4, step, 4) DEFINE_WIDTHS(name##_all, step, (int)TILE_ROWS)   \
+    static Tile *const name##_tiles[][2] = {{name##_1, name##_1_half}, {name##_2, name##_2_half}, \
+                                            {name##_4, name##_4_half}, {name##_all, name##_all_half}};
 
 DEFINE_STRIPS(pairs, BY_PAIRS)
 #if QUADS != NO_QUADS
@@ -123,6 +123,30 @@ static Tile *const (*const TILES_BY_STEP[])[2] = {
     [BY_OCTETS] = octets_tiles,
 #endif
 };
+
+/* The next tile's height, with so many rows left. Two of 4 are faster than one of 6 and one of 2. */
+RL_INLINE i64 next_strip_height(i64 most, i64 rows) {
+    if (rows >= most && !(most == 6 && rows / 2 == 4)) return most;
+    return rows >= 4 ? 4 : min64(rows, 2);
+}
+
+RL_INLINE Tile *const *tiles_for(int step, i64 height) {
+    return TILES_BY_STEP[step][min64(height / 2, 3)];
+}
+
+void multiply_pairs(i64 rows, const int16_t *left, i64 depth, const int16_t *panels, i64 columns,
+                    int32_t *out, i64 out_stride, const int16_t *upcoming) {
+    Depth whole = plain_depth(depth);
+    Strip s = {&whole, (const char *)panels, 0, columns,
+               {.out = (char *)out, .size = sizeof *out, .row_bytes = out_stride * sizeof *out},
+               .prefetch = prefetch_over(upcoming, ceil_div(rows, TILE_ROWS))};
+    for (i64 row = 0, height; row < rows; row += height) {
+        const char *from[TILE_ROWS];
+        height = next_strip_height(TILE_ROWS, rows - row);
+        for (i64 r = 0; r < height; r++) from[r] = (const char *)(left + (row + r) * depth);
+        tiles_for(BY_PAIRS, height)[0](&s, from, row, 0, columns);
+    }
+}
 
 /* `width` columns of int16 weights that are no constants, as pairs. `run` is a run's true length. */
 static void pack_pairs(const Product *p, i64 run, const int16_t *matrix, i64 width, int16_t *panel) {
@@ -193,10 +217,10 @@ static void multiply_integer_block(Call *call, const Blocking *b, i64 batch, i64
     Odometer odometer = odometer_at(&p->left_rows, first);
     for (i64 row = first, height; row < last; row += height) {
         const char *from[TILE_ROWS];
-        height = last - row >= most ? most : min64(last - row, 2);
+        height = next_strip_height(most, last - row);
         for (i64 r = 0; r < height; r++, odometer_advance(&odometer, &p->left_rows, 1))
             from[r] = left + odometer.offset * size;
-        Tile *const *tiles = TILES_BY_STEP[step][min64(height, 3) - 1];
+        Tile *const *tiles = tiles_for(step, height);
         if (s.column < halved) tiles[0](&s, from, row, s.column, halved);
         if (halved < s.end) tiles[1](&s, from, row, halved, s.end);
     }

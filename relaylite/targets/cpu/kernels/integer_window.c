@@ -32,7 +32,8 @@ RL_INLINE void fold_integer_tap(const Shape s, const Patches *p, const char *in,
             i64 at = s.taps ? (x + n) * p->column_stride : x * p->column_stride + n * p->pixel_stride;
             Ints value = load_some_ints(s.element, in + at + v * LANES * size_of(s.element), lanes);
             Ints *total = &tile[n * s.width + v];
-            *total = s.kind == WEIGHTED ? add_short_pairs(*total, value, weight) : greater(*total, value);
+            if (s.kind == WEIGHTED) *total = held(add_short_pairs(*total, value, weight));
+            else *total = greater(*total, value);
         }
     }
 }
@@ -72,18 +73,16 @@ RL_INLINE int fold_across(const Shape s, const Patches *p, const Finish *f) {
         Ints tile[2 * NEIGHBOURS];
         i64 c = min64(next, p->channels - width);
         fold_patches(s, p, c, LANES, tile);
-        finish_sums(f, s.pixels, s.width, tile, p->pixel, c);
+        if (s.kind == WEIGHTED) finish_sums(f, s.pixels, s.width, tile, p->pixel, c);
+        else store_tile_of_sums(f, size_of(s.element), s.pixels, s.width, tile, p->pixel, c);
     }
     return width <= p->channels;
 }
 
 /* Several pixels if their windows are `whole`, or else one. Returns how many. */
 RL_INLINE i64 fold_some(const int kind, const int element, const Axis *x, int whole,
-                        const Patches *given, Finish finish) {
-    /* A pool has nothing to finish, and saying so leaves the code for that out. */
-    if (kind != WEIGHTED) finish.addend_count = 0, finish.how = NULL, finish.size = size_of(element);
+                        const Patches *given, const Finish *f) {
     const Patches own = *given, *p = &own;
-    const Finish *f = &finish;
     if (whole && kind != AVERAGE) {
         int shares = kind == WEIGHTED && x->taps == 3 && x->stride == x->dilation;
         if (shares ? fold_across((Shape){kind, element, NEIGHBOURS, 2, 3}, p, f)
@@ -102,7 +101,7 @@ RL_INLINE i64 fold_some(const int kind, const int element, const Axis *x, int wh
 typedef i64 Folder(const Axis *x, int whole, const Patches *p, const Finish *f);
 #define DEFINE_FOLDER(kind, element)                                                           \
     static i64 fold_##kind##_##element(const Axis *x, int whole, const Patches *p, const Finish *f) { \
-        return fold_some(kind, element, x, whole, p, *f);                                      \
+        return fold_some(kind, element, x, whole, p, f);                                       \
     }
 #define LIST_FOLDER(kind, element) [kind][element] = fold_##kind##_##element,
 #define EACH_SHORT(F, kind) F(kind, INT8) F(kind, UINT8) F(kind, INT16)

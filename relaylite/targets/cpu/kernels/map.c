@@ -195,8 +195,40 @@ RL_EXPORT void rl_scan(Call *call, const Scan *s) {
 /* A transposed block of this many rows reads whole cache lines. */
 enum { TRANSPOSE_BLOCK = 32 };
 
+typedef char Line __attribute__((vector_size(16), aligned(1), may_alias));
+enum { SQUARE = sizeof(Line) };
+#define FOUR_PAIRS(n) n, n + 16, n + 1, n + 17, n + 2, n + 18, n + 3, n + 19
+#ifdef __clang__
+#define INTERLEAVE(a, b, n) __builtin_shufflevector(a, b, FOUR_PAIRS(n), FOUR_PAIRS(n + 4))
+#else
+#define INTERLEAVE(a, b, n) __builtin_shuffle(a, b, (Line){FOUR_PAIRS(n), FOUR_PAIRS(n + 4)})
+#endif
+
+/* `transpose_block` for bytes, of at least SQUARE rows and columns. The last squares may overlap. */
+static void transpose_bytes(char *to, i64 to_stride, const char *from, i64 from_stride, i64 rows,
+                            i64 columns) {
+    for (i64 row = 0; row < rows; row += SQUARE)
+        for (i64 column = 0; column < columns; column += SQUARE) {
+            i64 i = min64(row, rows - SQUARE), j = min64(column, columns - SQUARE);
+            Line lines[SQUARE], next[SQUARE];
+            UNROLLED(n, SQUARE) lines[n] = *(const Line *)(from + (j + n) * from_stride + i);
+            UNROLLED(round, 4) {
+                UNROLLED(n, SQUARE / 2) {
+                    next[2 * n] = INTERLEAVE(lines[n], lines[n + SQUARE / 2], 0);
+                    next[2 * n + 1] = INTERLEAVE(lines[n], lines[n + SQUARE / 2], 8);
+                }
+                UNROLLED(n, SQUARE) lines[n] = next[n];
+            }
+            UNROLLED(n, SQUARE) *(Line *)(to + (i + n) * to_stride + j) = lines[n];
+        }
+}
+
 static void copy_rows(const Copy *c, char *to, const char *from, i64 rows) {
     int transposes = c->source_row == 1 && c->source_column != 1 && c->target_column == 1;
+    if (transposes && c->size == 1 && rows >= SQUARE && c->columns >= SQUARE) {
+        transpose_bytes(to, c->target_row, from, c->source_column, rows, c->columns);
+        return;
+    }
     i64 width = transposes ? TRANSPOSE_BLOCK : c->columns;
     for (i64 column = 0; column < c->columns; column += width) {
         i64 some = min64(width, c->columns - column);

@@ -4,24 +4,12 @@
  * weights (which over all channels is one matrix product for each point), and transformed back
  * into size^2 output pixels. That takes 4 or 2.25 times fewer multiplications.
  */
-#include "product.h"
+#include "tiling.h"
 
 /* F(4, 3) interpolates at 0, +-NEAR, +-FAR and infinity, which loses fewer digits than the usual
  * +-1 and +-2. The weights are transformed for the same points in ../weights.py. */
 #define NEAR 0.625f
 #define FAR 1.5f
-
-enum { MAX_SPAN = 6 };
-/* Transformed inputs are read once for each group of output channels, and should stay in the L2
- * cache. Each block of tiles reads all the weights, so it has at least MIN_BLOCK_TILES. */
-enum { INPUT_BLOCK_BYTES = 192 << 10, MIN_BLOCK_TILES = 4 * TILE_ROWS };
-/* Keeps the planes of the points, whose size is often a power of two, in different cache sets. */
-enum { PLANE_GAP = 16 };
-
-typedef struct {
-    const Winograd *w;
-    i64 down, across, tiles, blocks, groups, group_parts;
-} Tiling;
 
 RL_INLINE void transform_input(const int size, const Vector *d, int step, Vector *t) {
     if (size == 2) {
@@ -51,38 +39,13 @@ RL_INLINE void transform_output(const int size, const Vector *m, int step, Vecto
     y[3] = m[5 * step] + NEAR * NEAR * NEAR * near_gap + FAR * FAR * FAR * far_gap;
 }
 
-/* A tile's image, its first output pixel, and how many of its rows and columns exist. */
-typedef struct {
-    i64 image, y, x, pixel, rows, columns;
-} Place;
-
-RL_INLINE Place place_of(const int size, const Tiling *t, i64 tile) {
-    const Winograd *w = t->w;
-    i64 line = tile / t->across, image = line / t->down;
-    i64 y = line % t->down * size, x = tile % t->across * size;
-    return (Place){image,
-                   y,
-                   x,
-                   (image * w->out_height + y) * w->out_width + x,
-                   min64(size, w->out_height - y),
-                   min64(size, w->out_width - x)};
-}
-
-/* The channels of a tile's input pixel (i, j), which are `zeros` in the padding. */
-RL_INLINE const float *pixel_of(const Winograd *w, const float *in, const float *zeros, Place at,
-                                int i, int j) {
-    i64 row = at.y + i - w->top, column = at.x + j - w->left;
-    if (row < 0 || row >= w->height || column < 0 || column >= w->width) return zeros;
-    return in + ((at.image * w->height + row) * w->width + column) * w->channels;
-}
-
 /* Transform a tile into one row of each point's plane. */
 RL_INLINE void load_tile(const int size, const Winograd *w, const float *in, const float *zeros,
                          Place at, float *to, i64 plane) {
     const int span = size + 2;
     const float *pixels[MAX_SPAN][MAX_SPAN];
     for (int i = 0; i < span; i++)
-        for (int j = 0; j < span; j++) pixels[i][j] = pixel_of(w, in, zeros, at, i, j);
+        for (int j = 0; j < span; j++) pixels[i][j] = pixel_of(w, in, sizeof(float), zeros, at, i, j);
     for (i64 next = 0, channels = w->channels; next < channels; next += LANES) {
         i64 c = min64(next, channels - LANES); /* the last vector overlaps the one before */
         Vector half[MAX_SPAN * MAX_SPAN], line[MAX_SPAN];
@@ -138,7 +101,8 @@ static void convolve_directly(Call *call, const Winograd *w, const Epilogue *e, 
     for (int i = 0; i < span; i++)
         for (int j = 0; j < span; j++)
             copy_floats(patch + i * line + j * w->channels,
-                        pixel_of(w, resolve(call, w->data), zeros, at, i, j), w->channels);
+                        pixel_of(w, resolve(call, w->data), sizeof(float), zeros, at, i, j),
+                        w->channels);
     const float *panels = (float *)resolve(call, w->direct_weights) + channel * 9 * w->channels;
     Depth depth = {.runs_count = 3, .runs = offsets, .run_length = 3 * w->channels};
     Prefetch nothing = {(uintptr_t)panels, 0};
@@ -150,12 +114,11 @@ static void convolve_directly(Call *call, const Winograd *w, const Epilogue *e, 
     }
 }
 
-/* One block of tiles, for one part of the groups of output channels. */
 RL_INLINE void convolve_block(const int size, Call *call, const Tiling *t, i64 index) {
     const Winograd *w = t->w;
-    i64 block = index / t->group_parts, part = index % t->group_parts;
-    i64 first = part_start(t->tiles, t->blocks, block), points = (size + 2) * (size + 2);
-    i64 tiles = part_start(t->tiles, t->blocks, block + 1) - first;
+    const TileTask p = tile_task_of(t, index);
+    i64 first = p.first, tiles = p.tiles, begin = p.begin, end = p.end;
+    i64 points = (size + 2) * (size + 2);
     i64 in_plane = round_up(tiles * w->channels, 16) + PLANE_GAP;
     i64 out_plane = tiles * w->group_width + PLANE_GAP;
     i64 floats = points * (in_plane + out_plane + w->channels) + w->channels;
@@ -169,9 +132,6 @@ RL_INLINE void convolve_block(const int size, Call *call, const Tiling *t, i64 i
                   inputs + tile * w->channels, in_plane);
 
     Epilogue e = epilogue_of(call, &w->output, 0);
-    i64 begin = w->group_width * part_start(t->groups, t->group_parts, part);
-    i64 end =
-        min64(w->out_channels, w->group_width * part_start(t->groups, t->group_parts, part + 1));
     const float *weights = (float *)resolve(call, w->weights) + begin * points * w->channels;
     for (i64 channel = begin, matrix = w->channels * w->group_width; channel < end;
          channel += w->group_width) {
@@ -188,12 +148,7 @@ RL_INLINE void convolve_block(const int size, Call *call, const Tiling *t, i64 i
                 convolve_directly(call, w, &e, zeros, patch, at, channel, count);
         }
     }
-    for (i64 tile = 0; has_tail(&w->output) && tile < tiles; tile++) {
-        Place at = place_of(size, t, first + tile);
-        for (i64 i = 0; i < at.rows; i++)
-            run_tail(call, &w->output, 0, at.pixel + i * w->out_width, at.columns, begin,
-                     end - begin);
-    }
+    run_tile_tails(size, call, t, p);
 }
 
 static void winograd_task(Call *call, const void *job, i64 index) {
@@ -203,14 +158,5 @@ static void winograd_task(Call *call, const void *job, i64 index) {
 }
 
 RL_EXPORT void rl_winograd(Call *call, const Winograd *w) {
-    Tiling t = {w, ceil_div(w->out_height, w->size), ceil_div(w->out_width, w->size)};
-    t.tiles = w->images * t.down * t.across;
-    t.groups = ceil_div(w->out_channels, w->group_width);
-    i64 tile_bytes = (w->size + 2) * (w->size + 2) * w->channels * sizeof(float);
-    t.blocks = max64(1, t.tiles / max64(MIN_BLOCK_TILES, INPUT_BLOCK_BYTES / tile_bytes));
-    /* With fewer blocks than threads, the threads share a block's output channels. Each then
-     * transforms the inputs for itself, which costs less than each reading all the weights. */
-    t.group_parts = min64(t.groups, max64(1, call->threads / t.blocks));
-    if (t.group_parts == 1) t.blocks = min64(t.tiles, round_up(t.blocks, call->threads));
-    call->parallel(call, winograd_task, &t, t.blocks * t.group_parts);
+    convolve_in_tiles(call, w, sizeof(float), winograd_task);
 }

@@ -132,7 +132,7 @@ def race_weights(threads: int) -> None:
         "8-bit blocks": (in_blocks, {"w": codes, **blocks}),
         "4-bit blocks": (in_blocks, {"w": codes % 16, **blocks}),
     }
-    for rows in (1, 8, 128):
+    for rows in (1, 4, 8, 16, 128):
         x = {"x": real[:rows]}
         calls = {
             who: call_of(f"nn.dense(%x, {w})", x, a, threads) for who, (w, a) in formats.items()

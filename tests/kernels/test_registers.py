@@ -9,7 +9,7 @@ from relaylite.runtime import toolchain
 from relaylite.targets.cpu.source import LIBRARIES, amalgamate
 from tests.kernels.cases import on_x86
 
-SPILL = re.compile(r"vmov[au]ps\s+%[yz]mm\d+, -?\d*\(%r[sb]p\)")
+SPILL = re.compile(r"vmov(?:[au]ps|dq[au]\d*)\s+%[yz]mm\d+, -?\d*\(%r[sb]p\)")
 
 
 def innermost_loops(assembly):
@@ -26,19 +26,31 @@ def innermost_loops(assembly):
             last_end = number
 
 
+def assembly_of(library, cpu):
+    flags = [*toolchain._FLAGS, *toolchain._FLOAT_FLAGS, "-ffp-contract=fast", f"-march={cpu}"]
+    command = ["gcc", *flags, "-S", "-xc", "-", "-o", "-"]
+    source = amalgamate(LIBRARIES[library])
+    return subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
+
+
 @on_x86
 @pytest.mark.slow
 @pytest.mark.parametrize("cpu", ["haswell", "znver2", "skylake-avx512"])
 def test_gcc_spills_no_sum_of_a_product(cpu, use_compiler):
     use_compiler("gcc")
-    flags = [*toolchain._FLAGS, *toolchain._FLOAT_FLAGS, "-ffp-contract=fast", f"-march={cpu}"]
-    done = subprocess.run(
-        ["gcc", *flags, "-S", "-xc", "-", "-o", "-"],
-        input=amalgamate(LIBRARIES["products"]),
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    tiles = [loop for loop in innermost_loops(done.stdout) if loop[1].count("vfmadd") >= 8]
-    assert "runs_6" in dict(tiles)
+    loops = innermost_loops(assembly_of("products", cpu))
+    tiles = [loop for loop in loops if loop[1].count("vfmadd") >= 8]
+    assert {"runs_6", "few_BFLOATS_16_6"} <= dict(tiles).keys()
+    assert [function for function, text in tiles if SPILL.search(text)] == []
+
+
+@on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize("cpu", ["haswell", "znver3", "alderlake", "cascadelake"])
+@pytest.mark.parametrize("library", ["integer products", "integer windows"])
+def test_gcc_spills_no_integer_sum(library, cpu, use_compiler):
+    use_compiler("gcc")
+    loops = innermost_loops(assembly_of(library, cpu))
+    tiles = [loop for loop in loops if len(re.findall("vpmadd|vpdp", loop[1])) >= 8]
+    assert {"pairs_all", "fold_WEIGHTED_UINT8"} & dict(tiles).keys()
     assert [function for function, text in tiles if SPILL.search(text)] == []

@@ -6,7 +6,7 @@
  */
 #include "narrow.h"
 
-enum { MOST_PANELS = 4 };
+enum { MOST_PANELS = 4, MOST_ROWS = 6 };
 /* The weights in a task: enough to pay for handing it to a thread. */
 enum { TASK_BYTES = 128 << 10 };
 
@@ -15,11 +15,11 @@ typedef struct {
     i64 task_columns, tasks; /* of one batch */
 } Split;
 
-/* The operands of one batch. */
+/* Some rows of one batch, from `row` on, and its weights. */
 typedef struct {
-    const float *left[FEW_ROWS];
+    const float *left[MOST_ROWS];
     const char *right;
-    i64 depth, block, panel_bytes;
+    i64 row, depth, block, panel_bytes;
 } Few;
 
 /* The first three arguments are constants wherever this is inlined, so sums stay in registers. */
@@ -27,6 +27,8 @@ RL_INLINE void sum_panels(const int format, const int rows, const int panels, co
                           i64 column, Vector *tile) {
     const char *right = f->right + column / PANEL * f->panel_bytes;
     i64 apart = f->panel_bytes;
+    const float *left[MOST_ROWS];
+    UNROLLED(r, rows) left[r] = f->left[r];
     UNROLLED(i, rows * panels * 2) tile[i] = splat(0);
     for (i64 k = 0; k < f->depth;) {
         Scaling scalings[MOST_PANELS];
@@ -34,11 +36,18 @@ RL_INLINE void sum_panels(const int format, const int rows, const int panels, co
         UNROLLED(n, panels) right = open_block(format, header + n * apart, &scalings[n]) - n * apart;
         i64 stop = has_scales(format) ? min64(k + f->block, f->depth) : f->depth;
         for (; k < stop; k++, right += row_bytes_of(format)) {
-            Vector factors[FEW_ROWS];
-            UNROLLED(r, rows) factors[r] = splat(f->left[r][k]);
+            /* Whichever are fewer stay in registers: the rows' factors, or a panel's weights. */
+            Vector kept[MOST_ROWS];
+            if (panels == 1) {
+                UNROLLED(v, 2) kept[v] = decode(format, right, v, &scalings[0]);
+                UNROLLED(r, rows) UNROLLED(v, 2)
+                    add_product(&tile[2 * r + v], splat(left[r][k]), kept[v]);
+                continue;
+            }
+            UNROLLED(r, rows) kept[r] = splat(left[r][k]);
             UNROLLED(v, panels * 2) {
                 Vector weight = decode(format, right + v / 2 * apart, v % 2, &scalings[v / 2]);
-                UNROLLED(r, rows) add_product(&tile[r * panels * 2 + v], factors[r], weight);
+                UNROLLED(r, rows) add_product(&tile[r * panels * 2 + v], kept[r], weight);
             }
         }
     }
@@ -46,37 +55,47 @@ RL_INLINE void sum_panels(const int format, const int rows, const int panels, co
 
 RL_INLINE void multiply_few(const int format, const int rows, const Few *given, const Epilogue *e,
                             i64 column, i64 end) {
-    const int panels = rows == 1 && !has_scales(format) ? MOST_PANELS : 2; /* scales need room */
+    const int panels = rows == 1 ? MOST_PANELS : rows == 2 || format == FLOATS_32 ? 2 : 1;
     const Few f = *given;
-    Vector tile[FEW_ROWS * MOST_PANELS * 2];
+    Vector tile[4 * MOST_ROWS];
     for (; column + panels * PANEL <= end; column += panels * PANEL) {
         sum_panels(format, rows, panels, &f, column, tile);
-        finish_tile(e, rows, panels * 2, tile, 0, column);
+        finish_tile(e, rows, panels * 2, tile, f.row, column);
     }
     for (; column < end; column += PANEL) {
-        float edge[FEW_ROWS * PANEL];
+        float edge[MOST_ROWS * PANEL];
         sum_panels(format, rows, 1, &f, column, tile);
         UNROLLED(i, rows * 2) store(edge + i * LANES, tile[i]);
         for (int r = 0; r < rows; r++)
-            finish_edge(e, edge + r * PANEL, min64(PANEL, end - column), r, column);
+            finish_edge(e, edge + r * PANEL, min64(PANEL, end - column), f.row + r, column);
     }
 }
 
-#define DEFINE_FEW(n)                                                                          \
-    static void few_##n(i64 format, const Few *f, const Epilogue *e, i64 column, i64 end) { \
-        FOR_FORMAT(format, FEW_##n)                                                            \
+/* A function for each format and number of rows, as in product.c. */
+typedef void FewRows(const Few *f, const Epilogue *e, i64 column, i64 end);
+#define DEFINE_FEW(format, n)                                                                  \
+    static void few_##format##_##n(const Few *f, const Epilogue *e, i64 column, i64 end) {     \
+        if (n <= few_rows_for(format)) multiply_few(format, n, f, e, column, end);             \
     }
-#define FEW_1(format) multiply_few(format, 1, f, e, column, end)
-#define FEW_2(format) multiply_few(format, 2, f, e, column, end)
-#define FEW_3(format) multiply_few(format, 3, f, e, column, end)
-DEFINE_FEW(1) DEFINE_FEW(2) DEFINE_FEW(3)
+#define LIST_FEW(format, n) [format][n - 1] = few_##format##_##n,
+#define EACH_COUNT(F, format) F(format, 1) F(format, 2) F(format, 3) F(format, 4) F(format, 5) F(format, 6)
+#define EACH_FEW(F)                                                                            \
+    EACH_COUNT(F, FLOATS_32) EACH_COUNT(F, FLOATS_16) EACH_COUNT(F, BFLOATS_16)                \
+    EACH_COUNT(F, CODES_8) EACH_COUNT(F, CODES_4)
+
+EACH_FEW(DEFINE_FEW)
+static FewRows *const FEW_BY_FORMAT[][MOST_ROWS] = {EACH_FEW(LIST_FEW)};
 
 static void multiply_columns(Call *call, const Product *p, i64 batch, i64 column, i64 end) {
-    const float *first = left_of(call, p, batch) + p->depth.runs[0];
-    Few f = {{first}, packed_of(call, p, batch), p->depth.run_length, p->block, packed_panel_bytes(p)};
-    for (i64 r = 1; r < p->rows; r++) f.left[r] = first + odometer_at(&p->left_rows, r).offset;
+    const float *left = left_of(call, p, batch) + p->depth.runs[0];
+    Few f = {{left}, packed_of(call, p, batch), 0, p->depth.run_length, p->block, packed_panel_bytes(p)};
     Epilogue e = epilogue_of(call, &p->output, batch);
-    (p->rows == 1 ? few_1 : p->rows == 2 ? few_2 : few_3)(p->format, &f, &e, column, end);
+    for (i64 rows; f.row < p->rows; f.row += rows) {
+        rows = p->rows - f.row > MOST_ROWS ? p->rows / 2 : p->rows - f.row;
+        for (i64 r = f.row ? 0 : 1; r < rows; r++)
+            f.left[r] = left + odometer_at(&p->left_rows, f.row + r).offset;
+        FEW_BY_FORMAT[p->format][rows - 1](&f, &e, column, end);
+    }
     if (has_tail(&p->output)) run_tail(call, &p->output, batch, 0, p->rows, column, end - column);
 }
 

@@ -29,11 +29,29 @@ RL_INLINE void fold_integer_tap(const Shape s, const Patches *p, const char *in,
         if (s.kind == WEIGHTED)
             weight = load_some_ints(INT32, weights + x * p->channels + v * LANES, lanes);
         UNROLLED(n, s.pixels) {
-            i64 at = s.taps ? (x + n) * p->column_stride : x * p->column_stride + n * p->pixel_stride;
+            i64 at = x * p->column_stride + n * p->pixel_stride;
             Ints value = load_some_ints(s.element, in + at + v * LANES * size_of(s.element), lanes);
             Ints *total = &tile[n * s.width + v];
             if (s.kind == WEIGHTED) *total = held(add_short_pairs(*total, value, weight));
             else *total = greater(*total, value);
+        }
+    }
+}
+
+/* A whole line of taps, of windows that overlap. */
+RL_INLINE void weigh_line(const Shape s, const Patches *p, const char *in, const int32_t *weights,
+                          Ints *tile) {
+    UNROLLED(v, s.width) {
+        Ints taps[3];
+        UNROLLED(x, s.taps) taps[x] = load_ints(INT32, weights + x * p->channels + v * LANES);
+        UNROLLED(column, s.pixels + s.taps - 1) {
+            const char *at = in + column * p->column_stride + v * LANES * size_of(s.element);
+            Ints value = held(load_ints(s.element, at));
+            UNROLLED(x, s.taps) {
+                if (column < x || column - x >= s.pixels) continue;
+                Ints *total = &tile[(column - x) * s.width + v];
+                *total = held(add_short_pairs(*total, value, taps[x]));
+            }
         }
     }
 }
@@ -60,7 +78,7 @@ RL_INLINE void fold_patches(const Shape s, const Patches *p, i64 c, i64 lanes, I
     for (i64 y = 0; y < p->rows; y++) {
         const char *in = p->in + y * p->row_stride + c * size_of(s.element);
         const int32_t *weights = s.kind == WEIGHTED ? p->weights + y * p->weight_row + c : NULL;
-        UNROLLED(x, s.taps) fold_integer_tap(s, p, in, weights, x, lanes, tile);
+        if (s.taps) weigh_line(s, p, in, weights, tile);
         for (i64 x = 0; !s.taps && x < p->columns; x++)
             fold_integer_tap(s, p, in, weights, x, lanes, tile);
     }
@@ -90,6 +108,7 @@ RL_INLINE i64 fold_some(const int kind, const int element, const Axis *x, int wh
             return NEIGHBOURS;
         if (fold_across((Shape){kind, element, NEIGHBOURS, 1}, p, f)) return NEIGHBOURS;
     }
+    if (kind != AVERAGE && fold_across((Shape){kind, element, 1, 2}, p, f)) return 1;
     if (!fold_across((Shape){kind, element, 1, 1}, p, f)) {
         Ints edge;
         fold_patches((Shape){kind, element, 1, 1}, p, 0, p->channels, &edge);
@@ -126,7 +145,11 @@ static void fold_integer_line(Call *call, const Window *w, i64 element, const Fi
                  .pixel_stride = w->x.stride * pixel_bytes,
                  .channels = w->channels,
                  .weight_row = w->x.taps * w->channels};
+    int is_tiled = w->kind != AVERAGE && w->channels >= LANES;
     for (i64 x = 0; x < width;) {
+        /* A few last windows are taken with some before them, which are then computed twice. */
+        for (i64 back = 1; back <= 2 && is_tiled && !are_whole(&w->x, x, NEIGHBOURS); back++)
+            if (are_whole(&w->x, x - back, NEIGHBOURS) && x >= back) x -= back;
         Taps across = taps_of(&w->x, x);
         p.in = in + across.start * pixel_bytes, p.columns = across.count, p.pixel = line * width + x;
         if (w->kind == WEIGHTED)

@@ -78,16 +78,6 @@ RL_INLINE Vector decode(const int format, const char *row, const int v, const Sc
     return (__builtin_convertvector(codes, Vector) - s->zeros[v]) * s->scales[v];
 }
 
-/* Expands `CASE(format)` with the format as a constant. */
-#define FOR_FORMAT(format, CASE)                     \
-    switch (format) {                                \
-    case FLOATS_32: CASE(FLOATS_32); break;          \
-    case FLOATS_16: CASE(FLOATS_16); break;          \
-    case BFLOATS_16: CASE(BFLOATS_16); break;        \
-    case CODES_8: CASE(CODES_8); break;              \
-    default: CASE(CODES_4);                          \
-    }
-
 /* The bytes of each panel of a product's packed weights, and where a batch's panels start. */
 RL_INLINE i64 packed_panel_bytes(const Product *p) {
     return panel_bytes_of((int)p->format, p->depth.runs_count * p->depth.run_length, p->block);

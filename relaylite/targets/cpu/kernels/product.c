@@ -188,12 +188,14 @@ static const float *panels_of(Call *call, const Blocking *b, i64 batch, i64 colu
     if (p->is_packed && p->format == FLOATS_32) return (const float *)packed;
     size_t bytes = round_up(columns, PANEL) * b->depth * sizeof(float);
     float *panels = call->scratch(call, KERNEL_SCRATCH, bytes);
-    if (panels && !p->is_packed)
+    if (!panels) return NULL;
+    if (!p->is_packed)
         pack_panels(panels, right_of(call, p, batch) + column * p->column_stride, b->depth, columns,
                     p->depth_stride, p->column_stride);
-#define DECODE(format) decode_panels(format, b, packed, columns, panels)
-    else if (panels) FOR_FORMAT(p->format, DECODE)
-#undef DECODE
+    else if (p->format == FLOATS_16) decode_panels(FLOATS_16, b, packed, columns, panels);
+    else if (p->format == BFLOATS_16) decode_panels(BFLOATS_16, b, packed, columns, panels);
+    else if (p->format == CODES_8) decode_panels(CODES_8, b, packed, columns, panels);
+    else decode_panels(CODES_4, b, packed, columns, panels);
     return panels;
 }
 
@@ -248,7 +250,7 @@ static void thin_task(Call *call, const void *job, i64 index) {
 }
 
 RL_EXPORT void rl_product(Call *call, const Product *p) {
-    if (p->is_packed && p->rows <= FEW_ROWS && p->depth.runs_count == 1 &&
+    if (p->is_packed && p->rows <= few_rows_for((int)p->format) && p->depth.runs_count == 1 &&
         p->depth.run_length <= DEPTH_BLOCK) {
         multiply_few_rows(call, p);
         return;

@@ -56,8 +56,11 @@ void multiply_rows(i64 rows, const float *left, i64 stride, i64 depth, const flo
 void pack_panels(float *panels, const float *matrix, i64 depth, i64 columns, i64 depth_stride,
                  i64 column_stride);
 
-/* A whole product of up to so many rows by packed weights, in few_rows.c. */
-enum { FEW_ROWS = 3 };
+/* A whole product of up to so many rows by packed weights, in few_rows.c. Narrow ones are decoded
+ * by a tile, or by each of two, sooner than a buffer could take them. */
+RL_INLINE int few_rows_for(const int format) {
+    return format == FLOATS_32 ? 3 : format == FLOATS_16 || format == BFLOATS_16 ? 12 : 6;
+}
 void multiply_few_rows(Call *call, const Product *p);
 
 /* With no more rows than this, the right-hand matrix is not packed if one of its strides is 1. */

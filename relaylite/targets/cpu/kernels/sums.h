@@ -64,7 +64,13 @@ RL_INLINE Native half_sums(Ints data, Ints weights) {
 }
 
 RL_INLINE Ints add_halves(Ints sum, Native halves) {
+#if X86_BITS == 256 && !defined(__clang__) /* GCC would spill a sum to keep the ones in a register */
+    static const Ints ONES = {65537, 65537, 65537, 65537, 65537, 65537, 65537, 65537};
+    __asm__("vpmaddwd %1, %0, %0" : "+x"(halves) : "m"(ONES));
+    return sum + (Ints)halves;
+#else
     return sum + (Ints)X86(madd_epi16)(halves, X86(set1_epi16)(1));
+#endif
 }
 
 /* Two quads, whose half sums also fit 16 bits together: three multiplications in place of four. */
@@ -114,6 +120,9 @@ RL_INLINE i64 size_of(const int element) { return element == INT32 ? 4 : element
 /* A vector's worth of elements, each widened to its lane. */
 RL_INLINE Ints load_ints(const int element, const void *from) {
     if (element == INT32) return *(const Unaligned *)from;
+#if X86_BITS == 256
+    if (element == INT16) return (Ints)_mm256_cvtepi16_epi32(_mm_loadu_si128(from));
+#endif
     if (element == INT16) return __builtin_convertvector(*(const Int16s *)from, Ints);
 #if X86_BITS
     __m128i bytes = LANES == 16 ? _mm_loadu_si128(from) : _mm_loadl_epi64(from);

@@ -31,7 +31,7 @@ def run(
         ),
     ] = 2,
     exact: Annotated[
-        bool, typer.Option("--exact", help="Use no Winograd, and fold no scale into weights.")
+        bool, typer.Option("--exact", help="Take no shortcut that rounds otherwise.")
     ] = False,
     pipeline: options.Pipeline = None,
     device: Annotated[

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
-from relaylite.ir.nodes import Apply
 from relaylite.ir.operator import Array, ArrayModule, Fusion, printed
 from relaylite.ir.types import Dim, TensorType, Type
 from relaylite.ops import rules
@@ -41,9 +40,8 @@ def within_range(b: Builder, zero: Value, dtype: DType) -> Value | None:
             is_whole = zero.array % 1 == 0
         fits = (dtype.bounds[0] <= zero.array) & (zero.array <= dtype.bounds[1])
         return b.literal(zero.array, dtype) if (fits & is_whole).all() else None
-    expr = b.definitions.get(b.var_of(zero))
-    if isinstance(expr, Apply) and isinstance(expr.op, Cast):
-        zero = b.wrap(expr.args[0])
+    if zero.dtype is not dtype and (found := b.producer(b.var_of(zero), Cast)):
+        zero = b.wrap(found[1][0])
     return zero if zero.dtype is dtype else None
 
 

@@ -1,28 +1,20 @@
 """Computing at compile time what does not depend on the inputs."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from relaylite.formats.store import let_go
-from relaylite.ir.nodes import Apply, Binding, Constant, If, Program, Tuple, Var
-from relaylite.ir.operator import Op, OperandError
+from relaylite.ir.nodes import Apply, Binding, Constant, If, Program, Var
 from relaylite.ir.traversal import all_bindings
-from relaylite.ir.types import TensorType, Type, leaves, tensors_in, type_of
+from relaylite.ir.types import TensorType, Type, leaves, tensors_in
 from relaylite.ops.annotations import Annotation, Opaque
 from relaylite.ops.constructors import ShapeOf
 from relaylite.ops.indexing import Take
 from relaylite.ops.lowered_integers import Decode
 from relaylite.ops.slicing import StridedSlice
-from relaylite.ops.specialise import DynamicOp
 from relaylite.passes.base import Context, register
+from relaylite.passes.derived import MAX_NEW_ELEMENTS, Deriving, evaluate
 from relaylite.passes.sweep import Sweep
-
-# A fold may make a tensor of this many elements out of nothing. A larger one is cheaper to
-# compute where it is used than to store, unless its operands were as large.
-MAX_NEW_ELEMENTS = 1 << 18
-_MOST_IN_NO_WEIGHT = 32  # elements
 
 
 @register("fold-constant", "FoldConstant")
@@ -40,16 +32,6 @@ def lower_fold(program: Program, context: Context) -> Program:
     return Folder(widens=True).run(program)
 
 
-def is_weight(value: Any) -> bool:
-    """Whether it is more than a vector."""
-    return bool(value.size > max(_MOST_IN_NO_WEIGHT, *value.shape, 0))
-
-
-def element_count(type: Type) -> int:
-    """The elements of those tensors of a type whose size is known."""
-    return sum(math.prod(tensor.sizes) for tensor in tensors_in(type) if tensor.is_static)
-
-
 def stand_in(type: Type) -> Any:
     """An array that takes no memory, for an operand of which only the static type is read."""
     if not (isinstance(type, TensorType) and type.is_static):
@@ -60,23 +42,7 @@ def stand_in(type: Type) -> Any:
         return None
 
 
-def evaluate(op: Op, values: list[Any], max_elements: int) -> Any:
-    """The operator's result, or None if it is too large or fails: the run time will say why."""
-    try:
-        with np.errstate(all="ignore"):
-            if isinstance(op, DynamicOp):
-                static = op.specialise(*[values[i] for i in op.host_operands])
-                return evaluate(static, op.remaining(values), max_elements)
-            type = op.refine(op.result_type(*map(type_of, values)), values)
-            if element_count(type) > max_elements:
-                return None
-            result = op.evaluate(np, *values)
-    except (OperandError, MemoryError):
-        return None
-    return result if element_count(type_of(result)) <= max_elements else None
-
-
-class Folder(Sweep):
+class Folder(Deriving, Sweep):
     def __init__(self, widens: bool = False) -> None:
         super().__init__()
         self._stored, self._widens = 0, widens
@@ -97,21 +63,23 @@ class Folder(Sweep):
         return None
 
     def fold(self, expr: Apply, type: Type) -> Var | None:
-        values, read = [], []
+        unread = expr.op.type_only_operands
+        if not (sources := self.sources(*[a for i, a in enumerate(expr.args) if i not in unread])):
+            return None
+        grows = sum(tensor.nbytes or 0 for tensor in tensors_in(type)) > sources.nbytes
+        if grows and sources.has_weights and not self._widens:
+            return None
+        # Unfolded calls are worked out only for weights whose result is small again.
+        if sources.calls and (grows or not sources.has_weights):
+            return None
+        values, read = [], 0
         for position, arg in enumerate(expr.args):
-            type_only = position in expr.op.type_only_operands
-            if (value := stand_in(arg.type) if type_only else self._known(arg)) is None:
+            if (value := stand_in(arg.type) if position in unread else self.evaluated(arg)) is None:
                 return None
             values.append(value)
-            read += [] if type_only else leaves(value)
-        grows = sum(t.nbytes or 0 for t in tensors_in(type)) > sum(leaf.nbytes for leaf in read)
-        if grows and not self._widens and any(map(is_weight, read)):
-            return None
+            read += 0 if position in unread else sum(leaf.size for leaf in leaves(value))
         # Without the second bound, a chain of concatenations could double a constant for ever.
-        most = max(MAX_NEW_ELEMENTS, min(sum(leaf.size for leaf in read), self._stored))
-        result = evaluate(expr.op, values, most)
-        for leaf in read:
-            let_go(leaf)
+        result = evaluate(expr.op, values, max(MAX_NEW_ELEMENTS, min(read, self._stored)))
         return None if result is None else self._embed(result)
 
     def _static_sizes(self, expr: Apply) -> Var | None:
@@ -126,13 +94,6 @@ class Folder(Sweep):
         if picked is None or (picked < 0).any():
             return None
         return self._embed(picked.astype(expr.args[0].tensor.dtype.numpy))
-
-    def _known(self, var: Var) -> Any:
-        """The value of a constant, or of a tuple of constants."""
-        if isinstance(packed := self.definitions.get(var), Tuple):
-            fields = tuple([self._known(field) for field in packed.args])
-            return None if any(field is None for field in fields) else fields
-        return self.value(var)
 
     def _embed(self, value: Any) -> Var:
         if isinstance(value, tuple):

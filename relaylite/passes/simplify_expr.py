@@ -24,7 +24,8 @@ from relaylite.ops.shapes import BroadcastTo, BroadcastToLike, Reshape, Transpos
 from relaylite.ops.slicing import SliceLike, StridedSlice
 from relaylite.ops.unary import BitwiseNot, LogicalNot, Negative
 from relaylite.passes.base import Context, register
-from relaylite.passes.fold_constant import element_count, stand_in
+from relaylite.passes.derived import element_count
+from relaylite.passes.fold_constant import stand_in
 from relaylite.passes.refinement import is_static
 from relaylite.passes.sweep import Sweep
 

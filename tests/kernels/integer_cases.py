@@ -226,7 +226,11 @@ def elementwise(w):
 
 def narrow_weights(w):
     """Each row of the data is 0 but for one 1, and so gives the decoded weights exactly."""
-    rows, units, block = w.pick(1, 1, 2, 3, 4, 6, 7, 11, 13, 29), w.pick(128, 130, 201), w.pick(16, 32, 48)
+    rows, units, block = (
+        w.pick(1, 1, 2, 3, 4, 6, 7, 11, 13, 29),
+        w.pick(128, 130, 201),
+        w.pick(16, 32, 48),
+    )
     blocks, kind = w.pick(9, 16), w.pick("half", "lossless", "rows", "blocks", "repeated")
     depth, dtype = block * blocks, w.pick(*BYTES)
     if kind in ("half", "lossless"):

@@ -30,6 +30,18 @@ def saturated(values):
     return np.clip(list(values), -128, 127).astype("int8")
 
 
+@pytest.mark.parametrize("shifts_left", [False, True])
+def test_fixed_point_multiply_per_axis(shifts_left):
+    data, factors = ints([[[-12, 3, 2**20]] * 2]), [[2**30, 1518500250], [2, 0], [0, 5]]
+    expected = [
+        [((x << left * shifts_left) * m + 2 ** (30 + right)) >> (31 + right) for x in row]
+        for row, m, left, right in zip(data[0].tolist(), *factors)
+    ]
+    multiply = op("fixed_point_multiply_per_axis", is_lshift_required=shifts_left, axes=(1,))
+    assert_gives(multiply, [data, *map(ints, factors)], ints([expected]))
+    assert_refuses(multiply.replace(axes=(2,)), [data, *map(ints, factors)], "multiplier: expected")
+
+
 @pytest.mark.parametrize("multiplier", [2**30, 1518500250, -(2**31)])
 @pytest.mark.parametrize("shift", [-70, -31, -3, 0, 1, 30])
 def test_fixed_point_multiply(multiplier, shift):

@@ -8,8 +8,8 @@ import pytest
 
 import relaylite
 from relaylite.ir.builder import Builder, Value
-from relaylite.ir.decomposition import expand_alone, has_decomposition, replay
-from relaylite.ir.nodes import Var
+from relaylite.ir.decomposition import expand, has_decomposition, replay
+from relaylite.ir.nodes import Apply, Block, Var
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.types import TupleType, leaves, type_of
 from relaylite.ops.registry import operator, operators
@@ -109,13 +109,25 @@ def test_an_operator_with_a_kernel_is_kept():
     assert harness.operators(lowered) == ["repeat", "reshape", "add"]
 
 
+def expansion(call, is_open, is_bound):
+    """With `is_bound`, the tensors after the first operand are constants, as scales mostly are."""
+    types, b = type_of(call.operands), Builder()
+    params = tuple(Var(None, type) for type in (opened(types) if is_open else types).fields)
+
+    def constant(value):
+        return b.pack(*map(constant, value)) if isinstance(value, tuple) else b.constant(value)
+
+    args = (*params[:1], *map(constant, call.operands[1:])) if is_bound else params
+    block = expand(b, Apply(call.op, args))
+    return block and Block(params, (*b.bindings, *block.bindings), block.result)
+
+
 @pytest.mark.slow
 def test_every_decomposition_agrees_with_every_tested_call():
     calls = [call for call in recorded_calls() if has_decomposition(call.op)]
     expanded = set()
-    for call, is_open in itertools.product(calls, [False, True]):
-        types = type_of(call.operands)
-        if not (block := expand_alone(call.op, (opened(types) if is_open else types).fields)):
+    for call, is_open, is_bound in itertools.product(calls, [False, True], [False, True]):
+        if not (block := expansion(call, is_open, is_bound)):
             continue
         expanded.add(type(call.op))
         with np.errstate(all="ignore"):

@@ -76,6 +76,13 @@ def test_weights_are_not_folded_into_more_bytes_until_lowering(growth):
     assert operators(after(text, "lower.fold", params={"w": w, "v": v})) == []
 
 
+def test_weights_that_are_widened_on_the_way_to_a_small_result_are_folded():
+    w = np.ones((1024, 512), "int8")
+    text = function_of('sum(cast(%w, dtype="int32") - 3, axis=[1])', w=w)
+    [binding] = all_bindings(after(text, "fold-constant", params={"w": w}))
+    assert_same(binding.expr.value, np.full(1024, -1024, "int32"))
+
+
 def test_repeated_doubling_stops():
     steps = "".join(f"%{i + 1} = concatenate((%{i}, %{i}));" for i in range(30))
     program = after(f"def @main() {{ %0 = stack((1,)); {steps} %30 }}", "fold-constant")

@@ -38,7 +38,7 @@ from relaylite.ir.types import (
 from relaylite.ops.conversion import Cast
 from relaylite.ops.lowered_integers import BYTES
 from relaylite.ops.unary import Elementwise
-from relaylite.passes.fold_constant import is_weight
+from relaylite.passes.derived import is_weight
 from relaylite.passes.refinement import says_more
 
 # Larger constants are weights. They keep their names, and `fold-constant` works on them later.

@@ -98,7 +98,7 @@ class _Chains(QuantizedLowering):
 
     def _dequantized(self, var: Var) -> _Dequantized | None:
         """With one constant zero, and one positive scale."""
-        if var.tensor.dtype is not DType.FLOAT32 or self.follows_from_constants(var):
+        if var.tensor.dtype is not DType.FLOAT32 or self.sources(var):
             return None
         found = self.producer(var, Multiply)
         for steps, factor in either_way(found[1]) if found else [(var, None)]:

@@ -47,7 +47,7 @@ class _Integers(QuantizedLowering):
                 return self._narrowed(args[0], result.dtype)
             case Clip() | Relu() if result.dtype.is_integer:
                 return self._clamped(op, args[0])
-            case Add() | Subtract() if result.dtype is DType.INT32:
+            case Add() | Subtract() if result.dtype is DType.INT32 and result.rank > 1:
                 return self._with_bias(op, args, result)
             case AvgPool() if result.dtype is DType.INT32:
                 return self._average(op, args[0])
@@ -83,8 +83,8 @@ class _Integers(QuantizedLowering):
         (low, high), [data] = clip[0].bounds(DType.FLOAT32), clip[1]
         if not (least <= low <= high <= most and low == int(low) and high == int(high)):
             return None
-        ends = {"dtype": dtype, "low": int(low), "high": int(high)}
-        return self._scaled_sums(data, ends) or self.apply(Saturate(**ends), data)  # type: ignore[arg-type]
+        ends: dict[str, Any] = {"dtype": dtype, "low": int(low), "high": int(high)}
+        return self._scaled_sums(data, ends) or self.apply(Saturate(**ends), data)
 
     def _scaled_sums(self, var: Var, ends: dict[str, Any]) -> Var | None:
         """round_even(cast(sums) * factor) + zero, as ONNX's QLinear operators have it."""

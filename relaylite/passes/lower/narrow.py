@@ -12,7 +12,7 @@ from relaylite.ir.types import TensorType
 from relaylite.ops.indexing import Take
 from relaylite.ops.lowered_integers import FEWEST_NARROW_WEIGHTS, Decode, block_along
 from relaylite.passes.base import Context, register
-from relaylite.passes.fold_constant import element_count
+from relaylite.passes.derived import element_count
 from relaylite.passes.lower.quantized import Coded, PlainProduct, QuantizedLowering
 
 _LEAST_CODES_TO_A_SCALE = 8
@@ -63,8 +63,8 @@ class _Narrow(QuantizedLowering):
         """Widen the rows that are taken, and not the table."""
 
         def taken(array: NDArray[Any]) -> Any:
-            if array is not table and len(array) == 1:
-                return self.literal(array[0] if array.size > 1 else array.flat[0], DType.FLOAT32)
+            if array is not table and block_along(0, array) == len(array):
+                return self.literal(array[0] if array[0].size > 1 else array.flat[0], DType.FLOAT32)
             return self.op(take, self.literal(array), self.wrap(indices)).cast(DType.FLOAT32)
 
         rows = taken(table)

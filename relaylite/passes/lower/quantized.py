@@ -7,22 +7,21 @@ from numpy.typing import NDArray
 
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.ir.nodes import Apply, Binding, Constant, Tuple, Var
+from relaylite.ir.nodes import Var
 from relaylite.ir.operator import Movement, Op
-from relaylite.ops.annotations import Annotation, Opaque
+from relaylite.ops.annotations import Annotation
 from relaylite.ops.binary import Add, Multiply, Subtract
 from relaylite.ops.conversion import Cast
 from relaylite.ops.convolution import Conv
 from relaylite.ops.lowered_integers import BYTES, MOST_ZERO
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
 from relaylite.ops.quantized_products import within_range
-from relaylite.passes.fold_constant import MAX_NEW_ELEMENTS, element_count, evaluate
+from relaylite.passes.derived import Deriving
 from relaylite.passes.lower.patterns import Lowering, either_way
 
 PlainProduct = ByMatrix | BatchMatmul | Conv
 # Each of these holds any difference of two 8-bit integers.
 _WIDE = (DType.INT16, DType.INT32, DType.FLOAT32)
-_MOST_STEPS = 12  # from stored constants to the weights that are made of them
 
 
 class Centred(NamedTuple):
@@ -43,32 +42,15 @@ class Coded(NamedTuple):
         """With a zero of 0 and a scale of 1 where there is none."""
         zeros = np.zeros((), self.codes.dtype) if self.zeros is None else self.zeros
         scales = np.float32(1) if self.scales is None else self.scales
-        return self.codes, *(np.broadcast_to(a, self.codes.shape) for a in (zeros, scales))  # type: ignore[return-value]
+        shape = self.codes.shape
+        return self.codes, np.broadcast_to(zeros, shape), np.broadcast_to(scales, shape)
 
 
 def is_rearranging(op: Op) -> bool:
     return op.movement is not Movement.NONE and not isinstance(op, Annotation)
 
 
-class QuantizedLowering(Lowering):
-    def __init__(self) -> None:
-        super().__init__()
-        self._steps: dict[Var, int] = {}  # of the values that follow from constants alone
-
-    def keep(self, binding: Binding) -> Var:
-        expr = binding.expr
-        if isinstance(expr, Constant):
-            self._steps[binding.var] = 0
-        elif isinstance(expr, Apply | Tuple) and expr.operands:
-            steps = 1 + max(self._steps.get(var, _MOST_STEPS) for var in expr.operands)
-            is_plain = isinstance(expr, Tuple) or not isinstance(expr.op, Annotation | Opaque)
-            if steps <= _MOST_STEPS and is_plain:
-                self._steps[binding.var] = steps
-        return super().keep(binding)
-
-    def follows_from_constants(self, var: Var) -> bool:
-        return var in self._steps
-
+class QuantizedLowering(Deriving, Lowering):
     def beside(self, var: Var | None, kind: type[Op], number: float) -> Var | None:
         """The other operand, if a commutative operator gave the value from that number."""
         found = self.producer(var, kind)
@@ -83,21 +65,6 @@ class QuantizedLowering(Lowering):
             if zero is not None and abs(zero) <= MOST_ZERO and zero == int(zero):
                 return data, int(zero)
         return var, 0
-
-    def evaluated(self, var: Var) -> Any:
-        """The value of what follows from constants alone, though it was too large to be folded."""
-        if var not in self._steps:
-            return None
-        return self._evaluated(var, max(MAX_NEW_ELEMENTS, 2 * element_count(var.type)), {})
-
-    def _evaluated(self, var: Var, most: int, found: dict[Var, Any]) -> Any:
-        expr = self.definitions.get(var)
-        if isinstance(expr, Apply | Tuple) and var not in found:
-            values = [self._evaluated(arg, most, found) for arg in expr.args]
-            if all(value is not None for value in values):
-                is_call = isinstance(expr, Apply)
-                found[var] = evaluate(expr.op, values, most) if is_call else tuple(values)  # type: ignore[union-attr]
-        return found.get(var, self.value(var))
 
     def centred(self, var: Var) -> Centred | None:
         if (dtype := var.tensor.dtype) in BYTES:
@@ -116,7 +83,7 @@ class QuantizedLowering(Lowering):
         return Centred(inner.codes, own) if own else None
 
     def coded(self, var: Var) -> Coded | None:
-        if var not in self._steps or not var.tensor.is_static or 0 in var.tensor.shape:
+        if not self.sources(var) or not var.tensor.is_static or 0 in var.tensor.shape:
             return None
         if (dtype := var.tensor.dtype) in BYTES or dtype.is_half:
             return None if (codes := self.evaluated(var)) is None else Coded(codes)

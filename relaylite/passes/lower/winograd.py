@@ -13,7 +13,8 @@ from relaylite.ir.types import TensorType
 from relaylite.ops.convolution import Conv2d
 from relaylite.ops.lowered import WinogradConv2d
 from relaylite.passes.base import Context, register
-from relaylite.passes.lower.quantized import QuantizedLowering
+from relaylite.passes.derived import Deriving
+from relaylite.passes.lower.patterns import Lowering
 
 # A transform of one point of one channel costs about as much as this many multiplications.
 _TRANSFORM_COST = 6
@@ -45,9 +46,9 @@ def _expects_exact_zeros(filters: NDArray[Any]) -> bool:
     return is_whole or all(taps.min() >= 0 or taps.max() <= 0 for taps in filters)
 
 
-class _Chooser(QuantizedLowering):
+class _Chooser(Deriving, Lowering):
     def lower(self, op: Op, args: Vars, result: TensorType) -> Var | None:
-        if type(op) is not Conv2d or op.groups != 1 or not self.follows_from_constants(args[1]):
+        if type(op) is not Conv2d or op.groups != 1 or not self.sources(args[1]):
             return None
         if (
             any(var.tensor.dtype is not DType.FLOAT32 for var in args)

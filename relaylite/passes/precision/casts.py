@@ -10,7 +10,8 @@ from relaylite.ir.nodes import Apply, Binding, Constant, Project, Tuple, Var, Va
 from relaylite.ir.types import TensorType, TupleType, Type, leaves
 from relaylite.ops.annotations import Annotation, Opaque
 from relaylite.ops.conversion import Cast
-from relaylite.passes.fold_constant import MAX_NEW_ELEMENTS, evaluate, stand_in
+from relaylite.passes.derived import MAX_NEW_ELEMENTS, evaluate
+from relaylite.passes.fold_constant import stand_in
 
 # We compute constants of this many elements to see whether they fit, though we do not store them.
 _MAX_EXAMINED_ELEMENTS = 1 << 26

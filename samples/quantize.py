@@ -34,10 +34,10 @@ def main() -> None:
     random = np.random.default_rng(0)
     weights = {name: random.standard_normal(size, "float32") / 8 for name, size in SHAPES.items()}
     module, (unseen,) = relaylite.parse(PROGRAM), batches(1, seed=2)
-    expected = relaylite.compile(module, params=weights, opt_level=1)(unseen)
+    expected = relaylite.compile(module, params=weights)(unseen)
     for keep in ([], ["%stem"], ["nn.conv2d"]):
         quantized = relaylite.quantize(module, batches(8, seed=1), params=weights, keep=keep)
-        found = relaylite.compile(quantized, opt_level=1)(unseen)
+        found = relaylite.compile(quantized)(unseen)
         error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
         print(f"keeping {' '.join(keep) or 'nothing'} in float32: an error of {error:.2%}")
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from numpy.typing import NDArray
 
+from relaylite.ir.decomposition import has_decomposition
 from relaylite.ir.devices import HOST, Device
 from relaylite.ir.nodes import Apply, Binding, Constant, Var
 from relaylite.ir.operator import Op
@@ -107,6 +108,8 @@ class KernelTarget(Target):
     def rule_for(cls, binding: Binding) -> Rule | str:
         """The first rule that takes a call, or why the last one does not."""
         reason, call = "it has no kernel", binding.expr
+        if isinstance(call, Apply) and has_decomposition(call.op):
+            reason += ", and no decomposition for these operands"
         for rule in cls.rules_for(type(call.op), binding) if isinstance(call, Apply) else ():
             if (refusal := rule.refusal(binding)) is None:
                 return rule

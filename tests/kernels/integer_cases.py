@@ -107,9 +107,11 @@ class Writer:
         dtypes[1] = self.pick("int8", dtypes[1])
         data = self.name(self.integers(dtypes[0], *data_shape), False)
         weight = self.name(self.integers(dtypes[1], *weight_shape), is_constant)
-        options = ", ".join([*options, 'out_dtype="int32"'])
         if not is_qnn:
-            return f"nn.{name}({data}, {weight}, {options})"
+            dtype = self.pick("int32", "int32", "int32", "uint32", "int16", "int8")
+            call = f'nn.{name}({", ".join([data, weight, *options])}, out_dtype="{dtype}")'
+            return f'cast({call}, dtype="int32")'
+        options = ", ".join([*options, 'out_dtype="int32"'])
         usual = 128 * (dtypes[1] == "uint8")
         vector = np.array([self.zero(dtypes[1]) for _ in range(channels)], "int32")
         zeros = self.pick(usual, usual, self.zero(dtypes[1]), vector)

@@ -141,7 +141,7 @@ class _Chains(QuantizedLowering):
         assert integers is not None
         magnitudes = by_channel(op, np.abs(integers, dtype="int16"), result, np.sum)
         least, greatest = (by_channel(op, scales, result, fold) for fold in (np.min, np.max))
-        if magnitudes is None or least is None or not np.array_equal(least, greatest):  # type: ignore[arg-type]
+        if magnitudes is None or least is None or (least != greatest).any():
             return None
         return self.literal(integers), magnitudes, least.astype("float64")
 

@@ -51,8 +51,16 @@ class _Integers(QuantizedLowering):
                 return self._with_bias(op, args, result)
             case AvgPool() if result.dtype is DType.INT32:
                 return self._average(op, args[0])
-        is_product = isinstance(op, PlainProduct) and result.dtype is DType.INT32
-        return self._product(op, *args) if is_product else None
+        if not (
+            isinstance(op, PlainProduct) and result.dtype.is_integer and result.dtype.size <= 4
+        ):
+            return None
+        if result.dtype is DType.INT32:
+            return self._product(op, *args)
+        # Sums wrap, so those of another dtype are the low bits of int32 ones.
+        if all(arg.tensor.dtype in (*BYTES, DType.INT16) for arg in args):
+            return self.cast(self.apply(op.replace(out_dtype=DType.INT32), *args), result.dtype)
+        return None
 
     def _round_even(self, is_half: Var, on_half: Var, otherwise: Var) -> Var | None:
         """where(abs(x - trunc(x)) == 0.5, round(x * 0.5) * 2, round(x))."""

@@ -19,15 +19,17 @@ from relaylite.ops.quantization import (
     QnnRequantize,
     Quantized,
     centred,
+    require_parameters,
+    require_quantized,
+    saturate,
+)
+from relaylite.ops.quantized_steps import (
     channels_along,
     constant_along,
     fit_surely,
     less_zero,
     plus_zero,
     requantized,
-    require_parameters,
-    require_quantized,
-    saturate,
     saturated,
 )
 from relaylite.ops.registry import operator

@@ -27,8 +27,8 @@ typedef int8_t SignedBytes __attribute__((vector_size(16)));
 typedef uint8_t UnsignedBytes __attribute__((vector_size(16)));
 #undef _mm512_cvtepi8_epi32
 #undef _mm512_cvtepu8_epi32
-#define _mm512_cvtepi8_epi32(bytes) (__m512i) __builtin_convertvector((SignedBytes)(bytes), Widened)
-#define _mm512_cvtepu8_epi32(bytes) (__m512i) __builtin_convertvector((UnsignedBytes)(bytes), Widened)
+#define _mm512_cvtepi8_epi32(x) (__m512i) __builtin_convertvector((SignedBytes)(x), Widened)
+#define _mm512_cvtepu8_epi32(x) (__m512i) __builtin_convertvector((UnsignedBytes)(x), Widened)
 #endif
 
 #ifdef VNNI

@@ -18,16 +18,16 @@ from relaylite.ir.types import TensorType, is_number
 from relaylite.ops.binary import Add, Divide, Multiply
 from relaylite.ops.convolution import Conv
 from relaylite.ops.fixed_point import fixed_point
-from relaylite.ops.joining import Concatenate
-from relaylite.ops.lowered_integers import Requantize, RequantizeFloat, RoundEven, Saturate
-from relaylite.ops.matmul import BatchMatmul
-from relaylite.ops.pooling import MaxPool
-from relaylite.ops.quantized_products import (
+from relaylite.ops.integer_products import (
     by_channel,
     centred_product,
     centred_short,
     narrowest,
 )
+from relaylite.ops.joining import Concatenate
+from relaylite.ops.lowered_integers import Requantize, RequantizeFloat, RoundEven, Saturate
+from relaylite.ops.matmul import BatchMatmul
+from relaylite.ops.pooling import MaxPool
 from relaylite.ops.unary import Clip, Relu, Round
 from relaylite.passes.base import Context, register
 from relaylite.passes.lower.patterns import either_way

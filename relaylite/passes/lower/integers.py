@@ -14,6 +14,7 @@ from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
 from relaylite.ops.binary import Add, Equal, Multiply, Subtract, Where
 from relaylite.ops.conversion import Cast
+from relaylite.ops.integer_products import centred_product, centred_short, narrowest
 from relaylite.ops.lowered_integers import (
     BYTES,
     SHORT,
@@ -24,8 +25,8 @@ from relaylite.ops.lowered_integers import (
     Saturate,
 )
 from relaylite.ops.pooling import AvgPool
-from relaylite.ops.quantization import FixedPointMultiply, laid_along
-from relaylite.ops.quantized_products import centred_product, centred_short, narrowest
+from relaylite.ops.quantization import FixedPointMultiply
+from relaylite.ops.quantized_steps import laid_along
 from relaylite.ops.unary import Abs, Clip, Relu, Round, Trunc
 from relaylite.passes.base import Context, register
 from relaylite.passes.lower.patterns import either_way

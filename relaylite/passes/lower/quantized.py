@@ -13,9 +13,9 @@ from relaylite.ops.annotations import Annotation
 from relaylite.ops.binary import Add, Multiply, Subtract
 from relaylite.ops.conversion import Cast
 from relaylite.ops.convolution import Conv
+from relaylite.ops.integer_products import within_range
 from relaylite.ops.lowered_integers import BYTES, MOST_ZERO
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
-from relaylite.ops.quantized_products import within_range
 from relaylite.passes.derived import Deriving
 from relaylite.passes.lower.patterns import Lowering, either_way
 

@@ -33,7 +33,8 @@ RL_INLINE void sum_panels(const int format, const int rows, const int panels, co
     for (i64 k = 0; k < f->depth;) {
         Scaling scalings[MOST_PANELS];
         const char *header = right;
-        UNROLLED(n, panels) right = open_block(format, header + n * apart, &scalings[n]) - n * apart;
+        UNROLLED(n, panels)
+            right = open_block(format, header + n * apart, &scalings[n]) - n * apart;
         i64 stop = has_scales(format) ? min64(k + f->block, f->depth) : f->depth;
         for (; k < stop; k++, right += row_bytes_of(format)) {
             /* Whichever are fewer stay in registers: the rows' factors, or a panel's weights. */
@@ -78,7 +79,8 @@ typedef void FewRows(const Few *f, const Epilogue *e, i64 column, i64 end);
         if (n <= few_rows_for(format)) multiply_few(format, n, f, e, column, end);             \
     }
 #define LIST_FEW(format, n) [format][n - 1] = few_##format##_##n,
-#define EACH_COUNT(F, format) F(format, 1) F(format, 2) F(format, 3) F(format, 4) F(format, 5) F(format, 6)
+#define EACH_COUNT(F, format) \
+    F(format, 1) F(format, 2) F(format, 3) F(format, 4) F(format, 5) F(format, 6)
 #define EACH_FEW(F)                                                                            \
     EACH_COUNT(F, FLOATS_32) EACH_COUNT(F, FLOATS_16) EACH_COUNT(F, BFLOATS_16)                \
     EACH_COUNT(F, CODES_8) EACH_COUNT(F, CODES_4)
@@ -88,7 +90,8 @@ static FewRows *const FEW_BY_FORMAT[][MOST_ROWS] = {EACH_FEW(LIST_FEW)};
 
 static void multiply_columns(Call *call, const Product *p, i64 batch, i64 column, i64 end) {
     const float *left = left_of(call, p, batch) + p->depth.runs[0];
-    Few f = {{left}, packed_of(call, p, batch), 0, p->depth.run_length, p->block, packed_panel_bytes(p)};
+    Few f = {{left}, packed_of(call, p, batch), .depth = p->depth.run_length, .block = p->block,
+             .panel_bytes = packed_panel_bytes(p)};
     Epilogue e = epilogue_of(call, &p->output, batch);
     for (i64 rows; f.row < p->rows; f.row += rows) {
         rows = p->rows - f.row > MOST_ROWS ? p->rows / 2 : p->rows - f.row;

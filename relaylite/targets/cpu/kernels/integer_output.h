@@ -24,7 +24,8 @@ static const float ROUNDER = 0x1.8p23f; /* a sum with it holds a whole number in
 RL_INLINE Finish finish_of(const Call *call, const Output *output, i64 size, i64 batch) {
     const Requantization *how = output->requantization;
     size = how ? 1 : size;
-    Finish f = {.out = (char *)resolve(call, output->out.data) + batch * output->out.batch_stride * size,
+    char *out = resolve(call, output->out.data);
+    Finish f = {.out = out + batch * output->out.batch_stride * size,
                 .size = size,
                 .row_bytes = output->out.row_stride * size,
                 .addend_count = (int)output->addends_count,
@@ -54,9 +55,9 @@ static __attribute__((noinline, unused)) void requantize_coarsely(const Finish *
     const Requantization *how = f->how;
     for (i64 i = 0; i < count; i++)
         for (i64 lane = 0, at = column + i % width * LANES; lane < min64(lanes, LANES); lane++)
-            sums[i][lane] = rl_requantize(sums[i][lane], f->factors[at + lane], f->shifts[at + lane],
-                                          how->rounding == AWAY, (int32_t)how->zero,
-                                          (int32_t)how->low, (int32_t)how->high);
+            sums[i][lane] = rl_requantize(sums[i][lane], f->factors[at + lane],
+                                          f->shifts[at + lane], how->rounding == AWAY,
+                                          how->zero, how->low, how->high);
 }
 
 RL_INLINE Ints requantized_in_floats(const Finish *f, Ints sum, Ints factors) {
@@ -65,7 +66,7 @@ RL_INLINE Ints requantized_in_floats(const Finish *f, Ints sum, Ints factors) {
     return (Ints)(at_most(at_least((Vector)f->low, value), (Vector)f->high) + ROUNDER) + f->offset;
 }
 
-/* For shifts of -2 or less, which leave `bits` to be dropped from the upper half before the last. */
+/* For shifts of -2 or less. The upper half drops `bits`, and then one more as it is rounded. */
 RL_INLINE Ints requantized_finely(const int rounding, const Finish *f, Ints sum, Ints factors,
                                   Ints bits) {
     Ints upper = high_product(sum, factors);

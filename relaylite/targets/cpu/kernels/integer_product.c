@@ -57,7 +57,8 @@ RL_INLINE void multiply_strip(const int step, const int rows, const int width, S
                               const char *const *left, i64 row, i64 column, i64 end) {
     const i64 size = element_size(step), bytes = step == BY_OCTETS ? 8 : 4;
     const Depth *depth = s->depth;
-    const char *right = s->panels + (column - s->column) * depth->runs_count * depth->run_length * size;
+    const i64 column_bytes = depth->runs_count * depth->run_length * size;
+    const char *right = s->panels + (column - s->column) * column_bytes;
     for (; column < end; column += PANEL) {
         Ints tile[2 * TILE_ROWS];
         const char *from[TILE_ROWS];
@@ -94,17 +95,19 @@ RL_INLINE void multiply_strip(const int step, const int rows, const int width, S
 
 /* A function for each case, as in product.c. A tile has 1, 2 or 4 rows, or all that fit. */
 typedef void Tile(Strip *s, const char *const *left, i64 row, i64 column, i64 end);
-#define DEFINE_STRIP(name, step, rows, width)                                                 \
-    static void name(Strip *s, const char *const *left, i64 row, i64 column, i64 end) {       \
-        if (rows <= rows_for(step)) multiply_strip(step, rows, width, s, left, row, column, end); \
+#define DEFINE_STRIP(name, step, rows, width)                                           \
+    static void name(Strip *s, const char *const *left, i64 row, i64 column, i64 end) { \
+        if (rows <= rows_for(step))                                                     \
+            multiply_strip(step, rows, width, s, left, row, column, end);               \
     }
 #define DEFINE_WIDTHS(name, step, rows) \
     DEFINE_STRIP(name, step, rows, 2) DEFINE_STRIP(name##_half, step, rows, 1)
-#define DEFINE_STRIPS(name, step)                                                      \
-    DEFINE_WIDTHS(name##_1, step, 1) DEFINE_WIDTHS(name##_2, step, 2)                  \
-    DEFINE_WIDTHS(name##_4, step, 4) DEFINE_WIDTHS(name##_all, step, (int)TILE_ROWS)   \
-    static Tile *const name##_tiles[][2] = {{name##_1, name##_1_half}, {name##_2, name##_2_half}, \
-                                            {name##_4, name##_4_half}, {name##_all, name##_all_half}};
+#define LIST_WIDTHS(name, step, rows) {name, name##_half},
+#define EACH_STRIP(F, name, step) \
+    F(name##_1, step, 1) F(name##_2, step, 2) F(name##_4, step, 4) F(name##_all, step, TILE_ROWS)
+#define DEFINE_STRIPS(name, step)         \
+    EACH_STRIP(DEFINE_WIDTHS, name, step) \
+    static Tile *const name##_tiles[][2] = {EACH_STRIP(LIST_WIDTHS, name, step)};
 
 DEFINE_STRIPS(pairs, BY_PAIRS)
 #if QUADS != NO_QUADS
@@ -124,7 +127,7 @@ static Tile *const (*const TILES_BY_STEP[])[2] = {
 #endif
 };
 
-/* The next tile's height, with so many rows left. Two of 4 are faster than one of 6 and one of 2. */
+/* The next tile's height, with so many rows left. Two of 4 beat one of 6 and one of 2. */
 RL_INLINE i64 next_strip_height(i64 most, i64 rows) {
     if (rows >= most && !(most == 6 && rows / 2 == 4)) return most;
     return rows >= 4 ? 4 : min64(rows, 2);
@@ -148,8 +151,9 @@ void multiply_pairs(i64 rows, const int16_t *left, i64 depth, const int16_t *pan
     }
 }
 
-/* `width` columns of int16 weights that are no constants, as pairs. `run` is a run's true length. */
-static void pack_pairs(const Product *p, i64 run, const int16_t *matrix, i64 width, int16_t *panel) {
+/* `width` columns of int16 weights that are no constants. `run` is a run's true length. */
+static void pack_pairs(const Product *p, i64 run, const int16_t *matrix, i64 width,
+                       int16_t *panel) {
     i64 down = p->depth_stride, across = p->column_stride, padded = p->depth.run_length;
     if (width < PANEL || run < padded)
         memset(panel, 0, p->depth.runs_count * padded * PANEL * sizeof *panel);
@@ -186,7 +190,8 @@ static int open_strip(Call *call, const Blocking *b, i64 batch, i64 tiles, Strip
         char *panels = call->scratch(call, KERNEL_SCRATCH, bytes);
         for (i64 n = s->column; panels && n < s->end; n += PANEL)
             pack_pairs(p, whole->run, (const int16_t *)right + n * p->column_stride,
-                       min64(PANEL, s->end - n), (int16_t *)(panels + (n - s->column) * column_bytes));
+                       min64(PANEL, s->end - n),
+                       (int16_t *)(panels + (n - s->column) * column_bytes));
         return (s->panels = panels) != NULL;
     }
     s->panels = right + s->column * column_bytes;

@@ -58,10 +58,11 @@ RL_INLINE void weigh_line(const Shape s, const Patches *p, const char *in, const
 
 /* Doubles hold the sum of int32 values exactly, and their quotient truncates as it should. */
 RL_INLINE Ints average_of(const int element, const Patches *p, i64 c, i64 lanes) {
+    const char *in = p->in + c * size_of(element);
     Doubles total = {0};
     for (i64 y = 0; y < p->rows; y++)
         for (i64 x = 0; x < p->columns; x++) {
-            const char *at = p->in + y * p->row_stride + x * p->column_stride + c * size_of(element);
+            const char *at = in + y * p->row_stride + x * p->column_stride;
             total += __builtin_convertvector(load_some_ints(element, at, lanes), Doubles);
         }
     return __builtin_convertvector(total / p->divisor, Ints);
@@ -118,9 +119,10 @@ RL_INLINE i64 fold_some(const int kind, const int element, const Axis *x, int wh
 }
 
 typedef i64 Folder(const Axis *x, int whole, const Patches *p, const Finish *f);
-#define DEFINE_FOLDER(kind, element)                                                           \
-    static i64 fold_##kind##_##element(const Axis *x, int whole, const Patches *p, const Finish *f) { \
-        return fold_some(kind, element, x, whole, p, f);                                       \
+#define DEFINE_FOLDER(kind, element)                                               \
+    static i64 fold_##kind##_##element(const Axis *x, int whole, const Patches *p, \
+                                       const Finish *f) {                          \
+        return fold_some(kind, element, x, whole, p, f);                           \
     }
 #define LIST_FOLDER(kind, element) [kind][element] = fold_##kind##_##element,
 #define EACH_SHORT(F, kind) F(kind, INT8) F(kind, UINT8) F(kind, INT16)
@@ -151,7 +153,8 @@ static void fold_integer_line(Call *call, const Window *w, i64 element, const Fi
         for (i64 back = 1; back <= 2 && is_tiled && !are_whole(&w->x, x, NEIGHBOURS); back++)
             if (are_whole(&w->x, x - back, NEIGHBOURS) && x >= back) x -= back;
         Taps across = taps_of(&w->x, x);
-        p.in = in + across.start * pixel_bytes, p.columns = across.count, p.pixel = line * width + x;
+        p.in = in + across.start * pixel_bytes, p.columns = across.count;
+        p.pixel = line * width + x;
         if (w->kind == WEIGHTED)
             p.weights = weights + down.first * p.weight_row + across.first * p.channels;
         if (w->kind == AVERAGE)
@@ -167,7 +170,8 @@ static void integer_window_task(Call *call, const void *job, i64 index) {
     Finish f = finish_of(call, &w->output, size, 0);
     i64 first = index * lines_per_task(w);
     i64 last = min64(first + lines_per_task(w), w->images * w->y.out_size);
-    for (i64 line = first; line < last; line++) fold_integer_line(call, w, whole->element, &f, line);
+    for (i64 line = first; line < last; line++)
+        fold_integer_line(call, w, whole->element, &f, line);
     run_tail(call, &w->output, 0, first * width, (last - first) * width, 0, w->channels);
 }
 

@@ -132,8 +132,9 @@ RL_INLINE void convolve_bytes(const int size, Call *call, const Tiling *t, i64 i
          channel += w->group_width) {
         i64 count = min64(w->group_width, p.end - channel);
         for (i64 point = 0; point < points; point++, weights += matrix)
-            multiply_pairs(p.tiles, inputs + point * in_plane, depth, weights, round_up(count, PANEL),
-                           products + point * out_plane, w->group_width, weights + matrix);
+            multiply_pairs(p.tiles, inputs + point * in_plane, depth, weights,
+                           round_up(count, PANEL), products + point * out_plane, w->group_width,
+                           weights + matrix);
         for (i64 tile = 0; tile < p.tiles; tile++)
             store_sum_tile(size, w, &f, products + tile * w->group_width, out_plane,
                            place_of(size, t, p.first + tile), channel, count);

@@ -204,7 +204,7 @@ enum { SQUARE = sizeof(Line) };
 #define INTERLEAVE(a, b, n) __builtin_shuffle(a, b, (Line){FOUR_PAIRS(n), FOUR_PAIRS(n + 4)})
 #endif
 
-/* `transpose_block` for bytes, of at least SQUARE rows and columns. The last squares may overlap. */
+/* `transpose_block` for bytes, of at least one square. The last squares may overlap. */
 static void transpose_bytes(char *to, i64 to_stride, const char *from, i64 from_stride, i64 rows,
                             i64 columns) {
     for (i64 row = 0; row < rows; row += SQUARE)
@@ -235,7 +235,8 @@ static void copy_rows(const Copy *c, char *to, const char *from, i64 rows) {
         char *out = to + column * c->target_column * c->size;
         const char *in = from + column * c->source_column * c->size;
         if (transposes && c->size == 4) {
-            transpose_block((float *)out, c->target_row, (const float *)in, c->source_column, rows, some);
+            transpose_block((float *)out, c->target_row, (const float *)in, c->source_column,
+                            rows, some);
             continue;
         }
         for (i64 row = 0; row < rows; row++)

@@ -12,13 +12,15 @@ typedef uint8_t Codes __attribute__((vector_size(LANES), aligned(1), may_alias))
 RL_INLINE int has_scales(const int format) { return format == CODES_8 || format == CODES_4; }
 
 RL_INLINE i64 row_bytes_of(const int format) {
-    return format == FLOATS_32 ? 4 * PANEL : format == CODES_8 ? PANEL : format == CODES_4 ? LANES : 2 * PANEL;
+    if (has_scales(format)) return format == CODES_8 ? PANEL : PANEL / 2;
+    return format == FLOATS_32 ? 4 * PANEL : 2 * PANEL;
 }
 
 enum { SCALES_BYTES = PANEL * (sizeof(float) + 1) };
 
 RL_INLINE i64 panel_bytes_of(const int format, i64 depth, i64 block) {
-    return depth * row_bytes_of(format) + (has_scales(format) ? ceil_div(depth, block) * SCALES_BYTES : 0);
+    i64 blocks = has_scales(format) ? ceil_div(depth, block) : 0;
+    return depth * row_bytes_of(format) + blocks * SCALES_BYTES;
 }
 
 RL_INLINE Mask load_codes(const char *from) {
@@ -45,7 +47,8 @@ RL_INLINE Vector load_float16(const char *from) {
     UNROLLED(i, LANES / 8) ((Floats *)&value)[i] = widen_eight(((const Halves *)from)[i]);
 #else
 #pragma omp simd
-    for (int i = 0; i < LANES; i++) ((float *)&value)[i] = from_float16(((const uint16_t *)from)[i]);
+    for (int i = 0; i < LANES; i++)
+        ((float *)&value)[i] = from_float16(((const uint16_t *)from)[i]);
 #endif
     return value;
 }

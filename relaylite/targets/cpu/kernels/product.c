@@ -180,7 +180,7 @@ RL_INLINE void decode_panels(const int format, const Blocking *b, const char *fr
         }
 }
 
-/* A block's panels as floats, in scratch memory unless they are stored so. NULL if there is none. */
+/* A block's panels as floats: in scratch memory, if there is any, unless they are stored so. */
 static const float *panels_of(Call *call, const Blocking *b, i64 batch, i64 column, i64 columns) {
     const Product *p = b->product;
     const char *packed = NULL;
@@ -204,7 +204,8 @@ static void multiply_block(Call *call, const Blocking *b, i64 batch, i64 first, 
     const Product *p = b->product;
     i64 column = first_column(b, block), end = first_column(b, block + 1);
     i64 columns = min64(end, p->columns) - column;
-    const float *left = left_of(call, p, batch), *panels = panels_of(call, b, batch, column, columns);
+    const float *left = left_of(call, p, batch);
+    const float *panels = panels_of(call, b, batch, column, columns);
     if (!panels) return;
     Prefetch prefetch = {(uintptr_t)panels, 0};
     if (p->is_packed && b->panel_blocks > 1) {
@@ -262,5 +263,6 @@ RL_EXPORT void rl_product(Call *call, const Product *p) {
         return;
     }
     int packs_much = !p->is_packed && p->column_stride == 1 && p->rows <= 8 * TILE_ROWS;
-    multiply_in_blocks(call, p, multiply_block, sizeof(float), packs_much ? PACK_COLUMNS / PANEL : 1);
+    multiply_in_blocks(call, p, multiply_block, sizeof(float),
+                       packs_much ? PACK_COLUMNS / PANEL : 1);
 }

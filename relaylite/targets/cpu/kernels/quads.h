@@ -1,9 +1,10 @@
-/* What this CPU can do with quads of bytes. Weights are packed to suit: see ../integer_weights.py. */
+/* What this CPU can do with quads of bytes. ../integer_weights.py packs weights to suit. */
 #pragma once
 #include "vector.h"
 
 /* The preprocessor cannot read the constants of fields.h, so they are repeated here. */
-_Static_assert(NO_QUADS == 0 && SATURATING_QUADS == 1 && UNSIGNED_QUADS == 2 && SIGNED_QUADS == 3, "");
+_Static_assert(NO_QUADS == 0 && SATURATING_QUADS == 1 && UNSIGNED_QUADS == 2 && SIGNED_QUADS == 3,
+               "the kinds of quads are those of fields.py");
 #define NO_QUADS 0
 #define SATURATING_QUADS 1
 #define UNSIGNED_QUADS 2

@@ -1,7 +1,7 @@
 /* Vectors of int32 sums, and the instructions that multiply small integers into them.
  *
- * A lane holds a pair of 16-bit values or a quad of bytes. Every CPU takes pairs, in plain C if need
- * be. All sums wrap, as those of the operators do.
+ * A lane holds a pair of 16-bit values or a quad of bytes. Every CPU takes pairs, in plain C if
+ * need be. All sums wrap, as those of the operators do.
  */
 #pragma once
 #include "quads.h"
@@ -14,12 +14,14 @@ typedef __m512i Native;
 #include <immintrin.h>
 #define X86(name) _mm256_##name
 typedef __m256i Native;
-#elif QUADS == SIGNED_QUADS
+#elif defined(__aarch64__) && LANES == 4
 #include <arm_neon.h>
+#define HAS_NEON
 #endif
 
 typedef Mask Ints;
-#define LANES_OF(Element) __attribute__((vector_size(sizeof(Element) * LANES), aligned(1), may_alias))
+#define LANES_OF(Element) \
+    __attribute__((vector_size(sizeof(Element) * LANES), aligned(1), may_alias))
 typedef int8_t Int8s LANES_OF(int8_t);
 typedef uint8_t Uint8s LANES_OF(uint8_t);
 typedef int16_t Int16s LANES_OF(int16_t);
@@ -58,13 +60,14 @@ RL_INLINE Ints add_short_pairs(Ints sum, Ints a, Ints b) {
 }
 
 #if QUADS == SATURATING_QUADS
-/* Each half of a lane as a sum of two products. The weights were packed so that it cannot saturate. */
+/* Each half of a lane as a sum of two products. The packed weights keep it from saturating. */
 RL_INLINE Native half_sums(Ints data, Ints weights) {
     return X86(maddubs_epi16)((Native)data, (Native)weights);
 }
 
 RL_INLINE Ints add_halves(Ints sum, Native halves) {
-#if X86_BITS == 256 && !defined(__clang__) /* GCC would spill a sum to keep the ones in a register */
+#if X86_BITS == 256 && !defined(__clang__)
+    /* GCC would spill a sum to keep the ones in a register. */
     static const Ints ONES = {65537, 65537, 65537, 65537, 65537, 65537, 65537, 65537};
     __asm__("vpmaddwd %1, %0, %0" : "+x"(halves) : "m"(ONES));
     return sum + (Ints)halves;
@@ -101,6 +104,10 @@ RL_INLINE Ints high_product(Ints a, Ints b) {
 #else
     return (Ints)_mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xaa);
 #endif
+#elif defined(HAS_NEON)
+    int64x2_t first = vmull_s32(vget_low_s32((int32x4_t)a), vget_low_s32((int32x4_t)b));
+    int64x2_t second = vmull_high_s32((int32x4_t)a, (int32x4_t)b);
+    return (Ints)vuzp2q_s32((int32x4_t)first, (int32x4_t)second);
 #else
     Longs product = __builtin_convertvector(a, Longs) * __builtin_convertvector(b, Longs);
     return __builtin_convertvector(product >> 32, Ints);
@@ -110,6 +117,9 @@ RL_INLINE Ints high_product(Ints a, Ints b) {
 #if X86_BITS
 RL_INLINE Ints greater(Ints a, Ints b) { return (Ints)X86(max_epi32)((Native)a, (Native)b); }
 RL_INLINE Ints lesser(Ints a, Ints b) { return (Ints)X86(min_epi32)((Native)a, (Native)b); }
+#elif defined(HAS_NEON)
+RL_INLINE Ints greater(Ints a, Ints b) { return (Ints)vmaxq_s32((int32x4_t)a, (int32x4_t)b); }
+RL_INLINE Ints lesser(Ints a, Ints b) { return (Ints)vminq_s32((int32x4_t)a, (int32x4_t)b); }
 #else
 RL_INLINE Ints greater(Ints a, Ints b) { return b ^ ((a ^ b) & (a > b)); }
 RL_INLINE Ints lesser(Ints a, Ints b) { return b ^ ((a ^ b) & (a < b)); }
@@ -127,6 +137,10 @@ RL_INLINE Ints load_ints(const int element, const void *from) {
 #if X86_BITS
     __m128i bytes = LANES == 16 ? _mm_loadu_si128(from) : _mm_loadl_epi64(from);
     return (Ints)(element == INT8 ? X86(cvtepi8_epi32)(bytes) : X86(cvtepu8_epi32)(bytes));
+#elif defined(HAS_NEON)
+    int8x8_t bytes = vget_low_s8((int8x16_t)splat_lane(from));
+    int16x8_t shorts = element == INT8 ? vmovl_s8(bytes) : (int16x8_t)vmovl_u8((uint8x8_t)bytes);
+    return (Ints)vmovl_s16(vget_low_s16(shorts));
 #else
     return element == INT8 ? __builtin_convertvector(*(const Int8s *)from, Ints)
                            : __builtin_convertvector(*(const Uint8s *)from, Ints);
@@ -148,6 +162,9 @@ RL_INLINE void store_bytes(const int width, char *to, const Ints *values) {
     Native bytes = _mm256_shuffle_epi8(shorts, _mm256_set1_epi64x(0x0e0c0a0806040200));
     Native ordered = _mm256_permutevar8x32_epi32(bytes, (Native)(Ints){0, 4, 1, 5, 0, 4, 1, 5});
     memcpy(to, &ordered, width * LANES);
+#elif defined(HAS_NEON)
+    int8x8_t bytes = vmovn_s16(vuzp1q_s16((int16x8_t)values[0], (int16x8_t)values[width - 1]));
+    memcpy(to, &bytes, width * LANES);
 #else
     UNROLLED(v, width) *(Int8s *)(to + v * LANES) = __builtin_convertvector(values[v], Int8s);
 #endif

@@ -31,7 +31,7 @@ RL_INLINE Place place_of(const int size, const Tiling *t, i64 tile) {
                    min64(size, w->out_width - x)};
 }
 
-/* The channels, of `size` bytes, of a tile's input pixel (i, j). They are `zeros` in the padding. */
+/* A tile's input pixel (i, j), whose channels take `size` bytes. The padding is `zeros`. */
 RL_INLINE const void *pixel_of(const Winograd *w, const void *in, i64 size, const void *zeros,
                                Place at, int i, int j) {
     i64 row = at.y + i - w->top, column = at.x + j - w->left;

@@ -45,7 +45,8 @@ RL_INLINE void load_tile(const int size, const Winograd *w, const float *in, con
     const int span = size + 2;
     const float *pixels[MAX_SPAN][MAX_SPAN];
     for (int i = 0; i < span; i++)
-        for (int j = 0; j < span; j++) pixels[i][j] = pixel_of(w, in, sizeof(float), zeros, at, i, j);
+        for (int j = 0; j < span; j++)
+            pixels[i][j] = pixel_of(w, in, sizeof(float), zeros, at, i, j);
     for (i64 next = 0, channels = w->channels; next < channels; next += LANES) {
         i64 c = min64(next, channels - LANES); /* the last vector overlaps the one before */
         Vector half[MAX_SPAN * MAX_SPAN], line[MAX_SPAN];

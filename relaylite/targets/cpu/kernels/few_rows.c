@@ -7,6 +7,8 @@
 #include "narrow.h"
 
 enum { MOST_PANELS = 4, MOST_ROWS = 6 };
+/* One panel is one stream, which the CPU alone does not fetch far enough ahead. In bytes. */
+enum { FETCH_AHEAD = 2048 };
 /* The weights in a task: enough to pay for handing it to a thread. */
 enum { TASK_BYTES = 128 << 10 };
 
@@ -40,6 +42,7 @@ RL_INLINE void sum_panels(const int format, const int rows, const int panels, co
             /* Whichever are fewer stay in registers: the rows' factors, or a panel's weights. */
             Vector kept[MOST_ROWS];
             if (panels == 1) {
+                __builtin_prefetch((const void *)((uintptr_t)right + FETCH_AHEAD));
                 UNROLLED(v, 2) kept[v] = decode(format, right, v, &scalings[0]);
                 UNROLLED(r, rows) UNROLLED(v, 2)
                     add_product(&tile[2 * r + v], splat(left[r][k]), kept[v]);
@@ -94,7 +97,8 @@ static void multiply_columns(Call *call, const Product *p, i64 batch, i64 column
              .panel_bytes = packed_panel_bytes(p)};
     Epilogue e = epilogue_of(call, &p->output, batch);
     for (i64 rows; f.row < p->rows; f.row += rows) {
-        rows = p->rows - f.row > MOST_ROWS ? p->rows / 2 : p->rows - f.row;
+        i64 rest = p->rows - f.row;
+        rows = rest > MOST_ROWS ? ceil_div(rest, ceil_div(rest, MOST_ROWS)) : rest;
         for (i64 r = f.row ? 0 : 1; r < rows; r++)
             f.left[r] = left + odometer_at(&p->left_rows, f.row + r).offset;
         FEW_BY_FORMAT[p->format][rows - 1](&f, &e, column, end);

@@ -57,9 +57,9 @@ void pack_panels(float *panels, const float *matrix, i64 depth, i64 columns, i64
                  i64 column_stride);
 
 /* A whole product of up to so many rows by packed weights, in few_rows.c. Narrow ones are decoded
- * by a tile, or by each of two, sooner than a buffer could take them. */
+ * by a tile, or by each of a few, sooner than a buffer could take them. */
 RL_INLINE int few_rows_for(const int format) {
-    return format == FLOATS_32 ? 3 : format == FLOATS_16 || format == BFLOATS_16 ? 12 : 6;
+    return format == FLOATS_32 ? 3 : format == FLOATS_16 || format == BFLOATS_16 ? 24 : 6;
 }
 void multiply_few_rows(Call *call, const Product *p);
 

@@ -177,7 +177,7 @@ class _Chains(QuantizedLowering):
 
     def _quantized(self, op: Saturate, var: Var, may_split: bool = True) -> Var | None:
         """For saturate(round(x / scale) + zero)."""
-        rounded, zero = self.less_zero(var)
+        rounded, zero = self.before_zero(var)
         to_even = self.operand(rounded, RoundEven)
         if not (steps := to_even or self.operand(rounded, Round)):
             return None

@@ -97,7 +97,7 @@ class _Integers(QuantizedLowering):
 
     def _scaled_sums(self, var: Var, ends: dict[str, Any]) -> Var | None:
         """round_even(cast(sums) * factor) + zero, as ONNX's QLinear operators have it."""
-        rounded, zero = self.less_zero(var)
+        rounded, zero = self.before_zero(var)
         product = self.sole_producer(self.operand(rounded, RoundEven), Multiply)
         for real, factor in either_way(product[1]) if product else ():
             sums, values = self.operand(real, Cast), self.value(factor)
@@ -114,7 +114,7 @@ class _Integers(QuantizedLowering):
             return self.apply(found[0].replace(low=ends[0], high=ends[1]), *found[1])
         if dtype is not DType.INT32 or low > high:
             return None
-        scaled, zero = self.less_zero(var)
+        scaled, zero = self.before_zero(var)
         if not (factors := self._small_product(scaled)):
             return None
         return self.apply(

@@ -57,7 +57,7 @@ class QuantizedLowering(Deriving, Lowering):
         pairs = either_way(found[1]) if found else ()
         return next((x for x, other in pairs if self.number(other) == number), None)
 
-    def less_zero(self, var: Var) -> tuple[Var, int]:
+    def before_zero(self, var: Var) -> tuple[Var, int]:
         """The value before a constant zero point was added, and that. It may be none, and so 0."""
         found = self.producer(var, Add)
         for data, other in either_way(found[1]) if found else ():

@@ -131,7 +131,8 @@ class Lookup(Unary):
         return data
 
     def compute(self, xp: ArrayModule, data: Array) -> Array:
-        return xp.take(xp.asarray(np.array(self.table, "uint8")), data.astype("uint8"))
+        table = xp.asarray(np.array(self.table, "uint8").view(data.dtype))
+        return xp.take(table, data.astype("uint8").astype("int64"), axis=0)
 
     def scalar(self, c: CScalar, data: str) -> str:
         entries = "".join(f"\\{entry:o}" for entry in self.table)

@@ -19,16 +19,17 @@
 #define LANES 16
 #define __AVX512BW__ 1
 
-/* SIMDe 0.7 has a wrong alias for the first of these, and lacks the other two. */
+/* SIMDe 0.7 has a wrong alias for the first of these, and lacks some of the others. */
 #undef _mm512_madd_epi16
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
-typedef int32_t Widened __attribute__((vector_size(64)));
-typedef int8_t SignedBytes __attribute__((vector_size(16)));
-typedef uint8_t UnsignedBytes __attribute__((vector_size(16)));
-#undef _mm512_cvtepi8_epi32
-#undef _mm512_cvtepu8_epi32
-#define _mm512_cvtepi8_epi32(x) (__m512i) __builtin_convertvector((SignedBytes)(x), Widened)
-#define _mm512_cvtepu8_epi32(x) (__m512i) __builtin_convertvector((UnsignedBytes)(x), Widened)
+#define WIDENED(x, From, To)                                                    \
+    (__m512i) __builtin_convertvector((From __attribute__((vector_size(sizeof(x)))))(x), \
+                                      To __attribute__((vector_size(64))))
+#undef _mm512_cvtepi8_epi16
+#define _mm512_cvtepi8_epi16(x) WIDENED(x, int8_t, int16_t)
+#define _mm512_cvtepu8_epi16(x) WIDENED(x, uint8_t, int16_t)
+#define _mm512_cvtepi8_epi32(x) WIDENED(x, int8_t, int32_t)
+#define _mm512_cvtepu8_epi32(x) WIDENED(x, uint8_t, int32_t)
 #endif
 
 #ifdef VNNI

@@ -14,8 +14,8 @@ from relaylite.ir.types import leaves
 from relaylite.quantizing.batches import Data, calls_for
 from relaylite.quantizing.layers import Network
 from relaylite.quantizing.names import Names
-from relaylite.quantizing.progress import progress
 from relaylite.quantizing.ranges import ChannelMeans, Histogram
+from relaylite.runtime.progress import progress
 from relaylite.runtime.runner import Options, Runner
 from relaylite.values.session import Session
 from relaylite.values.spaces import to_host

@@ -10,8 +10,8 @@ from relaylite.ir.nodes import Var
 from relaylite.quantizing.calibration import probe
 from relaylite.quantizing.layers import Layer
 from relaylite.quantizing.program import Quantization
-from relaylite.quantizing.progress import progress
 from relaylite.quantizing.rewriting import Narrow, QnnBuilder
+from relaylite.runtime.progress import progress
 from relaylite.values.display import counted, show_share, table
 
 

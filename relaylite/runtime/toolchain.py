@@ -6,9 +6,7 @@ import os
 import platform
 import shlex
 import shutil
-import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, cached_property
@@ -19,6 +17,7 @@ import platformdirs
 
 from relaylite.runtime.cache import KernelCache
 from relaylite.runtime.executor import Unavailable
+from relaylite.runtime.progress import progress
 
 _FLAGS = (
     *("-std=gnu11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread"),
@@ -139,16 +138,11 @@ class Toolchain:
     def _compile_all(self, units: dict[Path, Unit]) -> None:
         from concurrent.futures import ThreadPoolExecutor, wait
 
-        start, shown = time.monotonic(), False
-        with ThreadPoolExecutor(len(units)) as pool:
+        showing = progress("compiling kernels", _QUIET_SECONDS)
+        with showing as show, ThreadPoolExecutor(len(units)) as pool:
             jobs = [pool.submit(self._compile, *pair) for pair in units.items()]
             while pending := wait(jobs, timeout=0.25).not_done:
-                seconds = time.monotonic() - start
-                if seconds > _QUIET_SECONDS and sys.stderr and sys.stderr.isatty():
-                    done, shown = f"{len(jobs) - len(pending)} of {len(jobs)} files", True
-                    print(f"\rcompiling kernels: {done}, {seconds:.0f} s", end="", file=sys.stderr)
-        if shown:
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
+                show(f"{len(jobs) - len(pending)} of {len(jobs)} files")
         for job in jobs:
             job.result()
 

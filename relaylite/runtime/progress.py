@@ -10,20 +10,21 @@ _PAUSE_SECONDS = 0.1
 
 
 @contextmanager
-def progress(job: str) -> Iterator[Callable[[str], None]]:
-    """Gives the function that shows a state. Unless stderr is a terminal, nothing is written."""
-    is_shown = bool(sys.stderr and sys.stderr.isatty())
-    start = due = time.monotonic()
+def progress(job: str, quiet_seconds: float = 0) -> Iterator[Callable[[str], None]]:
+    """Gives the function that shows a state, on a terminal and once `quiet_seconds` have passed."""
+    is_terminal, was_shown = bool(sys.stderr and sys.stderr.isatty()), False
+    start = time.monotonic()
+    due = start + quiet_seconds
 
     def show(state: str) -> None:
-        nonlocal due
-        if is_shown and (now := time.monotonic()) >= due:
-            due = now + _PAUSE_SECONDS
+        nonlocal due, was_shown
+        if is_terminal and (now := time.monotonic()) >= due:
+            due, was_shown = now + _PAUSE_SECONDS, True
             line = f"{_ERASE}{job}: {state}, {now - start:.0f} s"
             print(line, end="", file=sys.stderr, flush=True)
 
     try:
         yield show
     finally:
-        if is_shown:
+        if was_shown:
             print(_ERASE, end="", file=sys.stderr, flush=True)

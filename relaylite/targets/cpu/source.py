@@ -24,7 +24,7 @@ LIBRARIES = {
     "rows": ("rows.c", "top_k.c"),
 }
 
-_INCLUDE = re.compile(r'^#include "([\w.]+)"\n|^#pragma once\n', re.MULTILINE)
+_INCLUDE = re.compile(r'^#include "([\w./]+)"\n|^#pragma once\n', re.MULTILINE)
 
 
 @cache

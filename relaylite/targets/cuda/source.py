@@ -50,7 +50,9 @@ class CudaSource:
     """Collects a program's generated types and kernels. Equal ones are kept once."""
 
     def __init__(self) -> None:
-        self._files = dict.fromkeys(["scalar.cuh", "fields.cuh", "map.cuh"])
+        self._files = dict.fromkeys(
+            ["scalar.cuh", "../../kernels/quantized.h", "fields.cuh", "map.cuh"]
+        )
         self._names: dict[str, str] = {}  # by the definition's text, with @ for its name
 
     def _define(self, kind: str, text: str) -> str:

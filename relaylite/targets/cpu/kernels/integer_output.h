@@ -19,8 +19,6 @@ typedef struct {
     Ints offset, low, high; /* as the way of rounding wants them */
 } Finish;
 
-static const float ROUNDER = 0x1.8p23f; /* a sum with it holds a whole number in its low bits */
-
 RL_INLINE Finish finish_of(const Call *call, const Output *output, i64 size, i64 batch) {
     const Requantization *how = output->requantization;
     size = how ? 1 : size;

@@ -68,11 +68,12 @@ RL_INLINE float rl_fmodf(float x, float y) { return fmodf(x, y); }
 /* Adding the float just below a half sends halves away from zero, and nothing smaller. */
 RL_INLINE float rl_roundf(float x) { return truncf(x + copysignf(0x1.fffffep-2f, x)); }
 
+#define ROUNDER 0x1.8p23f /* a sum with it holds a whole number in its low bits */
+
 /* x as n ln(2) + r, with |r| at most ln(2) / 2. Returns r. */
 RL_INLINE float exp_remainder(float x, int32_t *n) {
-    const float rounder = 0x1.8p23f; /* a sum with it holds a whole number in its low bits */
-    float shifted = MULTIPLY_ADD(x, 1.44269504f, rounder), whole = shifted - rounder;
-    *n = (int32_t)(bits_of(shifted) - bits_of(rounder));
+    float shifted = MULTIPLY_ADD(x, 1.44269504f, ROUNDER), whole = shifted - ROUNDER;
+    *n = (int32_t)(bits_of(shifted) - bits_of(ROUNDER));
     /* ln(2) in two parts, the first short enough to make its product exact */
     return MULTIPLY_ADD(whole, -1.42860677e-6f, MULTIPLY_ADD(whole, -0x1.62e4p-1f, x));
 }
@@ -357,22 +358,11 @@ RL_INLINE float rl_to_bfloat16(float x) {
 /* A variable, for the reason given at `erf_limits`. */
 __attribute__((used)) static float unknown_zero;
 
-/* x within [low, high]. A NaN gives `low`, or when it is saturated 0. */
+/* x within [low, high]. A NaN gives `low`. */
 RL_INLINE float rl_withinf(float x, float low, float high) {
     low += unknown_zero, high += unknown_zero;
     x = x > low ? x : low;
     return x < high ? x : high;
 }
 
-RL_INLINE float rl_saturatef(float x, float low, float high) {
-    return low == 0.0f || x == x ? rl_withinf(x, low, high) : 0.0f;
-}
-
-/* `lower.requantize`. */
-RL_INLINE int32_t rl_requantize(int32_t x, int32_t multiplier, int32_t shift, int halves_away,
-                                int32_t zero, int32_t low, int32_t high) {
-    int64_t product = (int64_t)x * multiplier;
-    int64_t bits = 30 - (shift > 30 ? 30 : shift < -33 ? -33 : shift);
-    int64_t whole = ((((product - (halves_away & (product < 0))) >> bits) + 1) >> 1) + zero;
-    return (int32_t)(whole < low ? low : whole > high ? high : whole);
-}
+#include "../../kernels/quantized.h"

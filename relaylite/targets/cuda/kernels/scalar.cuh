@@ -98,21 +98,8 @@ RL_INLINE float rl_round_to_odd(double x) {
     return __uint_as_float(truncated | (nearest != x));
 }
 
-/* x within [low, high]. A NaN gives `low`, or when it is saturated 0. */
+/* x within [low, high]. A NaN gives `low`. */
 RL_INLINE float rl_withinf(float x, float low, float high) {
     x = x > low ? x : low;
     return x < high ? x : high;
-}
-
-RL_INLINE float rl_saturatef(float x, float low, float high) {
-    return low == 0.0f || x == x ? rl_withinf(x, low, high) : 0.0f;
-}
-
-/* `lower.requantize`. */
-RL_INLINE int32_t rl_requantize(int32_t x, int32_t multiplier, int32_t shift, int halves_away,
-                                int32_t zero, int32_t low, int32_t high) {
-    int64_t product = (int64_t)x * multiplier;
-    int64_t bits = 30 - (shift > 30 ? 30 : shift < -33 ? -33 : shift);
-    int64_t whole = ((((product - (halves_away & (product < 0))) >> bits) + 1) >> 1) + zero;
-    return (int32_t)(whole < low ? low : whole > high ? high : whole);
 }

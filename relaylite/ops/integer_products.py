@@ -12,7 +12,7 @@ from relaylite.ir.types import TensorType
 from relaylite.ops.arrays import along
 from relaylite.ops.conversion import Cast
 from relaylite.ops.convolution import Conv
-from relaylite.ops.lowered_integers import BYTES
+from relaylite.ops.lowered_integers import BYTES, FACTORS
 from relaylite.ops.matmul import BatchMatmul, ByMatrix, Product
 
 
@@ -38,7 +38,7 @@ def within_range(b: Builder, zero: Value, dtype: DType) -> Value | None:
 def centred_short(b: Builder, data: Value, zero: Value) -> Value | None:
     """Data less a zero that broadcasts, in at most 16 bits."""
     if zero.array is not None and not zero.array.any():
-        return data if data.dtype in (*BYTES, DType.INT16) else None
+        return data if data.dtype in FACTORS else None
     if data.dtype not in BYTES or not (own := within_range(b, zero, data.dtype)):
         return None
     return data.cast(DType.INT16) - own.cast(DType.INT16)

@@ -17,7 +17,8 @@ from relaylite.ops.registry import operator
 from relaylite.ops.unary import Elementwise, FloatFunction, Unary
 
 BYTES = (DType.INT8, DType.UINT8)
-SHORT = (*BYTES, DType.INT16, DType.UINT16)
+FACTORS = (*BYTES, DType.INT16)  # what the integer kernels multiply
+SHORT = (*FACTORS, DType.UINT16)
 # Zeros up to this magnitude leave room in int32, and are exact in float32.
 MOST_ZERO = 1 << 16
 # Fewer weights than this stay in the cache, where decoding them would cost more than it saves.

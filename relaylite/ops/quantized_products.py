@@ -79,7 +79,7 @@ class QuantizedProduct(Quantized):
         result = op.result_type(data.type, weight.type)
         assert isinstance(result, TensorType)
         shapes = {parameter.shape for parameter in parameters} - {(), (1,)}
-        if shapes and not (shapes == {(self.out_channels(result),)} and zero.type.is_static):
+        if shapes - {(self.out_channels(result),)}:
             return None
         if not all(p.type.is_static for p in parameters) or result.dtype is DType.INT64:
             return None

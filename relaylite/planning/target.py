@@ -51,9 +51,8 @@ class Target:
 
     # For each exact class of operator, the rules to try in order.
     rules: ClassVar[Mapping[type[Op], Sequence[Rule]]] = {}
-    lowering: ClassVar[Sequence[str]] = (
-        "lower.fold",
-    )  # the passes that prepare a program for those
+    # The passes that prepare a program for those rules.
+    lowering: ClassVar[Sequence[str]] = ("lower.fold",)
 
     def __init__(self, device: Device) -> None:
         self.device = device

@@ -11,8 +11,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from relaylite.ir.dtypes import DType
 from relaylite.ir.types import TensorType
+from relaylite.ops.lowered_integers import BYTES
 from relaylite.passes.fusion.graph import GATHER, OUT, Boundary, Limits, Node, clash, stretches
 
 # Bounds the partial ways of one node. It takes an operator with dozens of fusable operands under
@@ -47,7 +47,7 @@ def _rank(way: _Way) -> tuple[int, int, int]:
 
 def _gives_bytes(node: Node) -> bool:
     type = node.binding.var.type
-    return isinstance(type, TensorType) and type.dtype in (DType.INT8, DType.UINT8)
+    return isinstance(type, TensorType) and type.dtype in BYTES
 
 
 def partition_forest(nodes: list[Node], limits: Limits) -> None:

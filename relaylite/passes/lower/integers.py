@@ -17,6 +17,7 @@ from relaylite.ops.conversion import Cast
 from relaylite.ops.integer_products import centred_product, centred_short, narrowest
 from relaylite.ops.lowered_integers import (
     BYTES,
+    FACTORS,
     SHORT,
     Requantize,
     RequantizeFloat,
@@ -59,7 +60,7 @@ class _Integers(QuantizedLowering):
         if result.dtype is DType.INT32:
             return self._product(op, *args)
         # Sums wrap, so those of another dtype are the low bits of int32 ones.
-        if all(arg.tensor.dtype in (*BYTES, DType.INT16) for arg in args):
+        if all(arg.tensor.dtype in FACTORS for arg in args):
             return self.cast(self.apply(op.replace(out_dtype=DType.INT32), *args), result.dtype)
         return None
 
@@ -146,7 +147,7 @@ class _Integers(QuantizedLowering):
     def _average(self, op: Op, var: Var) -> Var | None:
         """The average of widened integers fits their own dtype."""
         source = self.operand(var, Cast)
-        fits = source and source.tensor.dtype in (*BYTES, DType.INT16)
+        fits = source and source.tensor.dtype in FACTORS
         return self.cast(self.apply(op, source), DType.INT32) if source and fits else None
 
     def _product(self, op: Any, data: Var, weight: Var) -> Var | None:

@@ -39,11 +39,11 @@ def prefers_planes(
 
     `is_moved` says that the data is at hand with its channels last, whatever its layout.
     """
+    if not data.dtype.is_float:  # planes.c takes no integers
+        return False
     layout, *_, out_layout = op.layouts()
     inputs = layout.canonical_shape("", data)[1]
     _, outputs, *_, width = out_layout.canonical_shape("", result)
-    if not data.dtype.is_float:
-        return False
     if op.spatial > 2 or not (isinstance(inputs, int) and isinstance(outputs, int)):
         return False
     has_long_lines = not isinstance(width, int) or width >= _SHORTEST_LINE

@@ -36,7 +36,6 @@ ELEMENTS = {
     DType.INT16: fields.INT16,
     DType.INT32: fields.INT32,
 }
-FACTORS = (DType.INT8, DType.UINT8, DType.INT16)
 
 
 def _recast(draft: Draft, data: View, count: int, dtype: DType, slack: int = 0) -> View:

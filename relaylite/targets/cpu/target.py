@@ -21,7 +21,7 @@ from relaylite.ops import (
 from relaylite.ops.attention import Attention
 from relaylite.ops.constructors import Arange
 from relaylite.ops.dynamic import DynTopK
-from relaylite.ops.lowered_integers import Decode
+from relaylite.ops.lowered_integers import FACTORS, Decode
 from relaylite.ops.matmul import BatchMatmul, Dense, Matmul
 from relaylite.ops.reductions import ArgMax, ArgMin
 from relaylite.ops.sorting import TopK
@@ -87,7 +87,7 @@ def _across_channels(binding: Binding) -> str | None:
 def _short_factors(binding: Binding) -> str | None:
     """Why the integer kernels do not take a product."""
     for var in binding.expr.operands:
-        if var.tensor.dtype not in integers.FACTORS:
+        if var.tensor.dtype not in FACTORS:
             return f"its kernel takes integers of 8 bits or int16, not {var.tensor.dtype}"
     dtype = binding.var.tensor.dtype
     return None if dtype is DType.INT32 else f"its kernel gives int32, not {dtype}"

@@ -50,6 +50,15 @@ RL_INLINE Vector choose(Mask where, Vector yes, Vector no) {
 #if defined(__AVX__) && LANES == 8
 RL_INLINE Vector at_least(Vector value, Vector low) { return __builtin_ia32_maxps256(low, value); }
 RL_INLINE Vector at_most(Vector value, Vector high) { return __builtin_ia32_minps256(high, value); }
+#elif defined(__AVX512F__) && LANES == 16 /* for which GCC's and Clang's builtins differ */
+RL_INLINE Vector at_least(Vector value, Vector low) {
+    __asm__("vmaxps %1, %2, %0" : "=v"(value) : "v"(value), "v"(low));
+    return value;
+}
+RL_INLINE Vector at_most(Vector value, Vector high) {
+    __asm__("vminps %1, %2, %0" : "=v"(value) : "v"(value), "v"(high));
+    return value;
+}
 #else
 RL_INLINE Vector at_least(Vector value, Vector low) { return choose(value < low, low, value); }
 RL_INLINE Vector at_most(Vector value, Vector high) { return choose(value > high, high, value); }

@@ -24,22 +24,29 @@ _MATRICES = {
 _LIMITS = {2: 2**29, 4: 2**25}
 # In the units of `COSTS`, for each point: a weight's way from memory, and a channel's transforms.
 _STREAMING, _INPUT, _OUTPUT = 12, 10, 25
+_STREAMING_WIDE = 30  # 512-bit vectors multiply faster, and memory is no faster for them
+# What a direct product costs. VNNI takes a quad in the time of a pair.
+_DIRECT = {
+    fields.NO_QUADS: COSTS[BY_PAIRS],
+    fields.SATURATING_QUADS: COSTS[BY_QUADS],
+    fields.UNSIGNED_QUADS: COSTS[BY_PAIRS] / 2,
+}
 _LEAST_GAIN = 1.25  # since direct weights may go by octets, and take a fraction of the memory
 
 
 def sizes_worth_trying(weights: Weights, filters: View, shape: Sequence[int]) -> list[int]:
-    """The fastest first. Where quads are exact they are too fast for pairs to gain on them."""
-    if weights.quads not in (fields.NO_QUADS, fields.SATURATING_QUADS):
+    """The fastest first. Arm has no instruction for pairs that could gain on its quads."""
+    if weights.quads == fields.SIGNED_QUADS:
         return []
     (images, height, width, outputs), inputs = shape, filters.shape[-1]
+    streaming = _STREAMING_WIDE if weights.panel_width > 16 else _STREAMING
 
     def cost(size: int) -> float:
         tiles = images * math.ceil(height / size) * math.ceil(width / size)
-        products = max(tiles * COSTS[BY_PAIRS], _STREAMING) * inputs * outputs
+        products = max(tiles * COSTS[BY_PAIRS], streaming) * inputs * outputs
         return (size + 2) ** 2 * (products + tiles * (inputs * _INPUT + outputs * _OUTPUT))
 
-    step = BY_PAIRS if weights.quads == fields.NO_QUADS else BY_QUADS
-    direct = 9 * images * height * width * inputs * outputs * COSTS[step]
+    direct = 9 * images * height * width * inputs * outputs * _DIRECT[weights.quads]
     return sorted((size for size in _MATRICES if cost(size) * _LEAST_GAIN < direct), key=cost)
 
 

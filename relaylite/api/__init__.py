@@ -240,7 +240,7 @@ def from_onnx(model: "ModelProto | str | os.PathLike[str]") -> Module:
     """Import an ONNX model, with its weights as constants. The Error lists all that it lacks."""
     from relaylite.onnx.importing.model import import_model
 
-    return Module(import_model(model), is_checked=True)
+    return Module(import_model(model).whole(), is_checked=True)
 
 
 @deep_stack()

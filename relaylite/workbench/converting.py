@@ -11,7 +11,7 @@ from relaylite.formats.files import write_atomically
 from relaylite.passes.base import Context
 from relaylite.passes.pipeline import PassCall, run_pipeline
 from relaylite.syntax.reader import read_bytes
-from relaylite.workbench.loading import STDIN, display_name, load_program, read_stdin
+from relaylite.workbench.loading import STDIN, display_name, load_program, read_model, read_stdin
 
 
 def format_file(file: str, *, rewrite: bool) -> tuple[bytes, bool]:
@@ -33,10 +33,9 @@ def draw_file(file: str, pipeline: Sequence[PassCall], output: str, format: str)
 
 
 def import_file(file: str, output: str) -> None:
-    from relaylite.onnx.files import save_program
-    from relaylite.onnx.importing.model import import_apart
+    from relaylite.importing.files import save_program
 
-    _note_weights(save_program(output, *import_apart(file)))
+    _note_weights(save_program(output, *read_model(file).apart()))
 
 
 def export_file(file: str, params: str | None, output: str) -> None:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from relaylite.checker.check import check_program
 from relaylite.errors import Error, warn
@@ -15,6 +15,9 @@ from relaylite.ir.nodes import Program
 from relaylite.limits import MAX_FILE_BYTES
 from relaylite.passes.bind import bind_params, printed_names
 from relaylite.syntax.reader import load_file, parse_bytes
+
+if TYPE_CHECKING:
+    from relaylite.importing.program import Imported
 
 STDIN = "-"
 
@@ -37,14 +40,20 @@ def read_stdin() -> bytes:
 
 
 def read_program(file: str) -> Program:
-    """The program in Relay text, in an .onnx model or on standard input, not yet checked."""
+    """The program in Relay text, in a model or on standard input, not yet checked."""
     if file == STDIN:
         return parse_bytes(read_stdin(), display_name(file))
-    if Path(file).suffix.lower() == ".onnx":
-        from relaylite.onnx.importing.model import import_model
+    return read_model(file).whole() if is_model(file) else load_file(file)
 
-        return import_model(file)
-    return load_file(file)
+
+def is_model(file: str) -> bool:
+    return Path(file).suffix.lower() in (".onnx",)
+
+
+def read_model(file: str) -> "Imported":
+    from relaylite.onnx.importing.model import import_model
+
+    return import_model(file)
 
 
 def check_file(file: str) -> Program:
@@ -87,7 +96,7 @@ def _wanted(tensors: dict[str, Any], program: Program, entry: str, source: str) 
 
 
 def weights_beside(file: str) -> str | None:
-    if file == STDIN or Path(file).suffix.lower() == ".onnx":
+    if file == STDIN or is_model(file):
         return None
     weights = os.path.splitext(file)[0] + ".safetensors"
     return weights if os.path.isfile(weights) else None

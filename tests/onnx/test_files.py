@@ -78,7 +78,7 @@ def test_external_data_that_is_refused(model, folder, entries, message):
     (folder / "up").symlink_to(folder.parent)
     location = entries["location"].replace("PARENT", str(folder.parent))
     [found] = refusals(with_external(model, folder / "m.onnx", **entries | {"location": location}))
-    assert "MatMul node for 'out0': the initializer 'in1'" in found
+    assert "MatMul: the initializer 'in1'" in found
     assert message in found
 
 

@@ -26,13 +26,14 @@ def test_all_refusals_come_in_one_error():
       [dead] nothing = Multinomial(unused)
     }""")
     assert refusals(model) == [
-        "cannot import Det nodes 'first', 'second': this operator is not supported",
-        "cannot import Cast node 'cast': to: the dtype float8e4m3fn is not supported",
-        "cannot import Pad node 'pad': mode: expected "
-        '"constant" or "reflect" or "edge" or "wrap", found "mirror"',
-        "cannot import Identity node 'words': the input 'text': the dtype string is not supported",
-        "cannot import local.Fused node 'custom': this operator is not supported",
-        "cannot import RandomNormalLike node 'inner': this operator is not supported",
+        "cannot import Det: this operator is not supported (nodes 'first', 'second')",
+        "cannot import Cast: to: the dtype float8e4m3fn is not supported (node 'cast')",
+        "cannot import Pad: mode: expected "
+        '"constant" or "reflect" or "edge" or "wrap", found "mirror" (node \'pad\')',
+        "cannot import Identity: the input 'text': the dtype string is not supported "
+        "(node 'words')",
+        "cannot import local.Fused: this operator is not supported (node 'custom')",
+        "cannot import RandomNormalLike: this operator is not supported (node 'inner')",
     ]
 
 
@@ -42,7 +43,9 @@ def test_a_refusal_does_not_hide_those_after_it():
       [noise] noisy = RandomUniformLike(x)
       [pool] y, where = MaxPool<kernel_shape = [2, 2]>(noisy)
     }""")
-    assert refusals(model)[1] == "cannot import MaxPool node 'pool': its output 1 is not supported"
+    assert (
+        refusals(model)[1] == "cannot import MaxPool: its output 1 is not supported (node 'pool')"
+    )
 
 
 IMAGE = normal(1, 2, 4, 4)
@@ -72,7 +75,8 @@ IMAGE = normal(1, 2, 4, 4)
 )
 def test_one_node(kind, inputs, options, message):
     [found] = refusals(one_node(kind, inputs, **options)[0])
-    assert f"{kind} node for 'out0'" in found
+    assert found.startswith(f"cannot import {kind}: ")
+    assert found.endswith("(node for 'out0')")
     assert message in found
 
 

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.rules import Ints
+from relaylite.importing.shaping import element, moved, scalar
 from relaylite.ir.builder import Value
 from relaylite.onnx.importing import flow
-from relaylite.onnx.importing.builder import Builder, Refusal
-from relaylite.onnx.importing.rules import Ints, Subgraph, imports
-from relaylite.onnx.importing.shaping import element, moved, scalar
+from relaylite.onnx.importing.rules import Subgraph, imports
 
 
 @imports("If")

@@ -4,11 +4,12 @@ import math
 from functools import reduce
 from typing import Literal
 
+from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.rules import Node, constant_of
+from relaylite.importing.shaping import scalar
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing.builder import Builder, Refusal
-from relaylite.onnx.importing.rules import Node, constant_of, imports
-from relaylite.onnx.importing.shaping import scalar
+from relaylite.onnx.importing.rules import imports
 from relaylite.ops.reductions import Sum
 from relaylite.ops.unary import Exp, Log
 

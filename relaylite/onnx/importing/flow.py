@@ -5,14 +5,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from relaylite.importing import shaping
+from relaylite.importing.builder import Builder, Refusal
 from relaylite.ir import nodes as ir
 from relaylite.ir import sizes
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Block, Var
 from relaylite.ir.types import UNKNOWN, TensorType, TupleType
-from relaylite.onnx.importing import shaping
-from relaylite.onnx.importing.builder import Builder, Refusal
 
 # From the iteration's number and the state: whether to go on (None if that is left to the count),
 # the next state, and the outputs to stack.

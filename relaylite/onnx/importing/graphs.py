@@ -8,7 +8,10 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
-from relaylite.errors import Diagnostic, Error, Source, Span
+from relaylite.errors import Error
+from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.report import MALFORMED, Report, misfit, quoted
+from relaylite.importing.rules import Node
 from relaylite.ir.builder import Value
 from relaylite.ir.operator import OperandError
 from relaylite.onnx.importing import (  # noqa: F401  (they register their rules)
@@ -26,8 +29,7 @@ from relaylite.onnx.importing import (  # noqa: F401  (they register their rules
     vision,
     windows,
 )
-from relaylite.onnx.importing.builder import Builder, Refusal
-from relaylite.onnx.importing.rules import RULES, Expand, Node, Subgraph
+from relaylite.onnx.importing.rules import RULES, Expand, Subgraph
 from relaylite.onnx.importing.standard import (
     defaults_of,
     defining_function,
@@ -37,10 +39,7 @@ from relaylite.onnx.importing.standard import (
 )
 from relaylite.onnx.importing.tensors import TensorReader
 
-_MAX_NODES = 1_000_000  # with functions inlined
 _MAX_DEPTH = 100
-# What a rule raises when lists and ranks that ONNX requires to agree do not.
-_MALFORMED = (ValueError, IndexError, ArithmeticError)
 
 
 @dataclass(frozen=True)
@@ -64,31 +63,22 @@ class _Scope:
 
 
 class Walk:
-    def __init__(self, model: ModelProto, tensors: TensorReader) -> None:
+    def __init__(self, model: ModelProto, tensors: TensorReader, report: Report) -> None:
         self.builder, self._model, self._tensors = Builder(), model, tensors
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        self._refused: dict[tuple[str, str], dict[str, None]] = {}
-        # Errors at run time quote a listing of the nodes, one to a line.
-        self._listing = Source(str(tensors.path or "<onnx>"), "")
-        self._lines, self._length = list[str](), 0
+        self._report = report
         self._reported: set[Unusable] = set()
 
     def run(self, inputs: Mapping[str, Any]) -> list[Value]:
         """The values of the model's outputs, or an Error that lists all refusals."""
         graph, opsets = self._model.graph, versions(self._model.opset_import)
         results = self._graph(graph, inputs, _Scope(ChainMap(), opsets, {}, False, 0))
-        problems = [
-            f"{kind} {'node' if len(names) == 1 else 'nodes'} {', '.join(names)}: {problem}"
-            for (kind, problem), names in self._refused.items()
-        ]
         ends = [value for value in [*inputs.values(), *results] if isinstance(value, Unusable)]
-        problems += {end.reason: None for end in ends if end.reason and end not in self._reported}
+        problems = [*{end.reason: 0 for end in ends if end.reason and end not in self._reported}]
         for output, value in zip(graph.output, results):
             if isinstance(value, list):
                 problems.append(f"the output {output.name!r} is a sequence, which is not supported")
-        if problems:
-            raise Error(Diagnostic(f"cannot import {problem}") for problem in problems)
-        self._listing.text = "".join(self._lines)
+        self._report.close(problems)
         return results
 
     def _graph(self, graph: GraphProto, inputs: Mapping[str, Any], outer: _Scope) -> list[Any]:
@@ -100,6 +90,7 @@ class Walk:
         return self._nodes(graph.node, [output.name for output in graph.output], scope)
 
     def _initializer(self, tensor: Any) -> Value | Unusable:
+        self._report.show("the weights")
         try:
             return self.builder.literal(self._tensors.read(tensor), name=tensor.name)
         except Refusal as problem:
@@ -128,28 +119,25 @@ class Walk:
             problems = list(refusals.args)
         except OperandError as problem:
             problems = [str(problem)]
-        except _MALFORMED as problem:
-            problems = [f"its attributes and inputs do not fit each other ({problem})"]
+        except MALFORMED as problem:
+            problems = [misfit(problem)]
         finally:
             self.builder.span = outer_span
         kind = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
         if scope.is_standard:
             raise _Refusals(*[f"{kind} in its definition: {text}" for text in problems])
-        label = repr(node.name) if node.name else f"for {next(filter(None, node.output))!r}"
+        label = quoted(node.name) if node.name else f"for {quoted(next(filter(None, node.output)))}"
         for text in problems:
-            self._refused.setdefault((kind, text), {})[label] = None
+            self._report.refuse(kind, label, text)
         return [Unusable()] * len(used)
 
     def _list(self, node: NodeProto, scope: _Scope) -> None:
-        if len(self._lines) > _MAX_NODES or scope.depth > _MAX_DEPTH:
-            limits = f"{_MAX_NODES:,} nodes and {_MAX_DEPTH} levels of functions and subgraphs"
-            raise Error(f"cannot import the model: the limits are {limits}")
-        sides = [", ".join(map(str, names)) for names in (node.output, node.input)]
-        line = f"{sides[0]} = {node.op_type}({sides[1]})".replace("\n", " ")
+        if scope.depth > _MAX_DEPTH:
+            limit = f"{_MAX_DEPTH} levels of functions and subgraphs"
+            raise Error(f"cannot import the model: the limit is {limit}")
+        span = self._report.listed(node.output, node.op_type, node.input)
         if not scope.is_standard:
-            self.builder.span = Span(self._listing, self._length, self._length + len(line))
-        self._lines.append(line + "\n")
-        self._length += len(line) + 1
+            self.builder.span = span
 
     def _import(self, node: NodeProto, used: tuple[bool, ...], scope: _Scope) -> list[Any]:
         inputs = [_look_up(scope, name) for name in node.input]
@@ -159,6 +147,12 @@ class Walk:
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             defaults = {default.name: (default, scope) for default in function.attribute_proto}
             return self._call(function, inputs, defaults | given, scope)
+
+        if rule := RULES.get(kind := f"{node.domain}.{node.op_type}"):
+            attributes = {name: self._attribute(*given[name]) for name in given}
+            options, wrong = rule.read(Node(kind, 1, used), attributes)
+            self._require_usable(node, inputs, wrong, scope)
+            return rule(self.builder, inputs, options)
 
         schema = schema_of(node, scope.opsets)
         rule = None if schema.domain else RULES.get(node.op_type)

@@ -2,12 +2,13 @@
 
 from typing import Literal, TypeAlias
 
+from relaylite.importing import shaping
+from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.rules import static
+from relaylite.importing.shaping import element, known, moved, reshaped, scalar, sliced
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing import shaping
-from relaylite.onnx.importing.builder import Builder, Refusal
-from relaylite.onnx.importing.rules import imports, static
-from relaylite.onnx.importing.shaping import element, known, moved, reshaped, scalar, sliced
+from relaylite.onnx.importing.rules import imports
 from relaylite.ops.rules import normalize_axis
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min"]

@@ -1,76 +1,48 @@
-"""From an ONNX model to a checked program."""
+"""From an ONNX model, or its file, to a function."""
 
 import io
 import os
 import re
 import stat
-from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
 from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
 from onnx import ModelProto, ValueInfoProto
 
-from relaylite.checker.check import check_program
 from relaylite.errors import Error
 from relaylite.formats.files import FilePath, reading
 from relaylite.formats.store import Store
+from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.program import Imported, unused
+from relaylite.importing.report import Report, reporting
 from relaylite.ir.builder import Value
-from relaylite.ir.nodes import Block, Constant, Function, Program, Var
 from relaylite.ir.types import Dim, TensorType
 from relaylite.limits import MAX_FILE_BYTES, MAX_RANK, collector_paused
 from relaylite.onnx.dtypes import ELEMENT_TYPES
-from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.graphs import Unusable, Walk
 from relaylite.onnx.importing.outline import Outline
 from relaylite.onnx.importing.tensors import TensorReader, dtype_numbered
-from relaylite.passes.dead_code import prune
 from relaylite.syntax.lexer import keywords
 
-_MOST_IN_TEXT = 16  # elements of a constant that is not a weight
-_RESERVED_WEIGHT_NAME = "__metadata__"  # by safetensors
 
-
-def import_model(source: ModelProto | FilePath) -> Program:
-    """The program of a model or of its file, with the weights as constants."""
-    main, _ = _main_of(source)
-    return check_program(Program({"main": main}))
-
-
-def import_apart(source: ModelProto | FilePath) -> tuple[Program, dict[str, NDArray[Any]]]:
-    """The program with its weights as parameters after the inputs, and their values."""
-    main, names = _main_of(source)
-    taken = {_RESERVED_WEIGHT_NAME, *(param.name or "" for param in main.params)}
-    params, bindings, weights = list(main.params), [], {}
-    for binding in main.body.bindings:
-        if isinstance(binding.expr, Constant) and binding.expr.value.size > _MOST_IN_TEXT:
-            binding.var.name = name = _unused(str(names[binding.var] or "constant"), taken)
-            weights[name] = binding.expr.value
-            params.append(binding.var)
-        else:
-            bindings.append(binding)
-    body = Block(tuple(params), tuple(bindings), main.body.result)
-    return check_program(Program({"main": replace(main, body=body)})), weights
-
-
-def _main_of(source: ModelProto | FilePath) -> tuple[Function, dict[Var, str | None]]:
+def import_model(source: ModelProto | FilePath) -> Imported:
     if not isinstance(source, ModelProto | str | os.PathLike):
         raise Error(f"model: expected a file's path or a ModelProto, found {type(source).__name__}")
-    with Store() as store:
+    name = "<onnx>" if isinstance(source, ModelProto) else str(Path(source))
+    with Store() as store, reporting(name) as report:
         if isinstance(source, ModelProto):
-            return _translated(source, TensorReader(store))
+            return _translated(source, TensorReader(store), report)
         with reading(source) as file:
             model, outline = _read(file, source)
-            return _translated(model, TensorReader(store, Path(source), outline))
+            return _translated(model, TensorReader(store, Path(source), outline), report)
 
 
-def _translated(model: ModelProto, tensors: TensorReader) -> tuple[Function, dict[Var, str | None]]:
+def _translated(model: ModelProto, tensors: TensorReader, report: Report) -> Imported:
     graph, path = model.graph, tensors.path
     if not graph.output or not all(output.name for output in graph.output):
         raise Error(f"cannot import {path or 'the model'}: it has no graph with named outputs")
-    b = (walk := Walk(model, tensors)).builder
+    b = (walk := Walk(model, tensors, report)).builder
     initialized = {tensor.name for tensor in graph.initializer}
     size_names: dict[str, str] = {}
     declared = [value for value in graph.input if value.name not in initialized]
@@ -83,10 +55,7 @@ def _translated(model: ModelProto, tensors: TensorReader) -> tuple[Function, dic
         if output.type.tensor_type.elem_type not in (0, ELEMENT_TYPES[value.dtype]):
             problem = f"the model gives it as {value.dtype}, but declares another dtype"
             raise Error(f"cannot import the output {output.name!r}: {problem}")
-    result = b.var_of(results[0] if len(results) == 1 else results)
-    params = tuple(b.var_of(value) for value in inputs.values() if isinstance(value, Value))
-    body = Block(params, (*[binding for binding, _ in b.constants], *b.bindings), result)
-    return prune(Function(body), set()), {binding.var: name for binding, name in b.constants}
+    return Imported.of(b, [value for value in inputs.values() if isinstance(value, Value)], results)
 
 
 def _read(file: IO[bytes], path: FilePath) -> tuple[ModelProto, Outline]:
@@ -135,12 +104,5 @@ def _size(dim: Any, size_names: dict[str, str]) -> Dim:
         is_special = (
             re.fullmatch(r"_|meta|True|False|Any|(inf|nan)f\d*", stem) or stem in keywords()
         )
-        size_names[given] = _unused(f"{stem}_" if is_special else stem, set(size_names.values()))
+        size_names[given] = unused(f"{stem}_" if is_special else stem, set(size_names.values()))
     return size_names[given]
-
-
-def _unused(stem: str, taken: set[str]) -> str:
-    """A name that is not yet `taken`, and now is."""
-    names = (f"{stem}_{number}" if number else stem for number in count())
-    taken.add(name := next(name for name in names if name not in taken))
-    return name

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.rules import Node, static
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing.builder import Builder, Refusal
-from relaylite.onnx.importing.rules import Node, imports, static
+from relaylite.onnx.importing.rules import imports
 from relaylite.ops.rules import normalize_axis
 
 _EPSILON = 9.999999747378752e-06  # 1e-5, as an attribute holds it

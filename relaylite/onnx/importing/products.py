@@ -2,13 +2,14 @@
 
 import math
 
+from relaylite.importing import shaping
+from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.rules import Node
+from relaylite.importing.shaping import reshaped, transposed
 from relaylite.ir import sizes
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing import shaping
-from relaylite.onnx.importing.builder import Builder, Refusal
-from relaylite.onnx.importing.rules import Expand, Node, imports
-from relaylite.onnx.importing.shaping import reshaped, transposed
+from relaylite.onnx.importing.rules import Expand, imports
 
 _SWAP_HEADS = (0, 2, 1, 3)
 

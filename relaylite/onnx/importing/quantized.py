@@ -1,14 +1,15 @@
 """Quantized operators, spelt out: Relay's `qnn` ones round halves otherwise."""
 
+from relaylite.importing import shaping
+from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.rules import Ints
+from relaylite.importing.shaping import along
 from relaylite.ir import sizes
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing import shaping
-from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.onnx.importing.elementwise import round_to_even
 from relaylite.onnx.importing.products import matmul
-from relaylite.onnx.importing.rules import Ints, imports
-from relaylite.onnx.importing.shaping import along
+from relaylite.onnx.importing.rules import imports
 from relaylite.onnx.importing.windows import AutoPad, convolved, kernel_of, window_of
 
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Literal, TypeAlias
 
+from relaylite.importing import shaping
+from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.rules import Ints, constant_of
+from relaylite.importing.shaping import along, element, known, numbers
 from relaylite.ir import sizes
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing import shaping
-from relaylite.onnx.importing.builder import Builder, Refusal
-from relaylite.onnx.importing.rules import Ints, constant_of, imports
-from relaylite.onnx.importing.shaping import along, element, known, numbers
+from relaylite.onnx.importing.rules import imports
 from relaylite.ops.rules import normalize_axes
 
 Transformation: TypeAlias = Literal[

@@ -1,37 +1,11 @@
-"""The table of rules, each of which turns one kind of ONNX node into Relay.
+"""The table of the rules for ONNX's operators."""
 
-A rule takes the builder, then the node's inputs, then its attributes by keyword. Its signature is
-all that it supports: an attribute that it does not name is refused, and so is a value outside the
-annotation. A parameter `node` gets the `Node`.
-"""
-
-import inspect
-import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
-from relaylite.ir.attributes import convert, describe, show
-from relaylite.ir.builder import Value
-from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing.builder import Builder, Refusal
+from relaylite.importing.rules import Rule, RuleT
 from relaylite.onnx.importing.tensors import dtype_numbered
-from relaylite.ops.rules import normalize_axis
-
-Ints: TypeAlias = tuple[int, ...]
-RuleT = TypeVar("RuleT", bound=Callable[..., Any])
-
-
-@dataclass(frozen=True)
-class Node:
-    kind: str
-    version: int  # the opset in which this definition of the operator came
-    used: tuple[bool, ...]  # for each output, whether anything reads it
-
-    def uses(self, first: int) -> bool:
-        """Whether anything reads an output from `first` on."""
-        return any(self.used[first:])
 
 
 @dataclass(frozen=True)
@@ -48,103 +22,17 @@ class Expand(Exception):
     """A rule leaves this node to the function that the standard defines it by."""
 
 
-@dataclass(frozen=True)
-class Rule:
-    write: Callable[..., Any]
-    wide: bool
-
-    @cached_property
-    def _parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.write, eval_str=True).parameters.values())[1:]
-
-    def read(self, node: Node, attributes: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-        """The keyword arguments for a node, and what is wrong with it whatever its inputs are."""
-        declared = {p.name: p for p in self._parameters if p.kind is p.KEYWORD_ONLY}
-        options: dict[str, Any] = {"node": node} if declared.pop("node", None) else {}
-        problems = [
-            f"the attribute {name} is missing"
-            for name, parameter in declared.items()
-            if parameter.default is parameter.empty and name not in attributes
-        ]
-        for name, value in attributes.items():
-            try:
-                if name not in declared:
-                    raise Refusal("this attribute is not supported")
-                options[name] = _converted(value, declared[name].annotation)
-            except Refusal as problem:
-                problems.append(f"{name}: {problem}")
-        if self.write.__annotations__["return"] is Value and node.uses(1):
-            problems.append(f"its output {node.used.index(True, 1)} is not supported")
-        return options, problems
-
-    def __call__(self, b: Builder, inputs: list[Any], options: dict[str, Any]) -> list[Any]:
-        self._check_inputs(inputs)
-        half = inputs[0].dtype if self.wide and inputs[0].dtype.is_half else None
-        if half:
-            inputs = [value and value.cast(value.dtype.widened) for value in inputs]
-        result = self.write(b, *inputs, **options)
-        outputs = list(result) if isinstance(result, tuple) else [result]
-        return [x.cast(half) if half and x.dtype is half.widened else x for x in outputs]
-
-    def _check_inputs(self, inputs: list[Any]) -> None:
-        declared = [p for p in self._parameters if p.kind is not p.KEYWORD_ONLY]
-        if declared and declared[-1].kind is declared[-1].VAR_POSITIONAL:
-            declared += declared[-1:] * (len(inputs) - len(declared))
-        if len(inputs) > len(declared):
-            raise Refusal(f"expected at most {len(declared)} inputs, found {len(inputs)}")
-        for position, parameter in enumerate(declared):
-            if position < len(inputs) or parameter.kind is not parameter.VAR_POSITIONAL:
-                _check_input(parameter, inputs[position] if position < len(inputs) else None)
-
-
-def _check_input(parameter: inspect.Parameter, value: Any) -> None:
-    if value is None:
-        if parameter.default is not None:
-            raise Refusal(f"the input {parameter.name} is missing")
-    elif parameter.annotation is not Any:
-        takes_list = typing.get_origin(parameter.annotation) is list
-        if isinstance(value, list) != takes_list:
-            expected = "a sequence" if takes_list else "a tensor, not a sequence"
-            raise Refusal(f"{parameter.name}: expected {expected}")
-
-
-def _converted(value: Any, annotation: Any) -> Any:
-    kinds = (annotation, *typing.get_args(annotation))
-    if DType in kinds and isinstance(value, int):
-        return None if value == 0 and type(None) in kinds else dtype_numbered(value)
-    try:
-        return convert(value, annotation)
-    except ValueError:
-        expected = describe(annotation).removesuffix(" or None")
-        found = show(value) if isinstance(value, int | float | str | tuple) else "another kind"
-        raise Refusal(f"expected {expected}, found {found}") from None
-
-
 RULES: dict[str, Rule] = {}
 
 
 def imports(*kinds: str, wide: bool = False) -> Callable[[RuleT], RuleT]:
     """Register a rule. It returns a value, a tuple of them, or a list for a sequence.
 
-    A `wide` one takes several steps, so it computes half precision in float32 and rounds once.
+    An operator outside the standard is named with its domain, as "com.microsoft.Gelu".
     """
 
     def register(write: RuleT) -> RuleT:
-        RULES.update(dict.fromkeys(kinds, Rule(write, wide)))
+        RULES.update(dict.fromkeys(kinds, Rule(write, dtype_numbered, wide)))
         return write
 
     return register
-
-
-def constant_of(value: Value, what: str) -> Any:
-    """The array of an input that has to be known while importing."""
-    if value.array is None:
-        raise Refusal(f"{what} has to be a constant")
-    return value.array
-
-
-def static(value: Value, axis: int, what: str) -> int:
-    dim = value.shape[normalize_axis(axis, value.rank)]
-    if not isinstance(dim, int):
-        raise Refusal(f"{what} has to be a fixed number")
-    return dim

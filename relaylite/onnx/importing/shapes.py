@@ -5,14 +5,15 @@ from typing import Any, Literal
 
 import numpy as np
 
+from relaylite.importing import shaping
+from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.rules import Ints, Node, constant_of, static
+from relaylite.importing.shaping import END, entries, known, numbers, reshaped, scalar, sliced
 from relaylite.ir import sizes
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
 from relaylite.limits import MAX_SPLIT_PARTS
-from relaylite.onnx.importing import shaping
-from relaylite.onnx.importing.builder import Builder, Refusal
-from relaylite.onnx.importing.rules import Ints, Node, constant_of, imports, static
-from relaylite.onnx.importing.shaping import END, entries, known, numbers, reshaped, scalar, sliced
+from relaylite.onnx.importing.rules import imports
 from relaylite.ops.rules import normalize_axes, normalize_axis
 
 

@@ -3,12 +3,13 @@
 import math
 from typing import Literal
 
+from relaylite.importing import shaping
+from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.rules import Node, constant_of, static
+from relaylite.importing.shaping import element, moved, scalar, sliced
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing import shaping
-from relaylite.onnx.importing.builder import Builder, Refusal
-from relaylite.onnx.importing.rules import Node, constant_of, imports, static
-from relaylite.onnx.importing.shaping import element, moved, scalar, sliced
+from relaylite.onnx.importing.rules import imports
 from relaylite.ops.rules import normalize_axis
 
 _LONGEST = 4096

@@ -13,9 +13,9 @@ from onnx import (
     helper,
 )
 
+from relaylite.importing.builder import Refusal
 from relaylite.ir.builder import Value
 from relaylite.onnx.dtypes import ELEMENT_TYPES
-from relaylite.onnx.importing.builder import Refusal
 
 # The rules were written for the operators as they are in these opsets.
 OLDEST_OPSET, NEWEST_OPSET = 11, 29

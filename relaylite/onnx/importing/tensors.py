@@ -14,10 +14,10 @@ from onnx import TensorProto, numpy_helper
 from relaylite.errors import Error
 from relaylite.formats.files import reading
 from relaylite.formats.store import Store
+from relaylite.importing.builder import Refusal
 from relaylite.ir.dtypes import DType
 from relaylite.limits import MAX_RANK
 from relaylite.onnx.dtypes import DTYPES
-from relaylite.onnx.importing.builder import Refusal
 from relaylite.onnx.importing.outline import Outline
 
 

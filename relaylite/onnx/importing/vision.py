@@ -3,11 +3,12 @@
 import math
 from typing import Literal
 
+from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.rules import Node
+from relaylite.importing.shaping import moved, scalar, sliced
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing.builder import Builder, Refusal
-from relaylite.onnx.importing.rules import Node, imports
-from relaylite.onnx.importing.shaping import moved, scalar, sliced
+from relaylite.onnx.importing.rules import imports
 
 
 @imports("GridSample")

@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from relaylite.importing import shaping
+from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.rules import Ints, Node, static
+from relaylite.importing.shaping import numbers
 from relaylite.ir.builder import Value
-from relaylite.onnx.importing import shaping
-from relaylite.onnx.importing.builder import Builder, Refusal
-from relaylite.onnx.importing.rules import Ints, Node, imports, static
-from relaylite.onnx.importing.shaping import numbers
+from relaylite.onnx.importing.rules import imports
 
 AutoPad: TypeAlias = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 

@@ -6,12 +6,12 @@ Each takes the static Relay operator where the sizes allow it, and otherwise the
 from collections.abc import Sequence
 from itertools import pairwise
 
+from relaylite.importing.builder import Builder, Refusal
 from relaylite.ir import sizes
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.sizes import Size
 from relaylite.ir.types import TensorType
-from relaylite.onnx.importing.builder import Builder, Refusal
 from relaylite.ops.rules import normalize_axis, require_integer
 
 END = 2**63 - 1

@@ -1,4 +1,4 @@
-"""Writing Relay for an ONNX model, while knowing more of its sizes than Relay's types say.
+"""Writing Relay for an imported model, while knowing more of its sizes than Relay's types say.
 
 Every open size has a name here, which stands for a formula in `sizes.py`. The operators' own type
 rules carry the names along, and a size that they leave open gets a new symbol. Small constants are
@@ -67,7 +67,6 @@ class Builder(builder.Builder):
         self._names: dict[Formula, str] = {}
         self._broadcast_from: dict[str, frozenset[str]] = {}
 
-    # flow.py and recurrent.py call `literal` and `var_of` by these two names.
     def integers(self, entries: Any, dtype: DType = DType.INT64) -> Value:
         """The tensor of a `Size`, or of a list of them, none of which is None."""
         elements = elements_of(entries)

@@ -1,0 +1,1 @@
+"""What the importers of ONNX and of TensorFlow Lite share."""

@@ -1,0 +1,58 @@
+"""From what an importer has built to a checked program."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+from numpy.typing import NDArray
+
+from relaylite.checker.check import check_program
+from relaylite.importing.builder import Builder
+from relaylite.ir.builder import Value
+from relaylite.ir.nodes import Block, Constant, Function, Program, Var
+from relaylite.passes.dead_code import prune
+
+_MOST_IN_TEXT = 16  # elements of a constant that is not a weight
+_RESERVED_WEIGHT_NAME = "__metadata__"  # by safetensors
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A model as one function, and what the model calls its constants."""
+
+    main: Function
+    names: dict[Var, str | None]
+
+    @classmethod
+    def of(cls, b: Builder, inputs: Iterable[Value], results: Sequence[Value]) -> "Imported":
+        result = b.var_of(results[0] if len(results) == 1 else results)
+        bindings = (*[binding for binding, _ in b.constants], *b.bindings)
+        main = prune(Function(Block(tuple(map(b.var_of, inputs)), bindings, result)), set())
+        return cls(main, {binding.var: name for binding, name in b.constants})
+
+    def whole(self) -> Program:
+        """The program with its weights as constants."""
+        return check_program(Program({"main": self.main}))
+
+    def apart(self) -> tuple[Program, dict[str, NDArray[Any]]]:
+        """The program with its weights as parameters after the inputs, and their values."""
+        main = self.main
+        taken = {_RESERVED_WEIGHT_NAME, *(param.name or "" for param in main.params)}
+        params, bindings, weights = list(main.params), [], {}
+        for binding in main.body.bindings:
+            if isinstance(binding.expr, Constant) and binding.expr.value.size > _MOST_IN_TEXT:
+                binding.var.name = name = unused(str(self.names[binding.var] or "constant"), taken)
+                weights[name] = binding.expr.value
+                params.append(binding.var)
+            else:
+                bindings.append(binding)
+        body = Block(tuple(params), tuple(bindings), main.body.result)
+        return check_program(Program({"main": replace(main, body=body)})), weights
+
+
+def unused(stem: str, taken: set[str]) -> str:
+    """A name that is not yet `taken`, and now is."""
+    names = (f"{stem}_{number}" if number else stem for number in count())
+    taken.add(name := next(name for name in names if name not in taken))
+    return name

@@ -113,4 +113,4 @@ def test_a_simple_run_loads_no_heavy_library():
     )
     loaded = set(done.stdout.split())
     assert "relaylite.runtime.runner" in loaded
-    assert not loaded & {"cupy", "onnx", "pygls", "pygments", "rich", "scipy", "typer"}
+    assert not loaded & {"cupy", "onnx", "pygls", "pygments", "rich", "scipy", "tflite", "typer"}

@@ -35,7 +35,7 @@ _SHALLOW = 24
 
 
 class Module:
-    """A Relay program, from `parse`, `load` or `from_onnx`. `str` of it is its text."""
+    """A Relay program, from `parse`, `load` or an importer. `str` of it is its text."""
 
     __slots__ = ("_is_checked", "_program")
 
@@ -241,6 +241,15 @@ def from_onnx(model: "ModelProto | str | os.PathLike[str]") -> Module:
     from relaylite.onnx.importing.model import import_model
 
     return Module(import_model(model).whole(), is_checked=True)
+
+
+@deep_stack()
+def from_tflite(path: str | os.PathLike[str]) -> Module:
+    """Import a .tflite file, with its weights as constants. The Error lists all that it lacks."""
+    from relaylite.tflite.model import import_model
+
+    _require(path, str | os.PathLike, "path", "a file's path")
+    return Module(import_model(path).whole(), is_checked=True)
 
 
 @deep_stack()

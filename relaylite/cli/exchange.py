@@ -7,18 +7,18 @@ import typer
 
 from relaylite.cli import options
 from relaylite.workbench.converting import export_file, import_file
-from relaylite.workbench.loading import STDIN
+from relaylite.workbench.loading import MODEL_SUFFIXES, STDIN
 
 
 def import_(
-    file: Annotated[str, typer.Argument(metavar="M.onnx", help="An ONNX model.")],
+    file: Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx or a .tflite file.")],
     output: Annotated[str, typer.Option("-o", metavar="M.rly", help="The Relay text.")],
 ) -> None:
-    """Turn an ONNX model into Relay text.
+    """Turn an ONNX or a TensorFlow Lite model into Relay text.
 
     Its weights go to M.safetensors, where the other commands find them.
     """
-    if output == STDIN or Path(output).suffix.lower() in (".onnx", ".safetensors"):
+    if output == STDIN or Path(output).suffix.lower() in (*MODEL_SUFFIXES, ".safetensors"):
         raise typer.BadParameter(
             f"expected a name such as M.rly, found {output!r}", param_hint="-o"
         )
@@ -31,7 +31,7 @@ def export(
     params: options.Params = None,
 ) -> None:
     """Turn a program's @main into an ONNX model."""
-    if output == STDIN or Path(output).suffix.lower() in (".rly", ".safetensors"):
+    if output == STDIN or Path(output).suffix.lower() in (".rly", ".safetensors", ".tflite"):
         raise typer.BadParameter(
             f"expected a name such as M.onnx, found {output!r}", param_hint="-o"
         )

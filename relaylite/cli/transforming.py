@@ -29,7 +29,7 @@ def mend_optional_values(words: Sequence[str]) -> list[str]:
 def _means_a_pass(word: str) -> bool:
     """A misspelt one counts too, so that it gets a hint and is not taken for a file."""
     could_be_other = word.startswith("-") or "/" in word or os.path.exists(word)
-    is_near = not could_be_other and not word.endswith((".rly", ".onnx"))
+    is_near = not could_be_other and not word.endswith((".rly", ".onnx", ".tflite"))
     return bool(pipelines.find_pass(word) or (is_near and did_you_mean(word, pipelines.passes())))
 
 

@@ -45,10 +45,18 @@ class Rule:
     def _parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.write, eval_str=True).parameters.values())[1:]
 
-    def read(self, node: Node, attributes: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-        """The keyword arguments for a node, and what is wrong with it whatever its inputs are."""
+    def takes(self, attribute: str) -> bool:
+        return any(p.name == attribute and p.kind is p.KEYWORD_ONLY for p in self._parameters)
+
+    def read(
+        self, node: Node, attributes: Mapping[str, Any], **context: Any
+    ) -> tuple[dict[str, Any], list[str]]:
+        """The keyword arguments for a node, and what is wrong with it whatever its inputs are.
+
+        As with `node`, the rule gets those of the `context` that it names.
+        """
         declared = {p.name: p for p in self._parameters if p.kind is p.KEYWORD_ONLY}
-        options: dict[str, Any] = {"node": node} if declared.pop("node", None) else {}
+        options = {n: x for n, x in {"node": node, **context}.items() if declared.pop(n, None)}
         problems = [
             f"the attribute {name} is missing"
             for name, parameter in declared.items()

@@ -108,6 +108,10 @@ class _Record:
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("operators are immutable")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An old pickle lacks the fields that came after it."""
+        _Record.__init__(self, **state)
+
     def _key(self) -> str:
         # repr tells 0.0 from -0.0 and makes NaN equal to itself, which == does not.
         return repr([self.__dict__[name] for name in _fields(type(self))])

@@ -1,7 +1,7 @@
 """Operators on quantized values that only the `lower.*` passes make."""
 
 import math
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from relaylite.ir.scalar import CScalar, c_literal
 from relaylite.ir.types import TensorType, is_number
 from relaylite.ops import rules
 from relaylite.ops.arrays import clamp, convert
-from relaylite.ops.fixed_point import MAX_SHIFT, round_and_shift
+from relaylite.ops.fixed_point import MAX_SHIFT, Rounding, round_and_shift
 from relaylite.ops.registry import operator
 from relaylite.ops.unary import Elementwise, FloatFunction, Unary
 
@@ -86,19 +86,20 @@ class Requantizing(Elementwise):
 class Requantize(Requantizing):
     """Requantize by `multiplier` * 2^(`shift` - 31), exactly. A shift above 30 counts as 30."""
 
-    halves_away: bool = False
+    rounding: Rounding = "UPWARD"
 
     def infer(self, data: TensorType, multiplier: TensorType, shift: TensorType) -> TensorType:
         return self.result(data, DType.INT32, multiplier=multiplier, shift=shift)
 
     def compute(self, xp: ArrayModule, data: Array, multiplier: Array, shift: Array) -> Array:
         shift = xp.minimum(shift.astype("int64"), MAX_SHIFT)
-        whole = round_and_shift(xp, data.astype("int64") * multiplier, shift, self.halves_away)
+        whole = round_and_shift(xp, data.astype("int64") * multiplier, shift, self.rounding)
         return clamp(xp, whole + self.zero, self.low, self.high)
 
     def scalar(self, c: CScalar, data: str, multiplier: str, shift: str) -> str:
         ends = ", ".join(c_literal(n, DType.INT32) for n in (self.zero, self.low, self.high))
-        return f"rl_requantize({data}, {multiplier}, {shift}, {self.halves_away:d}, {ends})"
+        rounding = get_args(Rounding).index(self.rounding)
+        return f"rl_requantize({data}, {multiplier}, {shift}, {rounding}, {ends})"
 
 
 @operator("lower.requantize_float")

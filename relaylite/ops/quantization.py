@@ -12,6 +12,7 @@ from relaylite.ops import rules
 from relaylite.ops.arrays import along, clamp, convert, round_half_away
 from relaylite.ops.fixed_point import (
     MAX_SHIFT,
+    Rounding,
     rescale,
     round_and_shift,
     scale_ratio,
@@ -223,16 +224,21 @@ class QnnRequantize(Quantized):
     """Move to another scale and zero by `fixed_point_multiply`, and saturate to `out_dtype`.
 
     Halves are rounded up, or with "TONEAREST" away from zero. The arithmetic is exact unless
-    `compute_dtype` names a float. Vectors lie along `axis`.
+    `compute_dtype` names a float. Vectors lie along `axis`. "TFLITE" rounds twice, as TensorFlow
+    Lite Micro does. `scale` may be a float64, which holds the product of two others exactly.
     """
 
     axis: int = -1
-    rounding: Literal["None", "UPWARD", "TONEAREST"] = "None"
+    rounding: Literal["None", "UPWARD", "TONEAREST", "TFLITE"] = "None"
     compute_dtype: Literal["None", "int64", "float32", "float64"] = "None"
     out_dtype: DType | None = None
 
     fusion = Fusion.ELEMENTWISE
     host_operands = (1, 3)
+
+    @property
+    def integer_rounding(self) -> Rounding:
+        return "UPWARD" if self.rounding == "None" else self.rounding
 
     def infer(
         self,
@@ -243,6 +249,10 @@ class QnnRequantize(Quantized):
         out_zero: TensorType,
     ) -> TensorType:
         require_quantized("data", data)
+        if self.rounding == "TFLITE":
+            is_exact = not self.compute_dtype.startswith("float")
+            rules.require(is_exact, "compute_dtype", 'expected no float with rounding="TFLITE"')
+        scale = scale.with_dtype(DType.FLOAT32) if scale.dtype is DType.FLOAT64 else scale
         channels = channels_along(data, self.axis)
         require_parameters("", scale, zero, channels)
         require_parameters("out_", out_scale, out_zero, channels)
@@ -266,7 +276,7 @@ class QnnRequantize(Quantized):
             whole = round_half_away(xp, real) if halves_away else xp.floor(real + 0.5)
             result = whole.astype("float64")
         else:
-            result = rescale(xp, values, ratio, halves_away) + out_zero
+            result = rescale(xp, values, ratio, self.integer_rounding) + out_zero
         return saturate(xp, result, self.out_dtype or DType.of(data))
 
     def decompose(self, b: Builder, data: Value, *parameters: Value) -> Value | None:
@@ -278,14 +288,13 @@ class QnnRequantize(Quantized):
             return None
         ratio = constant_along(scale_ratio(scale.array, out_scale.array), self.axis, data.rank)
         values, dtype = less_zero(b, data, zero, self.axis), self.out_dtype or data.dtype
-        halves_away = self.rounding == "TONEAREST"
         if not self.compute_dtype.startswith("float"):
             same = zero.array is not None and (zero.array == out_zero.array).all()
             if same and dtype is data.dtype and (ratio == 1).all():
                 return data
-            return requantized(b, values, ratio, out_zero, dtype, self.axis, halves_away)
+            return requantized(b, values, ratio, out_zero, dtype, self.axis, self.integer_rounding)
         via = DType(self.compute_dtype)
         offset = laid_along(b, out_zero, self.axis, data.rank).cast(via)
         real = values[0].cast(via) * b.literal(ratio, via) + offset
-        whole = b.op("round", real) if halves_away else b.op("floor", real + 0.5)
+        whole = b.op("round", real) if self.rounding == "TONEAREST" else b.op("floor", real + 0.5)
         return saturated(b, whole if dtype.size < 4 else whole.cast(DType.FLOAT64), dtype)

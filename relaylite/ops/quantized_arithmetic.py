@@ -1,7 +1,7 @@
 """Elementwise functions and concatenation of quantized tensors."""
 
 from collections.abc import Sequence
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from relaylite.ops import rules, unary
 from relaylite.ops.arrays import along
 from relaylite.ops.fixed_point import rescale, rescaled, scale_ratio
 from relaylite.ops.joining import Concatenate
+from relaylite.ops.lowered_integers import BYTES
 from relaylite.ops.quantization import (
     QnnDequantize,
     QnnQuantize,
@@ -36,6 +37,7 @@ from relaylite.ops.registry import operator
 
 # An operand less its zero, with a bound on its magnitude.
 _Centred: TypeAlias = tuple[Value, float]
+_HEADROOM = 20  # the bits by which TensorFlow Lite shifts the terms of a sum
 
 
 class QuantizedBinary(Quantized):
@@ -43,20 +45,19 @@ class QuantizedBinary(Quantized):
 
     lhs_axis: int = -1
     rhs_axis: int = -1
+    rounding: Literal["UPWARD", "TFLITE"] = "UPWARD"
 
     fusion = Fusion.BROADCAST
     host_operands = (2, 4, 6)
 
-    def combine(
-        self, xp: ArrayModule, values: list[Array], scales: list[Array], out: Array
-    ) -> Array:
-        """The result at the scale `out`, from the two operands less their zeros."""
+    def combine(self, xp: ArrayModule, values: list[Array], scales: list[Array]) -> Array:
+        """The result less its zero, from the operands less theirs. The last scale is its own."""
         raise NotImplementedError
 
     def combined(
         self, b: Builder, values: list[_Centred], scales: list[Array], zero: Value, dtype: DType
     ) -> Value | None:
-        """The whole result in a decomposition. The last of the `scales` is the result's."""
+        """The whole result in a decomposition."""
         raise NotImplementedError
 
     def infer(
@@ -72,6 +73,8 @@ class QuantizedBinary(Quantized):
     ) -> TensorType:
         require_quantized("lhs", lhs)
         rules.require_same_dtype("rhs", rhs, lhs)
+        if self.rounding == "TFLITE":
+            rules.require_dtype("lhs", lhs, *BYTES)
         require_parameters(
             "lhs_", lhs_scale, lhs_zero, channels_along(lhs, self.lhs_axis, "lhs_axis")
         )
@@ -87,8 +90,9 @@ class QuantizedBinary(Quantized):
         scales = [
             along(lhs_scale, self.lhs_axis, lhs.ndim),
             along(rhs_scale, self.rhs_axis, rhs.ndim),
+            out_scale.reshape(()),
         ]
-        result = self.combine(xp, values, scales, out_scale.reshape(()))
+        result = self.combine(xp, values, scales)
         return saturate(xp, result + out_zero.reshape(()), DType.of(lhs))
 
     def decompose(self, b: Builder, lhs: Value, rhs: Value, *parameters: Value) -> Value | None:
@@ -107,49 +111,79 @@ class QuantizedBinary(Quantized):
         return self.combined(b, values, scales, parameters[5], lhs.dtype)
 
 
+class SumSteps(NamedTuple):
+    """Each term is shifted `left` and rescaled by its ratio, and their sum by `last`, if any."""
+
+    left: int
+    ratios: list[Array]
+    last: Array | None
+
+
 class QuantizedSum(QuantizedBinary):
     sign: ClassVar[int]
 
-    def combine(
-        self, xp: ArrayModule, values: list[Array], scales: list[Array], out: Array
-    ) -> Array:
-        a, b = (rescale(xp, value, scale_ratio(scale, out)) for value, scale in zip(values, scales))
-        return a + self.sign * b
+    def steps(self, scales: list[Array]) -> SumSteps:
+        *own, out = scales
+        if self.rounding != "TFLITE":
+            return SumSteps(0, [scale_ratio(scale, out) for scale in own], None)
+        common = 2 * np.maximum(*map(np.abs, own)).astype("float64")
+        last = scale_ratio(common / 2**_HEADROOM, out)
+        return SumSteps(_HEADROOM, [scale_ratio(scale, common) for scale in own], last)
+
+    def combine(self, xp: ArrayModule, values: list[Array], scales: list[Array]) -> Array:
+        left, ratios, last = self.steps(scales)
+        a, b = (rescale(xp, x << left, ratio, self.rounding) for x, ratio in zip(values, ratios))
+        total = a + self.sign * b
+        return total if last is None else rescale(xp, total, last, self.rounding)
 
     def combined(
         self, b: Builder, values: list[_Centred], scales: list[Array], zero: Value, dtype: DType
     ) -> Value | None:
-        terms = [rescaled(b, *pair, scale_ratio(s, scales[2])) for pair, s in zip(values, scales)]
+        left, ratios, last = self.steps(scales)
+        terms = [rescaled(b, *x, ratio, self.rounding, left) for x, ratio in zip(values, ratios)]
         wide = max((term.dtype for term in terms), key=lambda dtype: dtype.size)
         total = b.op("add" if self.sign > 0 else "subtract", *[term.cast(wide) for term in terms])
-        return saturated(b, plus_zero(b, total, zero), dtype)
+        if last is None:
+            return saturated(b, plus_zero(b, total, zero), dtype)
+        return requantized(b, (total, 2**31), last, zero, dtype, rounding=self.rounding)
 
 
 @operator("qnn.add")
 class QnnAdd(QuantizedSum):
-    """The sum of the two operands, each requantized to the result's scale first; saturated."""
+    """The sum of the two operands, each requantized to the result's scale first; saturated.
+
+    "TFLITE" adds 8-bit operands at 2^-19 of the greater scale, and then requantizes the sum.
+    """
 
     sign = 1
 
 
 @operator("qnn.subtract")
 class QnnSubtract(QuantizedSum):
-    """The difference of the operands, each requantized to the result's scale first; saturated."""
+    """The difference of the operands, which are rescaled as in `qnn.add`."""
 
     sign = -1
 
 
 @operator("qnn.mul")
 class QnnMul(QuantizedBinary):
-    """(a - a's zero) * (b - b's zero), requantized from the float32 product of the scales."""
+    """(a - a's zero) * (b - b's zero), requantized from the float32 product of the scales.
 
-    def combine(
-        self, xp: ArrayModule, values: list[Array], scales: list[Array], out: Array
-    ) -> Array:
+    "TFLITE" takes their exact product, and rounds as `qnn.requantize` then does.
+    """
+
+    def ratio(self, scales: list[Array]) -> Array:
+        lhs, rhs, out = scales
+        with np.errstate(all="ignore"):
+            return scale_ratio(
+                lhs * (rhs.astype("float64") if self.rounding == "TFLITE" else rhs), out
+            )
+
+    def combine(self, xp: ArrayModule, values: list[Array], scales: list[Array]) -> Array:
         product = values[0].astype("float64") * values[1]
         # Two 16-bit operands stay within these bounds, and `rescale` overflows beyond them.
         product = xp.clip(product, 1 - 2**32, 2**32 - 1).astype("int64")
-        return rescale(xp, product, scale_ratio(scales[0] * scales[1], out))
+        return rescale(xp, product, self.ratio(scales), self.rounding)
 
     def combined(
         self, b: Builder, values: list[_Centred], scales: list[Array], zero: Value, dtype: DType
@@ -160,9 +194,8 @@ class QnnMul(QuantizedBinary):
         else:
             real = lhs.cast(DType.FLOAT64) * rhs.cast(DType.FLOAT64)
             product = b.op("clip", real, a_min=1 - 2**32, a_max=2**32 - 1).cast(DType.INT64)
-        with np.errstate(all="ignore"):
-            ratio = scale_ratio(scales[0] * scales[1], scales[2])
-        return requantized(b, (product, bound), ratio, zero, dtype)
+        ratio = self.ratio(scales)
+        return requantized(b, (product, bound), ratio, zero, dtype, rounding=self.rounding)
 
 
 @operator("qnn.concatenate")

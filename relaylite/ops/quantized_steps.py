@@ -11,6 +11,7 @@ from relaylite.ir.types import Dim, TensorType, is_number
 from relaylite.ops import rules
 from relaylite.ops.arrays import along
 from relaylite.ops.fixed_point import (
+    Rounding,
     fixed_point,
     rescaled,
 )
@@ -78,14 +79,14 @@ def requantized(
     zero: Value,
     dtype: DType,
     axis: int = -1,
-    halves_away: bool = False,
+    rounding: Rounding = "UPWARD",
 ) -> Value:
     """Values with a bound, as from `less_zero`, times a ratio, plus a zero, saturated."""
-    (values, bound), (multiplier, shift) = centred, fixed_point(ratio)
+    (values, bound), (multiplier, shift) = centred, fixed_point(ratio, rounding)
     is_plain = is_moderate(zero) and zero.type.sizes in ((), (1,)) and (multiplier < 2**31).all()
     if is_plain and zero.array is not None and values.dtype is DType.INT32 and bound >= 1 << 9:
         factors = [b.literal(factor, DType.INT32) for factor in (multiplier, shift)]
         ends = dict(zip(("low", "high"), dtype.bounds), zero=zero.array.item(), dtype=dtype)
-        return b.op("lower.requantize", values, *factors, halves_away=halves_away, **ends)
-    moved = rescaled(b, values, bound, ratio, halves_away)
+        return b.op("lower.requantize", values, *factors, rounding=rounding, **ends)
+    moved = rescaled(b, values, bound, ratio, rounding)
     return saturated(b, plus_zero(b, moved, zero, axis), dtype)

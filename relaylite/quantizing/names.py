@@ -15,7 +15,7 @@ from relaylite.ir.traversal import all_bindings, all_variables
 
 _NUMBER_BEFORE = re.compile(r"%([0-9]+)\s*=\s*\Z")
 _LAYER_AFTER = re.compile(r"\s*/\*[^*]*?\bspan=([^*]+?)(?::[0-9]+:[0-9]+)?\s*\*/")
-_IMPORTED_NODE = re.compile(r"(.+?) = \w+\(.*\)")  # a line of the ONNX importer's listing
+_IMPORTED_NODE = re.compile(r"(.+?) = \w+\(.*\)")  # a line of an importer's listing
 _REACH = 80  # characters from a graph binding's number to its expression
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from relaylite.importing.program import Imported
 
 STDIN = "-"
+MODEL_SUFFIXES = (".onnx", ".tflite")
 
 
 def display_name(file: str) -> str:
@@ -47,10 +48,15 @@ def read_program(file: str) -> Program:
 
 
 def is_model(file: str) -> bool:
-    return Path(file).suffix.lower() in (".onnx",)
+    return Path(file).suffix.lower() in MODEL_SUFFIXES
 
 
 def read_model(file: str) -> "Imported":
+    """A file of any name but M.tflite is taken for ONNX."""
+    if Path(file).suffix.lower() == ".tflite":
+        from relaylite.tflite.model import import_model as import_tflite
+
+        return import_tflite(file)
     from relaylite.onnx.importing.model import import_model
 
     return import_model(file)

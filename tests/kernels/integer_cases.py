@@ -12,6 +12,7 @@ import numpy as np
 from tests.kernels.cases import Case, together
 from tests.support import assert_same
 
+ROUNDINGS = ("UPWARD", "TONEAREST", "TFLITE")
 BYTES = ("int8", "uint8")
 # Around the edges of vectors, panels and steps.
 WIDTHS = (1, 2, 3, 4, 5, 8, 9, 15, 16, 17, 24, 32, 33, 48, 70)
@@ -67,7 +68,7 @@ class Writer:
         return spelling(sums, scales, axis, dtype) if spelling else sums
 
     def _as_qnn(self, sums, scales, axis, dtype):
-        rounding, zero = self.pick("UPWARD", "TONEAREST"), self.zero(dtype)
+        rounding, zero = self.pick(*ROUNDINGS), self.zero(dtype)
         options = f'axis={axis}, rounding="{rounding}", out_dtype="{dtype}"'
         result = f"qnn.requantize({sums}, {self.name(scales)}, 0, 1f, {zero}, {options})"
         if self.pick(True, False):
@@ -210,7 +211,7 @@ def elementwise(w):
 
     real = np.round(w.rng.normal(0, 200, (40, count)) * 2).astype("float32") / 2
     real.flat[:4] = np.nan, np.inf, -np.inf, 3e38
-    out, rounding = w.pick(*BYTES, "int16", "int32"), w.pick("UPWARD", "TONEAREST")
+    out, rounding = w.pick(*BYTES, "int16", "int32"), w.pick(*ROUNDINGS)
     options = f'rounding="{rounding}", out_dtype="{out}"'
     options += f', compute_dtype="{w.pick("int64", "int64", "float32", "float64")}"'
     unary = w.pick("tanh", "sigmoid", "exp", "log", "rsqrt", "hardswish", "leaky_relu")

@@ -174,8 +174,11 @@ def _of_integers(op, dtype, a, *others):
             return op.table[a % 256]
         case "lower.requantize":
             product, unit = a * others[0], 2 ** (31 - min(max(others[1], -99), 30))
+            if op.rounding == "TFLITE" and unit > 2**31:
+                product = (product + 2**30) // 2**31 * 2**31
+            is_upward = op.rounding == "UPWARD" or (op.rounding == "TFLITE" and unit <= 2**31)
             whole = _quotient(2 * product + unit * (1 if product > 0 else -1), 2 * unit)
-            whole = whole if op.halves_away else (2 * product + unit) // (2 * unit)
+            whole = (2 * product + unit) // (2 * unit) if is_upward else whole
             return min(max(whole + op.zero, op.low), op.high)
     return _INTEGERS[op.name](a, *others)
 

@@ -27,7 +27,8 @@ ATTRIBUTES = {
         for dtype, low, high in [("uint8", 0, 255), ("int8", -128, -3), ("int16", 2, 32767)]
     ],
     "lower.requantize": [
-        {"dtype": "int8", "zero": 3, "low": -100, "high": 127, "halves_away": True},
+        {"dtype": "int8", "zero": 3, "low": -100, "high": 127, "rounding": "TONEAREST"},
+        {"dtype": "int16", "zero": 3, "low": -30000, "high": 30000, "rounding": "TFLITE"},
         {"dtype": "int32", "zero": -7, "low": -(2**31), "high": 2**31 - 1},
     ],
     "lower.requantize_float": [{"dtype": "uint8", "zero": 3, "low": 1, "high": 250}],

@@ -17,11 +17,13 @@ def test_saturate():
     assert_refuses(wide, [floats([1])], "low: expected low <= high, both of int8, found -200")
 
 
-@pytest.mark.parametrize(("halves_away", "negative_half"), [(False, 8), (True, 7)])
-def test_requantize(halves_away, negative_half):
+@pytest.mark.parametrize(
+    ("rounding", "negative_half"), [("UPWARD", 8), ("TONEAREST", 7), ("TFLITE", 7)]
+)
+def test_requantize(rounding, negative_half):
     operands = [ints([[10], [-10], [2**31 - 1], [-9999]]), ints([2**30]), ints([-1, 99])]
     expected = ints([[13, 127], [negative_half, -100], [127, 127], [-100, -100]], "int8")
-    assert_gives(op("lower.requantize", halves_away=halves_away, **BYTE), operands, expected)
+    assert_gives(op("lower.requantize", rounding=rounding, **BYTE), operands, expected)
 
 
 @np.errstate(invalid="ignore")

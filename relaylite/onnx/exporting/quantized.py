@@ -14,7 +14,7 @@ from relaylite.ops import quantization, quantized_products
 from relaylite.ops import quantized_arithmetic as arithmetic
 from relaylite.ops.arrays import along
 from relaylite.ops.convolution import Conv
-from relaylite.ops.fixed_point import fixed_point, scale_ratio
+from relaylite.ops.fixed_point import Rounding, fixed_point, nudges, scale_ratio
 from relaylite.ops.joining import Concatenate
 
 
@@ -34,22 +34,24 @@ def _shifted_right(g: Graph, values: Tensor, bits: Any) -> Tensor:
 
 
 def _fixed_point(
-    g: Graph, values: Tensor, multiplier: Any, shift: Any, halves_away: bool
+    g: Graph, values: Tensor, multiplier: Any, shift: Any, rounding: Rounding
 ) -> Tensor:
     bits = 30 - np.asarray(shift, "int64")
     product = g.op("Mul", values, g.constant(np.where(bits > 62, 0, multiplier), DType.INT64))
-    if halves_away:
-        product = g.op("Sub", product, g.cast(g.op("Less", product, 0), DType.INT64))
+    if rounding != "UPWARD":
+        more, less = (g.constant(n, DType.INT64) for n in nudges(np, shift, rounding))
+        is_negative = g.cast(g.op("Less", product, 0), DType.INT64)
+        product = g.op("Sub", g.op("Add", product, more), g.op("Mul", is_negative, less))
     return _shifted_right(g, g.op("Add", _shifted_right(g, product, np.minimum(bits, 62)), 1), 1)
 
 
-def _rescaled(g: Graph, values: Tensor, ratio: NDArray[Any], halves_away: bool = False) -> Tensor:
-    return _fixed_point(g, values, *fixed_point(ratio), halves_away)
+def _rescaled(g: Graph, values: Tensor, ratio: NDArray[Any], rounding: Rounding) -> Tensor:
+    return _fixed_point(g, values, *fixed_point(ratio, rounding), rounding)
 
 
 @exports(quantization.FixedPointMultiply)
 def _fixed_point_multiply(g: Graph, op: quantization.FixedPointMultiply, data: Tensor) -> Tensor:
-    return _fixed_point(g, g.cast(data, DType.INT64), op.multiplier, op.shift, False)
+    return _fixed_point(g, g.cast(data, DType.INT64), op.multiplier, op.shift, "UPWARD")
 
 
 @exports(quantization.QnnQuantize)
@@ -77,13 +79,14 @@ def _requantize(g: Graph, op: quantization.QnnRequantize, data: Tensor, *others:
     ratio = scale_ratio(known(scale, "each scale"), known(out_scale, "each scale"))
     ratio, out_zero = along(ratio, op.axis, data.rank), g.along(out_zero, op.axis, data.rank)
     values, dtype = _centred(g, data, zero, op.axis), op.out_dtype or data.dtype
-    halves_away = op.rounding == "TONEAREST"
     if not op.compute_dtype.startswith("float"):
-        return _saturated(g, _rescaled(g, values, ratio, halves_away), out_zero, dtype)
+        return _saturated(g, _rescaled(g, values, ratio, op.integer_rounding), out_zero, dtype)
     via = DType(op.compute_dtype)
     real = g.op("Mul", g.cast(values, via), g.constant(ratio, via))
     real = g.op("Add", real, g.cast(out_zero, via))
-    whole = rounded(g, real) if halves_away else g.op("Floor", g.op("Add", real, 0.5))
+    whole = (
+        rounded(g, real) if op.rounding == "TONEAREST" else g.op("Floor", g.op("Add", real, 0.5))
+    )
     return g.op("Clip", g.cast(whole, DType.FLOAT64), *dtype.bounds)
 
 
@@ -93,16 +96,19 @@ def _binary(
 ) -> Tensor:
     lhs_scale, rhs_scale, out_scale = (known(scale, "each scale") for scale in others[::2])
     a, b = _centred(g, lhs, others[1], op.lhs_axis), _centred(g, rhs, others[3], op.rhs_axis)
-    scales = along(lhs_scale, op.lhs_axis, lhs.rank), along(rhs_scale, op.rhs_axis, rhs.rank)
-    ratios = [scale_ratio(s, out_scale.reshape(())) for s in scales]
+    scales = [along(lhs_scale, op.lhs_axis, lhs.rank), along(rhs_scale, op.rhs_axis, rhs.rank)]
+    scales.append(out_scale.reshape(()))
     if isinstance(op, arithmetic.QuantizedSum):
-        kind = "Add" if op.sign > 0 else "Sub"
-        result = g.op(kind, _rescaled(g, a, ratios[0]), _rescaled(g, b, ratios[1]))
+        left, ratios, last = op.steps(scales)
+        shifted = [g.op("Mul", x, 1 << left) if left else x for x in (a, b)]
+        terms = [_rescaled(g, x, ratio, op.rounding) for x, ratio in zip(shifted, ratios)]
+        result = g.op("Add" if op.sign > 0 else "Sub", *terms)
+        result = result if last is None else _rescaled(g, result, last, op.rounding)
     else:
+        assert isinstance(op, arithmetic.QnnMul)
         product = g.op("Mul", g.cast(a, DType.FLOAT64), g.cast(b, DType.FLOAT64))
         product = g.cast(g.op("Clip", product, 1 - 2**32, 2**32 - 1), DType.INT64)
-        ratio = scale_ratio(scales[0] * scales[1], out_scale.reshape(()))
-        result = _rescaled(g, product, ratio)
+        result = _rescaled(g, product, op.ratio(scales), op.rounding)
     return _saturated(g, result, g.reshaped(others[5], []), lhs.dtype)
 
 

@@ -235,7 +235,7 @@ class _Chains(QuantizedLowering):
         if to_even:
             return self.apply(RequantizeFloat(**shared), sums, self.constant(np.float32(ratio)))
         factors = [self.constant(np.asarray(factor, "int32")) for factor in _within_int32(ratio)]
-        return self.apply(Requantize(halves_away=True, **shared), sums, *factors)
+        return self.apply(Requantize(rounding="TONEAREST", **shared), sums, *factors)
 
 
 def _within_int32(ratio: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -130,7 +130,7 @@ class _Integers(QuantizedLowering):
         if not (found := self.sole_producer(var, Requantize)):
             return None
         op, shifts = found[0], self.value(found[1][2])
-        is_bare = not (op.zero or op.halves_away) and (op.low, op.high) == DType.INT32.bounds
+        is_bare = (op.rounding, op.zero, op.low, op.high) == ("UPWARD", 0, *DType.INT32.bounds)
         return found[1] if is_bare and shifts is not None and (shifts < 0).all() else None
 
     def _with_bias(self, op: Op, args: Vars, result: TensorType) -> Var | None:

@@ -21,7 +21,8 @@ FLOAT16, BFLOAT16 = -1, -2
 WEIGHTED, MAXIMUM, AVERAGE = range(3)  # what becomes of a window
 SOFTMAX, LOG_SOFTMAX, LAYER_NORM, RMS_NORM = range(4)  # what becomes of a row
 CHECK, CLIP, WRAP = range(3)  # what becomes of an index outside its axis
-DOWN, UP, AWAY, EVEN = range(4)  # how a coordinate is rounded, or a half
+# How a coordinate is rounded, or a half. The first three are numbered as `rl_requantize` has them.
+UP, AWAY, TWICE, EVEN, DOWN = range(5)
 FLOATS_32, FLOATS_16, BFLOATS_16, CODES_8, CODES_4 = range(5)  # of packed weights: see formats.py
 INT8, UINT8, INT16, INT32 = range(4)  # the elements of the integer kernels
 BY_PAIRS, BY_QUADS, BY_OCTETS = range(3)  # what a step of an integer product takes of a row

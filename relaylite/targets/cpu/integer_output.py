@@ -12,6 +12,7 @@ from relaylite.targets.cpu.output import AsMatrices, Epilogue
 from relaylite.targets.cpu.weights import aligned_copy
 
 _GREATEST_FINE_SHIFT = -2
+_ROUNDINGS = {"UPWARD": fields.UP, "TONEAREST": fields.AWAY, "TFLITE": fields.TWICE}
 
 
 class PoolEpilogue(Epilogue):
@@ -56,7 +57,7 @@ class SumsEpilogue(Epilogue):
         spread = [matrices(vector.broadcast_to(shape)) for vector in vectors]
         rounding, is_fine = fields.EVEN, False
         if isinstance(op, Requantize):
-            rounding, shifts = fields.AWAY if op.halves_away else fields.UP, draft.view(factors[1])
+            rounding, shifts = _ROUNDINGS[op.rounding], draft.view(factors[1])
             is_fine = shifts.is_constant and bool(shifts.constant().max() <= _GREATEST_FINE_SHIFT)
         return fields.Requantization(
             spread[0], spread[-1], rounding, is_fine, op.zero, op.low, op.high

@@ -54,7 +54,7 @@ static __attribute__((noinline, unused)) void requantize_coarsely(const Finish *
     for (i64 i = 0; i < count; i++)
         for (i64 lane = 0, at = column + i % width * LANES; lane < min64(lanes, LANES); lane++)
             sums[i][lane] = rl_requantize(sums[i][lane], f->factors[at + lane],
-                                          f->shifts[at + lane], how->rounding == AWAY,
+                                          f->shifts[at + lane], (int)how->rounding,
                                           how->zero, how->low, how->high);
 }
 
@@ -68,6 +68,10 @@ RL_INLINE Ints requantized_in_floats(const Finish *f, Ints sum, Ints factors) {
 RL_INLINE Ints requantized_finely(const int rounding, const Finish *f, Ints sum, Ints factors,
                                   Ints bits) {
     Ints upper = high_product(sum, factors);
+    if (rounding == TWICE) {
+        Ints top = (Ints)((Words)(sum * factors) >> 30);
+        upper += (top + ((upper >> 31) | 1)) >> 2;
+    }
     /* One less than a negative product borrows from the upper half if the lower one is 0. */
     if (rounding == AWAY) upper += (upper < 0) & (sum * factors == 0);
     return lesser(greater(((upper >> bits) + f->offset) >> 1, f->low), f->high);
@@ -90,6 +94,7 @@ RL_INLINE void adjust_sums(const Finish *f, const int rows, const int width, Int
     if (f->how->rounding == EVEN)
         EACH_VECTOR tile[i] = requantized_in_floats(f, tile[i], COLUMNS_OF(f->factors));
     else if (f->how->is_fine && f->how->rounding == UP) EACH_VECTOR tile[i] = FINELY(UP);
+    else if (f->how->is_fine && f->how->rounding == TWICE) EACH_VECTOR tile[i] = FINELY(TWICE);
     else if (f->how->is_fine) EACH_VECTOR tile[i] = FINELY(AWAY);
     else {
         Ints copy[16];

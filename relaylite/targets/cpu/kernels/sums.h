@@ -26,6 +26,7 @@ typedef int8_t Int8s LANES_OF(int8_t);
 typedef uint8_t Uint8s LANES_OF(uint8_t);
 typedef int16_t Int16s LANES_OF(int16_t);
 typedef int32_t Unaligned LANES_OF(int32_t);
+typedef uint32_t Words LANES_OF(uint32_t);
 typedef int64_t Longs LANES_OF(int64_t);
 typedef double Doubles LANES_OF(double);
 

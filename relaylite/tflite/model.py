@@ -1,0 +1,159 @@
+"""From a .tflite file to a function, gathering all that cannot be imported."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from relaylite.formats.files import FilePath
+from relaylite.formats.store import Store
+from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.program import Imported, unused
+from relaylite.importing.report import MALFORMED, Report, misfit, quoted, reporting
+from relaylite.importing.rules import Node
+from relaylite.ir.builder import Value
+from relaylite.ir.operator import OperandError
+from relaylite.limits import collector_paused
+from relaylite.syntax.reader import read_bytes
+from relaylite.tflite import (  # noqa: F401  (they register their rules)
+    elementwise,
+    products,
+    reductions,
+    shapes,
+    windows,
+)
+from relaylite.tflite.quantized import dequantized, quantized
+from relaylite.tflite.reading import Graph, Operator, read_graph
+from relaylite.tflite.rules import RULES, Entry
+from relaylite.tflite.tensors import Output, Tensor, constant_of, input_type, output_of
+
+
+def import_model(path: FilePath) -> Imported:
+    name = os.fspath(path)
+    with Store() as store, reporting(name) as report, collector_paused():
+        content = store.copy(np.frombuffer(read_bytes(path), "uint8"))
+        return _Walk(read_graph(content, name), report).run()
+
+
+class _Walk:
+    def __init__(self, graph: Graph, report: Report) -> None:
+        self.b, self._graph, self._report = Builder(), graph, report
+        # By a tensor's number. None stands for one that was refused, as the user will be told.
+        self._values: dict[int, Tensor | None] = {}
+        self._problems: dict[str, None] = {}
+
+    def run(self) -> Imported:
+        names: set[str] = set()
+        inputs = [self._input(number, names) for number in self._graph.inputs]
+        for operator, used in _live(self._graph):
+            self._node(operator, used)
+        results = [self._tensor(number) for number in self._graph.outputs]
+        self._report.close(self._problems)
+        return Imported.of(self.b, filter(None, inputs), list(filter(None, results)))
+
+    def _refuse(self, number: int, role: str, problem: Exception | str) -> None:
+        self._problems[f"the {role} {quoted(self._graph.tensors[number].name)}: {problem}"] = None
+        self._values[number] = None
+
+    def _input(self, number: int, names: set[str]) -> Tensor | None:
+        declared = self._graph.tensors[number]
+        try:
+            value = self.b.parameter(unused(declared.name, names), input_type(declared))
+            self._values[number] = Tensor.of(value, output_of(declared).quantization)
+        except Refusal as problem:
+            self._refuse(number, "input", problem)
+        return self._values[number]
+
+    def _tensor(self, number: int) -> Tensor | None:
+        if number not in self._values:
+            declared = self._graph.tensors[number]
+            try:
+                if declared.is_variable:
+                    raise Refusal("state that lasts from call to call is not supported")
+                if declared.data is None and 0 not in declared.shape:
+                    raise Refusal("it has no data, and nothing before its use gives it")
+                data = np.empty(0, "uint8") if declared.data is None else declared.data
+                name = _short(declared.name, "/folded")  # a bias starts as its layer's result does
+                value = self.b.literal(constant_of(declared, data), name=name)
+                self._values[number] = Tensor.of(value, output_of(declared).quantization)
+            except Refusal as problem:
+                self._refuse(number, "tensor", problem)
+        return self._values[number]
+
+    def _node(self, operator: Operator, used: tuple[bool, ...]) -> None:
+        outputs, inputs = (
+            [self._graph.tensors[n].name if n >= 0 else "" for n in numbers]
+            for numbers in (operator.outputs, operator.inputs)
+        )
+        self.b.span = self._report.listed(outputs, operator.kind, inputs)
+        results: Sequence[Tensor] = ()
+        try:
+            with np.errstate(all="ignore"):
+                results, problems = self._import(operator, used)
+        except OperandError as problem:
+            problems = [str(problem)]
+        except MALFORMED as problem:
+            problems = [misfit(problem)]
+        for text in problems:
+            self._report.refuse(operator.kind, f"for {quoted(outputs[0])}", text)
+        self._values |= dict.fromkeys(operator.outputs) | dict(zip(operator.outputs, results))
+        for name, result in zip(outputs, results):
+            if result.var and result.var.name is None:
+                result.var.name, result.var.span = _short(name), self.b.span
+
+    def _import(self, operator: Operator, used: tuple[bool, ...]) -> tuple[list[Tensor], list[str]]:
+        """The node's results, if its inputs could be imported; or else all that is wrong."""
+        if (entry := RULES.get(operator.kind)) is None:
+            raise Refusal("this operator is not supported")
+        outputs = [output_of(self._graph.tensors[number]) for number in operator.outputs]
+        given = {
+            name: value
+            for name, value in operator.options.items()
+            if entry.rule.takes(name) or value != operator.defaults.get(name)
+        }
+        node = Node(operator.kind, operator.version, used)
+        options, problems = entry.rule.read(node, given, out=outputs[0])
+        inputs = [None if number < 0 else self._tensor(number) for number in operator.inputs]
+        if entry.quantized == "refused" and any(x and x.quantization for x in [*inputs, *outputs]):
+            problems.append("quantized tensors are not supported")
+        if problems or any(n >= 0 and not x for n, x in zip(operator.inputs, inputs)):
+            return [], problems
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        results = _written(self.b, entry, inputs, outputs, options)
+        if any(used[len(results) :]):
+            raise Refusal(f"its output {used.index(True, len(results))} is not supported")
+        for result, out in zip(results, outputs):
+            if result.dtype is not out.dtype:
+                raise Refusal(f"it gives {result.dtype}, but its output is declared {out.dtype}")
+        return [Tensor.of(result, out.quantization) for result, out in zip(results, outputs)], []
+
+
+def _short(name: str, mark: str = "") -> str:
+    """The converter joins the names of all that it fused, that of the last operator first."""
+    first, _, others = name.partition(";")
+    return first + mark if first and others else name
+
+
+def _written(
+    b: Builder,
+    entry: Entry,
+    inputs: list[Tensor | None],
+    outputs: list[Output],
+    options: dict[str, object],
+) -> list[Value]:
+    if entry.quantized != "through floats":
+        return entry.rule(b, inputs, options)
+    real = [x and Tensor.of(dequantized(b, x), None) for x in inputs]
+    return [quantized(b, *pair) for pair in zip(entry.rule(b, real, options), outputs)]
+
+
+def _live(graph: Graph) -> list[tuple[Operator, tuple[bool, ...]]]:
+    """The operators that the outputs need, each with which of its own are read."""
+    needed, live = set(graph.outputs), []
+    for operator in reversed(graph.operators):
+        used = tuple([number in needed for number in operator.outputs])
+        if any(used):
+            needed.update(operator.inputs)
+            live.append((operator, used))
+    return live[::-1]

@@ -432,6 +432,14 @@ class IntegerProduct(NamedTuple):
     spills: Spills | None
 
 
+class Nibbles(NamedTuple):
+    """The product's `format` is that of the scales. `data` is room for its rows as bytes."""
+
+    product: Product
+    zero: int  # of all blocks, or -1 if each has its own
+    data: Ref
+
+
 class IntegerWinograd(NamedTuple):
     """The weights are pairs, (groups, points, panels of a group, channels / 2, PANEL, 2)."""
 

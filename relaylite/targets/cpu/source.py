@@ -19,6 +19,7 @@ LIBRARIES = {
     "windows": ("window.c",),
     "integer products": ("integer_product.c", "integer_winograd.c"),
     "integer windows": ("integer_window.c",),
+    "nibbles": ("nibbles.c",),
     "planes": ("planes.c",),
     "gathers": ("gather.c", "resize.c"),
     "rows": ("rows.c", "top_k.c"),

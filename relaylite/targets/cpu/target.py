@@ -23,6 +23,7 @@ from relaylite.ops.constructors import Arange
 from relaylite.ops.dynamic import DynTopK
 from relaylite.ops.lowered_integers import FACTORS, Decode
 from relaylite.ops.matmul import BatchMatmul, Dense, Matmul
+from relaylite.ops.packed_products import DenseOfBytes
 from relaylite.ops.reductions import ArgMax, ArgMin
 from relaylite.ops.sorting import TopK
 from relaylite.passes.lower.layout import prefers_planes
@@ -34,6 +35,7 @@ from relaylite.planning.views import Known, View
 from relaylite.targets.cpu import gathers, integers, maps, products, rows, windows
 from relaylite.targets.cpu.decoding import DecodeLauncher
 from relaylite.targets.cpu.library import Library
+from relaylite.targets.cpu.nibbles import NibblesLauncher
 from relaylite.targets.cpu.planes import PlanesLauncher
 from relaylite.targets.cpu.resizes import ResizeLauncher
 from relaylite.targets.cpu.transposed import ConvTransposeLauncher
@@ -171,6 +173,7 @@ _RULES = table(
     ),
     ((TopK, DynTopK), [Rule(rows.TopKLauncher, _float32_operand)]),
     ((Arange,), [Rule(maps.ArangeLauncher)]),
+    ((DenseOfBytes,), [Rule(NibblesLauncher, _float32_operand, takes_after=always)]),
     ((Decode,), [Rule(DecodeLauncher)]),
 )
 # For these operators, an integer first operand chooses this table.
@@ -193,6 +196,7 @@ class CpuTarget(KernelTarget):
     rules = _RULES
     # Winograd is chosen by the weights as they were given, before a scale is folded into them.
     lowering = (
+        "lower.byte-data",
         *("lower.arithmetic", "fold-constant", "lower.integers", "lower.quantized-chains"),
         *("lower.widen", "lower.narrow", "lower.fold", "lower.recognise-rows"),
         *("lower.attention", "lower.softmax"),

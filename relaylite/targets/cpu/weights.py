@@ -38,7 +38,7 @@ def aligned_copy(weights: NDArray[Any]) -> NDArray[Any]:
     return copy
 
 
-def _in_panels(weights: NDArray[Any], width: int, multiple: int) -> NDArray[Any]:
+def in_panels(weights: NDArray[Any], width: int, multiple: int) -> NDArray[Any]:
     """(batch, columns, *depth) as (batch, panels, *depth, width), zeros filling the last ones."""
     batch, columns, *depth = weights.shape
     if missing := -columns % multiple:
@@ -57,7 +57,7 @@ def _encoded(weights: NDArray[Any], format: Format, width: int) -> NDArray[np.ui
     (batch, columns, *depth), row = weights.shape, width * format.bits // 8
     out = _aligned((batch, math.ceil(columns / width), *depth, row), "uint8")
     for piece in _pieces(weights, width):
-        rows = format.rows(_in_panels(weights[:, piece], width, width))
+        rows = format.rows(in_panels(weights[:, piece], width, width))
         out.view(rows.dtype)[:, piece.start // width : piece.stop // width] = rows
     return out.reshape(*out.shape[:2], -1, row)
 
@@ -68,7 +68,7 @@ def _with_scales(rows: NDArray[np.uint8], blocks: Blocks, width: int) -> NDArray
     missing = count * blocks.length - depth
     rows = np.pad(rows, [(0, 0), (0, 0), (0, missing), (0, 0)]).reshape(batch, panels, count, -1)
     heads = [
-        np.ascontiguousarray(_in_panels(a, width, width)) for a in (blocks.scales, blocks.zeros)
+        np.ascontiguousarray(in_panels(a, width, width)) for a in (blocks.scales, blocks.zeros)
     ]
     whole = np.concatenate([*[head.view("uint8") for head in heads], rows], -1)
     whole = whole.reshape(batch, panels, -1)
@@ -149,7 +149,7 @@ class Weights:
 
         def transform(weights: NDArray[Any]) -> Floats:
             width, group = self.panel_width, self.group_width(weights.shape[1])
-            panels = _in_panels(weights, width, group).reshape(
+            panels = in_panels(weights, width, group).reshape(
                 -1, group // width, 9, weights.shape[-1] * width
             )
             taps = panels.transpose(0, 2, 1, 3).reshape(len(panels), 9, -1)

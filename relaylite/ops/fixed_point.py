@@ -92,13 +92,15 @@ def rescaled(
 
     if rounding == "UPWARD" and not left and bound <= _MOST_FOR_HALVES and (shift <= 14).all():
         return shifted(shifted(times_multiplier(16), 14 - shift) + 1, 1)
-    is_narrow = 0 < left < 31 and bound * 2 ** max(left, 31 - left) < 2**30
-    if rounding == "TFLITE" and is_narrow and not shift.any():
-        return times_multiplier(31 - left, 1 << 30 - left)
-    if rounding == "TFLITE" and is_narrow and (shift < 0).all():
-        upper = times_multiplier(31 - left, 1 << 30 - left)
-        return shifted(shifted(upper + shifted(upper, 31), -1 - shift) + 1, 1)
     product = values.cast(DType.INT64) * b.literal(multiplier << left, DType.INT64)
+    if rounding == "TFLITE" and bound * 2**left < 2**31 and (not shift.any() or (shift < 0).all()):
+        if left and bound * 2 ** (31 - left) < 2**30:
+            upper = times_multiplier(31 - left, 1 << 30 - left)
+        else:
+            upper = shifted(product + (1 << 30), 31).cast(DType.INT32)
+        if not shift.any():
+            return upper
+        return shifted(shifted(upper + shifted(upper, 31), -1 - shift) + 1, 1)
     if rounding != "UPWARD":
         more, less = (b.literal(n, DType.INT64) for n in nudges(np, shift, rounding))
         product = product + more + shifted(product, 63) * less

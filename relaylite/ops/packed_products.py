@@ -69,6 +69,9 @@ class QnnDenseNbits(PackedProduct):
 
     may_quantize_data: bool = False
 
+    # Else they would be derived from the decomposition, which checks less.
+    infer, compute = PackedProduct.infer, PackedProduct.compute
+
     def decompose(
         self, b: Builder, data: Value, codes: Value, scales: Value, zeros: Value
     ) -> Value:

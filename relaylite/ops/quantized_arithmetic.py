@@ -143,9 +143,10 @@ class QuantizedSum(QuantizedBinary):
         terms = [rescaled(b, *x, ratio, self.rounding, left) for x, ratio in zip(values, ratios)]
         wide = max((term.dtype for term in terms), key=lambda dtype: dtype.size)
         total = b.op("add" if self.sign > 0 else "subtract", *[term.cast(wide) for term in terms])
-        if last is None:
-            return saturated(b, plus_zero(b, total, zero), dtype)
-        return requantized(b, (total, 2**31), last, zero, dtype, rounding=self.rounding)
+        if last is not None:  # each term's ratio is at most a half
+            bound = max(bound for _, bound in values) * 2**left
+            total = rescaled(b, total, bound, last, self.rounding)
+        return saturated(b, plus_zero(b, total, zero), dtype)
 
 
 @operator("qnn.add")

@@ -213,7 +213,8 @@ def elementwise(w):
     real.flat[:4] = np.nan, np.inf, -np.inf, 3e38
     out, rounding = w.pick(*BYTES, "int16", "int32"), w.pick(*ROUNDINGS)
     options = f'rounding="{rounding}", out_dtype="{out}"'
-    options += f', compute_dtype="{w.pick("int64", "int64", "float32", "float64")}"'
+    if rounding != "TFLITE":
+        options += f', compute_dtype="{w.pick("int64", "int64", "float32", "float64")}"'
     unary = w.pick("tanh", "sigmoid", "exp", "log", "rsqrt", "hardswish", "leaky_relu")
     binary = w.pick("add", "subtract", "mul")
     calls = [
@@ -223,6 +224,9 @@ def elementwise(w):
         f"qnn.{binary}({a}, {b}, {parameters(count)}, {parameters()}, {parameters()})",
         f"qnn.concatenate(({a}, {b}), (0.5f, 0.3f), (1, 7), 0.5f, 1, axis={w.pick(0, 1)})",
     ]
+    if dtype in BYTES:
+        scaling = f"{w.pick(parameters(count), constants())}, {constants()}, {constants()}"
+        calls.append(f'qnn.{binary}({a}, {b}, {scaling}, rounding="TFLITE")')
     calls += [f"qnn.{unary}({a}, {constants()}, {constants()})"] * (dtype in BYTES)
     return f"({', '.join(calls)})"
 
@@ -264,7 +268,31 @@ def narrow_weights(w):
     )()
 
 
-KERNELS = (convolution, depthwise, dense, batch_matmul, pool, winograd)
+def nibbles(w):
+    """Each block of the data peaks at 127, so that bytes hold it, and no sum is rounded."""
+    rows, units = w.pick((1,), (), (2, 3), (4,), (131,)), w.pick(256, 261, 300)
+    block, depth = w.pick(32, 32, 64, 128), w.pick(64, 96, 130, 256)
+    blocks = -(-depth // block)
+    data = w.integers("int8", *rows, depth).clip(-127).astype("float32")
+    data[..., ::32] = w.pick(127, -127)
+    codes, zeros = (
+        w.integers("uint8", units, blocks, block // 2),
+        w.integers("uint8", units, blocks),
+    )
+    zeros = w.pick(zeros, zeros >> 4, np.uint8(8))
+    scales = w.rng.choice(np.float32([-1, 0.5, 1]), (units, blocks))
+    # This scale decides the format of them all. Its block's weights are zeros.
+    scales[0, 0] = w.pick(1, 257, 0.1)
+    if zeros.ndim:
+        zeros[0, 0] = 8
+    codes[0, 0] = 0x88
+    operands = [w.name(data, False), *map(w.name, (codes, scales, zeros))]
+    result = f"qnn.dense_nbits({', '.join(operands)}, may_quantize_data=True)"
+    bias = w.name(w.integers("int8", units).astype("float32"))
+    return w.pick(result, f"nn.relu({result} + {bias})", f"abs({result})")
+
+
+KERNELS = (convolution, depthwise, dense, batch_matmul, pool, winograd, nibbles)
 FAMILIES = (*KERNELS, elementwise, narrow_weights)
 
 

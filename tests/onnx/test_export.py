@@ -73,6 +73,14 @@ EXPRESSIONS = [
     f"qnn.requantize(qnn.conv2d(%q, {QUANTIZED}, 3, -2, 0.1f, 0.03f, groups=2, padding=[1, 1]),"
     ' 0.003f, 0, 0.7f, 5, out_dtype="uint8")',
     "(qnn.add(%q, %q, 0.5f, 1, 0.25f, -3, 0.6f, 2), qnn.tanh(%q, 0.02f, 1, 0.01f, 0))",
+    *[
+        f'qnn.{name}, 0.6f, 2, rounding="TFLITE")'
+        for name in [
+            "requantize(%q, 0.15f64, 1",
+            "subtract(%q, -%q, 0.1f, 1, 0.25f, -3",
+            "mul(%q, %q, 0.1f, 1, 0.25f, -3",
+        ]
+    ],
 ]
 
 

@@ -1,4 +1,5 @@
 import math
+import pickle
 from fractions import Fraction
 
 import numpy as np
@@ -90,6 +91,20 @@ def test_requantize_halves(rounding, expected, compute_dtype):
 
 
 @pytest.mark.parametrize(
+    ("scale", "expected"),
+    [
+        (0.25, [-2, -1, -1, 0, 1, 1, 1, 2]),  # 1 / 4 is rounded to a half first, and that to 1
+        (0.25 - 2**-40, [-2, -1, -1, 0, 1, 1, 1, 2]),  # its multiplier is rounded up to 2^31
+        (0.5, [-3, -2, -1, 0, 1, 1, 2, 3]),  # with no shift, halves go up
+    ],
+)
+def test_requantize_as_tensorflow_lite_does(scale, expected):
+    operands = [ints([-6, -5, -2, -1, 1, 2, 3, 5]), floats(scale, "float64"), *parameters(1, 0)]
+    operands.insert(2, ints(0))
+    assert_gives(op("qnn.requantize", rounding="TFLITE"), operands, ints(expected))
+
+
+@pytest.mark.parametrize(
     ("name", "combine"),
     [
         ("qnn.add", lambda a, b: fixed(a, ratio(0.03, 0.04)) + fixed(b, ratio(0.05, 0.04))),
@@ -176,3 +191,9 @@ def test_operands_are_inferred():
 )
 def test_refusals(operator, operands, message):
     assert_refuses(operator, operands, message)
+
+
+def test_a_sum_that_was_pickled_before_it_had_a_rounding():
+    old = op("qnn.add", lhs_axis=0)
+    del vars(old)["rounding"]
+    assert pickle.loads(pickle.dumps(old)) == op("qnn.add", lhs_axis=0)

@@ -130,7 +130,7 @@ def test_the_forms_of_tvm_are_read_back_exactly(sums):
 
 def test_a_group_ends_at_its_bytes_and_not_after_they_are_widened():
     one = 'qnn.requantize(qnn.conv2d(%x, %w, 0, 0, 1f, 1f), 0.001f, 0, 1f, 9, out_dtype="uint8")'
-    body = f"qnn.add({one}, {one}, 0.3f, 9, 0.7f, 9, 0.6f, 5)"
+    body = f"qnn.add({one}, {one}, 0.35f, 9, 0.7f, 9, 0.6f, 5)"
     text = function_of(body, x=X, **WEIGHTS)
     first, second = groups(agrees(text, f"{EXACT},fuse-ops", X, params=WEIGHTS))
     assert first == "nn.conv2d lower.requantize"

@@ -44,17 +44,18 @@ syntax keyword relayOperator nn.max_pool3d nn.mirror_pad nn.pad nn.prelu nn.relu
 syntax keyword relayOperator nn.space_to_batch_nd nn.space_to_depth nn.upsampling nn.upsampling3d
 syntax keyword relayOperator not_equal on_device one_hot ones ones_like power prod qnn.abs qnn.add
 syntax keyword relayOperator qnn.batch_matmul qnn.concatenate qnn.conv2d qnn.conv2d_transpose
-syntax keyword relayOperator qnn.dense qnn.dequantize qnn.erf qnn.exp qnn.hardswish qnn.leaky_relu
-syntax keyword relayOperator qnn.log qnn.mul qnn.quantize qnn.requantize qnn.rsqrt qnn.sigmoid
-syntax keyword relayOperator qnn.sqrt qnn.subtract qnn.tanh reinterpret repeat reshape reshape_like
-syntax keyword relayOperator reverse_sequence right_shift round rsqrt scatter scatter_add
-syntax keyword relayOperator scatter_elements scatter_nd searchsorted sequence_mask shape_of
-syntax keyword relayOperator sigmoid sign sin sinh slice_like sliding_window sort sparse_to_dense
-syntax keyword relayOperator split sqrt squeeze stack strided_set strided_slice subtract sum take
-syntax keyword relayOperator tan tanh topk transpose trilu trunc trunc_divide trunc_mod unique
-syntax keyword relayOperator unravel_index variance vision.all_class_non_max_suppression
-syntax keyword relayOperator vision.get_valid_counts vision.non_max_suppression vision.roi_align
-syntax keyword relayOperator vision.roi_pool where zeros zeros_like
+syntax keyword relayOperator qnn.dense qnn.dense_nbits qnn.dequantize qnn.erf qnn.exp qnn.hardswish
+syntax keyword relayOperator qnn.leaky_relu qnn.log qnn.mul qnn.quantize qnn.requantize qnn.rsqrt
+syntax keyword relayOperator qnn.sigmoid qnn.sqrt qnn.subtract qnn.tanh reinterpret repeat reshape
+syntax keyword relayOperator reshape_like reverse_sequence right_shift round rsqrt scatter
+syntax keyword relayOperator scatter_add scatter_elements scatter_nd searchsorted sequence_mask
+syntax keyword relayOperator shape_of sigmoid sign sin sinh slice_like sliding_window sort
+syntax keyword relayOperator sparse_to_dense split sqrt squeeze stack strided_set strided_slice
+syntax keyword relayOperator subtract sum take tan tanh topk transpose trilu trunc trunc_divide
+syntax keyword relayOperator trunc_mod unique unravel_index variance
+syntax keyword relayOperator vision.all_class_non_max_suppression vision.get_valid_counts
+syntax keyword relayOperator vision.non_max_suppression vision.roi_align vision.roi_pool where
+syntax keyword relayOperator zeros zeros_like
 syntax match relayOperator /\<reverse\>/
 syntax match relayOperator /\<tile\>/
 " End of what scripts/editor_syntax.py writes.

@@ -64,5 +64,5 @@ def _zeros(b: Builder, zeros: Value, bits: int, units: int, blocks: int) -> Valu
     if zeros.dtype is not DType.UINT8:
         return _shaped(b, zeros, units, blocks)
     packed = constant_of(zeros, "zero_points").reshape(units, -(-blocks * bits // 8), 1)
-    parts = packed >> np.arange(0, 8, bits, "uint8") & (1 << bits) - 1
+    parts = packed >> np.arange(0, 8, bits, dtype="uint8") & (1 << bits) - 1
     return b.literal(parts.reshape(units, -1)[:, :blocks].copy(), name=zeros.name)

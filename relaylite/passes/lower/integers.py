@@ -86,7 +86,9 @@ class _Integers(QuantizedLowering):
         """A cast of what has been clamped to the range of `dtype`."""
         least, most = dtype.bounds
         if found := self.sole_producer(var, Requantizing):
+            # The kernels requantize to bytes in registers, so those are not widened.
             fits = least <= found[0].low and found[0].high <= most
+            fits &= dtype.size <= found[0].dtype.size
             return self.apply(found[0].replace(dtype=dtype), *found[1]) if fits else None
         if not (clip := self.producer(var, Clip)) or var.tensor.dtype is not DType.FLOAT32:
             return None

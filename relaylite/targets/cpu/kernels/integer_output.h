@@ -7,11 +7,14 @@
 #include "scalar.h"
 #include "sums.h"
 
+/* TWICE, for results that are not negative; and no way at all, since a ratio is too large. */
+enum { UP_TWICE = -1, COARSE = -2 };
+
 /* One batch of an Output whose elements take `size` bytes, with its addresses worked out. */
 typedef struct {
     char *out;
     i64 size, row_bytes;
-    int addend_count;
+    int addend_count, fine_rounding;
     const int32_t *addends[MAX_ADDENDS];
     i64 addend_strides[MAX_ADDENDS];
     const Requantization *how;
@@ -40,6 +43,9 @@ RL_INLINE Finish finish_of(const Call *call, const Output *output, i64 size, i64
         f.low = (Ints)splat((float)(how->low - how->zero));
         f.high = (Ints)splat((float)(how->high - how->zero));
     } else {
+        /* After a ReLU it does not matter how negative results were rounded. */
+        int upward = how->rounding == TWICE ? UP_TWICE : UP;
+        f.fine_rounding = !how->is_fine ? COARSE : how->low >= how->zero ? upward : how->rounding;
         f.offset = splat_ints((int32_t)(2 * how->zero + 1));
         f.low = splat_ints((int32_t)how->low), f.high = splat_ints((int32_t)how->high);
     }
@@ -67,24 +73,28 @@ RL_INLINE Ints requantized_in_floats(const Finish *f, Ints sum, Ints factors) {
 /* For shifts of -2 or less. The upper half drops `bits`, and then one more as it is rounded. */
 RL_INLINE Ints requantized_finely(const int rounding, const Finish *f, Ints sum, Ints factors,
                                   Ints bits) {
-    Ints upper = high_product(sum, factors);
-    if (rounding == TWICE) {
-        Ints top = (Ints)((Words)(sum * factors) >> 30);
-        upper += (top + ((upper >> 31) | 1)) >> 2;
-    }
+    Ints upper = high_product(sum, factors, rounding == UP_TWICE ? 1 << 30 : 0, 32);
     /* One less than a negative product borrows from the upper half if the lower one is 0. */
     if (rounding == AWAY) upper += (upper < 0) & (sum * factors == 0);
+    if (rounding == TWICE) {
+        Ints rounded = high_product(sum, factors, 1 << 30, 31);
+        upper = (rounded + (rounded >> 31)) >> 1;
+    }
     return lesser(greater(((upper >> bits) + f->offset) >> 1, f->low), f->high);
 }
 
 /* All but the store, for a tile of `rows` x `width` vectors that have `lanes` columns each. */
 RL_INLINE void adjust_sums(const Finish *f, const int rows, const int width, Ints *tile, i64 row,
                            i64 column, i64 lanes) {
-#define EACH_VECTOR UNROLLED(v, width) UNROLL for (int r = 0, i = v; r < rows; r++, i += width)
+#define EACH_ROW UNROLL for (int r = 0, i = v; r < rows; r++, i += width)
+#define EACH_VECTOR UNROLLED(v, width) EACH_ROW
 #define COLUMNS_OF(vector) load_some_ints(INT32, (vector) + column + v * LANES, lanes)
-#define FINELY(rounding)                                                  \
-    requantized_finely(rounding, f, tile[i], COLUMNS_OF(f->factors),      \
-                       lesser(-2 - COLUMNS_OF(f->shifts), splat_ints(31)))
+#define FINELY(rounding)                                                \
+    UNROLLED(v, width) {                                                \
+        Ints factors = COLUMNS_OF(f->factors);                          \
+        Ints bits = lesser(-2 - COLUMNS_OF(f->shifts), splat_ints(31)); \
+        EACH_ROW tile[i] = requantized_finely(rounding, f, tile[i], factors, bits); \
+    }
     for (int n = 0; n < f->addend_count; n++) {
         i64 stride = f->addend_strides[n];
         if (stride == 0) EACH_VECTOR tile[i] += COLUMNS_OF(f->addends[n]);
@@ -93,9 +103,10 @@ RL_INLINE void adjust_sums(const Finish *f, const int rows, const int width, Int
     if (!f->how) return;
     if (f->how->rounding == EVEN)
         EACH_VECTOR tile[i] = requantized_in_floats(f, tile[i], COLUMNS_OF(f->factors));
-    else if (f->how->is_fine && f->how->rounding == UP) EACH_VECTOR tile[i] = FINELY(UP);
-    else if (f->how->is_fine && f->how->rounding == TWICE) EACH_VECTOR tile[i] = FINELY(TWICE);
-    else if (f->how->is_fine) EACH_VECTOR tile[i] = FINELY(AWAY);
+    else if (f->fine_rounding == UP_TWICE) FINELY(UP_TWICE)
+    else if (f->fine_rounding == TWICE) FINELY(TWICE)
+    else if (f->fine_rounding == UP) FINELY(UP)
+    else if (f->fine_rounding == AWAY) FINELY(AWAY)
     else {
         Ints copy[16];
         EACH_VECTOR copy[i] = tile[i];
@@ -105,6 +116,7 @@ RL_INLINE void adjust_sums(const Finish *f, const int rows, const int width, Int
 #undef FINELY
 #undef COLUMNS_OF
 #undef EACH_VECTOR
+#undef EACH_ROW
 }
 
 RL_INLINE void store_sums(i64 size, const int width, char *to, const Ints *sums) {
@@ -128,17 +140,37 @@ RL_INLINE void finish_sums(const Finish *f, const int rows, const int width, Int
     else store_tile_of_sums(f, sizeof(int32_t), rows, width, tile, row, column);
 }
 
-/* The same for the `count` sums at the end of a row, which need not fill a vector. */
-static __attribute__((noinline, unused)) void finish_last_sums(const Finish *f, const Ints *sums,
-                                                               i64 count, i64 row, i64 column) {
-    for (; count >= LANES; count -= LANES, column += LANES) {
-        Ints value = *sums++;
-        adjust_sums(f, 1, 1, &value, row, column, LANES);
-        store_tile_of_sums(f, f->size, 1, 1, &value, row, column);
+/* Store the first `count` of a vector's sums, which may be all. */
+RL_INLINE void store_some_sums(const Finish *f, Ints value, i64 count, i64 row, i64 column) {
+    char *to = f->out + row * f->row_bytes + column * f->size;
+#ifdef HAS_MASKS
+    __mmask16 mask = (1u << min64(count, LANES)) - 1;
+    if (f->size == 1) _mm512_mask_cvtepi32_storeu_epi8(to, mask, (Native)value);
+    else if (f->size == 2) _mm512_mask_cvtepi32_storeu_epi16(to, mask, (Native)value);
+    else _mm512_mask_storeu_epi32(to, mask, (Native)value);
+#else
+    Ints stored;
+    store_sums(f->size, 1, count >= LANES ? to : (char *)&stored, &value);
+    if (count < LANES) memcpy(to, &stored, count * f->size);
+#endif
+}
+
+RL_INLINE void finish_some_sums(const Finish *f, const int rows, const Ints *sums, i64 stride,
+                                i64 count, i64 row, i64 column) {
+    Ints tile[4];
+    UNROLLED(r, rows) tile[r] = sums[r * stride];
+    adjust_sums(f, rows, 1, tile, row, column, count);
+    UNROLLED(r, rows) store_some_sums(f, tile[r], count, row + r, column);
+}
+
+/* `finish_sums` for the last `count` columns, which need not fill the tile's `width`. */
+static __attribute__((noinline, unused)) void finish_last_sums(const Finish *f, i64 rows, i64 width,
+                                                               const Ints *tile, i64 count, i64 row,
+                                                               i64 column) {
+    for (; count > 0; count -= LANES, column += LANES, tile++) {
+        i64 r = 0;
+        for (; r + 4 <= rows; r += 4)
+            finish_some_sums(f, 4, tile + r * width, width, count, row + r, column);
+        for (; r < rows; r++) finish_some_sums(f, 1, tile + r * width, 0, count, row + r, column);
     }
-    if (count == 0) return;
-    Ints value = *sums, stored;
-    adjust_sums(f, 1, 1, &value, row, column, count);
-    store_sums(f->size, 1, (char *)&stored, &value);
-    memcpy(f->out + row * f->row_bytes + column * f->size, &stored, count * f->size);
 }

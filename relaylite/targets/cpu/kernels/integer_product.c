@@ -88,8 +88,7 @@ RL_INLINE void multiply_strip(const int step, const int rows, const int width, S
         }
         Ints edge[2 * TILE_ROWS];
         UNROLLED(i, rows * width) edge[i] = tile[i];
-        for (int r = 0; r < rows; r++)
-            finish_last_sums(&s->finish, edge + r * width, end - column, row + r, column);
+        finish_last_sums(&s->finish, rows, width, edge, end - column, row, column);
     }
 }
 

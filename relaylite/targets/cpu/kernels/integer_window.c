@@ -40,13 +40,14 @@ RL_INLINE void fold_integer_tap(const Shape s, const Patches *p, const char *in,
 
 /* A whole line of taps, of windows that overlap. */
 RL_INLINE void weigh_line(const Shape s, const Patches *p, const char *in, const int32_t *weights,
-                          Ints *tile) {
+                          i64 lanes, Ints *tile) {
     UNROLLED(v, s.width) {
         Ints taps[3];
-        UNROLLED(x, s.taps) taps[x] = load_ints(INT32, weights + x * p->channels + v * LANES);
+        UNROLLED(x, s.taps)
+            taps[x] = load_some_ints(INT32, weights + x * p->channels + v * LANES, lanes);
         UNROLLED(column, s.pixels + s.taps - 1) {
             const char *at = in + column * p->column_stride + v * LANES * size_of(s.element);
-            Ints value = held(load_ints(s.element, at));
+            Ints value = held(load_some_ints(s.element, at, lanes));
             UNROLLED(x, s.taps) {
                 if (column < x || column - x >= s.pixels) continue;
                 Ints *total = &tile[(column - x) * s.width + v];
@@ -60,11 +61,15 @@ RL_INLINE void weigh_line(const Shape s, const Patches *p, const char *in, const
 RL_INLINE Ints average_of(const int element, const Patches *p, i64 c, i64 lanes) {
     const char *in = p->in + c * size_of(element);
     Doubles total = {0};
+    const int is_short = element != INT32 && p->rows * p->columns <= 1 << 15;
+    Ints short_total = {0};
     for (i64 y = 0; y < p->rows; y++)
         for (i64 x = 0; x < p->columns; x++) {
             const char *at = in + y * p->row_stride + x * p->column_stride;
-            total += __builtin_convertvector(load_some_ints(element, at, lanes), Doubles);
+            if (is_short) short_total += load_some_ints(element, at, lanes);
+            else total += __builtin_convertvector(load_some_ints(element, at, lanes), Doubles);
         }
+    total += __builtin_convertvector(short_total, Doubles);
     return __builtin_convertvector(total / p->divisor, Ints);
 }
 
@@ -79,50 +84,63 @@ RL_INLINE void fold_patches(const Shape s, const Patches *p, i64 c, i64 lanes, I
     for (i64 y = 0; y < p->rows; y++) {
         const char *in = p->in + y * p->row_stride + c * size_of(s.element);
         const int32_t *weights = s.kind == WEIGHTED ? p->weights + y * p->weight_row + c : NULL;
-        if (s.taps) weigh_line(s, p, in, weights, tile);
+        if (s.taps) weigh_line(s, p, in, weights, lanes, tile);
         for (i64 x = 0; !s.taps && x < p->columns; x++)
             fold_integer_tap(s, p, in, weights, x, lanes, tile);
     }
 }
 
-/* All channels of some pixels, if there are enough for a tile. The last tile may overlap. */
-RL_INLINE int fold_across(const Shape s, const Patches *p, const Finish *f) {
+/* All channels of some pixels. The last tile may overlap, or be the part of a single vector. */
+RL_INLINE void fold_across(const Shape s, const Patches *p, const Finish *f) {
+    Ints tile[2 * NEIGHBOURS];
     i64 width = s.width * LANES;
-    for (i64 next = 0; width <= p->channels && next < p->channels; next += width) {
-        Ints tile[2 * NEIGHBOURS];
+    if (s.width == 1 && p->channels < LANES) {
+        Ints edge[NEIGHBOURS];
+        fold_patches(s, p, 0, p->channels, edge);
+        finish_last_sums(f, s.pixels, 1, edge, p->channels, p->pixel, 0);
+        return;
+    }
+    for (i64 next = 0; next < p->channels; next += width) {
         i64 c = min64(next, p->channels - width);
         fold_patches(s, p, c, LANES, tile);
         if (s.kind == WEIGHTED) finish_sums(f, s.pixels, s.width, tile, p->pixel, c);
         else store_tile_of_sums(f, size_of(s.element), s.pixels, s.width, tile, p->pixel, c);
     }
-    return width <= p->channels;
 }
 
-/* Several pixels if their windows are `whole`, or else one. Returns how many. */
-RL_INLINE i64 fold_some(const int kind, const int element, const Axis *x, int whole,
-                        const Patches *given, const Finish *f) {
-    const Patches own = *given, *p = &own;
-    if (whole && kind != AVERAGE) {
-        int shares = kind == WEIGHTED && x->taps == 3 && x->stride == x->dilation;
-        if (shares ? fold_across((Shape){kind, element, NEIGHBOURS, 2, 3}, p, f)
-                   : fold_across((Shape){kind, element, NEIGHBOURS, 2}, p, f))
-            return NEIGHBOURS;
-        if (fold_across((Shape){kind, element, NEIGHBOURS, 1}, p, f)) return NEIGHBOURS;
+/* `count` windows, and no fewer than a tile has. The last tile may overlap. */
+RL_INLINE void fold_along(const Shape s, i64 count, const Patches *first, const Finish *f) {
+    Patches p = *first;
+    for (i64 next = 0; next < count; next += s.pixels) {
+        i64 x = min64(next, count - s.pixels);
+        p.in = first->in + x * p.pixel_stride, p.pixel = first->pixel + x;
+        fold_across(s, &p, f);
     }
-    if (kind != AVERAGE && fold_across((Shape){kind, element, 1, 2}, p, f)) return 1;
-    if (!fold_across((Shape){kind, element, 1, 1}, p, f)) {
-        Ints edge;
-        fold_patches((Shape){kind, element, 1, 1}, p, 0, p->channels, &edge);
-        finish_last_sums(f, &edge, p->channels, p->pixel, 0);
-    }
-    return 1;
 }
 
-typedef i64 Folder(const Axis *x, int whole, const Patches *p, const Finish *f);
+/* Up to `count` windows that have the same taps. Returns how many. */
+RL_INLINE i64 fold_some(const int kind, const int element, const Axis *x, i64 count,
+                        const Patches *p, const Finish *f) {
+    const int is_wide = kind != AVERAGE && p->channels >= 2 * LANES;
+    if (kind == AVERAGE || count < NEIGHBOURS) {
+        if (is_wide) fold_along((Shape){kind, element, 1, 2}, count, p, f);
+        else fold_along((Shape){kind, element, 1, 1}, count, p, f);
+        return count;
+    }
+    count -= count % NEIGHBOURS == 1; /* one window costs less than a tile that overlaps */
+    const int shares = kind == WEIGHTED && x->taps == 3 && x->stride == x->dilation;
+    if (shares && is_wide) fold_along((Shape){kind, element, NEIGHBOURS, 2, 3}, count, p, f);
+    else if (shares) fold_along((Shape){kind, element, NEIGHBOURS, 1, 3}, count, p, f);
+    else if (is_wide) fold_along((Shape){kind, element, NEIGHBOURS, 2}, count, p, f);
+    else fold_along((Shape){kind, element, NEIGHBOURS, 1}, count, p, f);
+    return count;
+}
+
+typedef i64 Folder(const Axis *x, i64 count, const Patches *p, const Finish *f);
 #define DEFINE_FOLDER(kind, element)                                               \
-    static i64 fold_##kind##_##element(const Axis *x, int whole, const Patches *p, \
+    static i64 fold_##kind##_##element(const Axis *x, i64 count, const Patches *p, \
                                        const Finish *f) {                          \
-        return fold_some(kind, element, x, whole, p, f);                           \
+        return fold_some(kind, element, x, count, p, f);                           \
     }
 #define LIST_FOLDER(kind, element) [kind][element] = fold_##kind##_##element,
 #define EACH_SHORT(F, kind) F(kind, INT8) F(kind, UINT8) F(kind, INT16)
@@ -133,7 +151,9 @@ typedef i64 Folder(const Axis *x, int whole, const Patches *p, const Finish *f);
 EACH_FOLDER(DEFINE_FOLDER)
 static Folder *const FOLDERS[3][4] = {EACH_FOLDER(LIST_FOLDER)};
 
-static void fold_integer_line(Call *call, const Window *w, i64 element, const Finish *f, i64 line) {
+/* `whole_end` is the position after the last window that meets no padding. */
+static void fold_integer_line(Call *call, const Window *w, i64 element, const Finish *f, i64 line,
+                              i64 whole_end) {
     i64 y = line % w->y.out_size, width = w->x.out_size;
     i64 pixel_bytes = w->channels * size_of((int)element);
     Taps down = taps_of(&w->y, y);
@@ -147,11 +167,7 @@ static void fold_integer_line(Call *call, const Window *w, i64 element, const Fi
                  .pixel_stride = w->x.stride * pixel_bytes,
                  .channels = w->channels,
                  .weight_row = w->x.taps * w->channels};
-    int is_tiled = w->kind != AVERAGE && w->channels >= LANES;
     for (i64 x = 0; x < width;) {
-        /* A few last windows are taken with some before them, which are then computed twice. */
-        for (i64 back = 1; back <= 2 && is_tiled && !are_whole(&w->x, x, NEIGHBOURS); back++)
-            if (are_whole(&w->x, x - back, NEIGHBOURS) && x >= back) x -= back;
         Taps across = taps_of(&w->x, x);
         p.in = in + across.start * pixel_bytes, p.columns = across.count;
         p.pixel = line * width + x;
@@ -159,7 +175,7 @@ static void fold_integer_line(Call *call, const Window *w, i64 element, const Fi
             p.weights = weights + down.first * p.weight_row + across.first * p.channels;
         if (w->kind == AVERAGE)
             p.divisor = divisor_of(taps_of(&counted_y, y).count, taps_of(&counted_x, x).count);
-        x += FOLDERS[w->kind][element](&w->x, are_whole(&w->x, x, NEIGHBOURS), &p, f);
+        x += FOLDERS[w->kind][element](&w->x, are_whole(&w->x, x, 1) ? whole_end - x : 1, &p, f);
     }
 }
 
@@ -170,8 +186,10 @@ static void integer_window_task(Call *call, const void *job, i64 index) {
     Finish f = finish_of(call, &w->output, size, 0);
     i64 first = index * lines_per_task(w);
     i64 last = min64(first + lines_per_task(w), w->images * w->y.out_size);
+    i64 whole_end = width;
+    while (whole_end > 0 && !are_whole(&w->x, whole_end - 1, 1)) whole_end--;
     for (i64 line = first; line < last; line++)
-        fold_integer_line(call, w, whole->element, &f, line);
+        fold_integer_line(call, w, whole->element, &f, line, whole_end);
     run_tail(call, &w->output, 0, first * width, (last - first) * width, 0, w->channels);
 }
 

@@ -100,8 +100,7 @@ RL_INLINE void store_sum_tile(const int size, const Winograd *w, const Finish *f
             }
             Ints edge[2 * 4];
             UNROLLED(n, 2 * size) edge[n] = tile[n];
-            for (int j = 0; j < at.columns; j++)
-                finish_last_sums(f, edge + 2 * j, min64(PANEL, count - c), row + j, channel + c);
+            finish_last_sums(f, at.columns, 2, edge, min64(PANEL, count - c), row, channel + c);
         }
     }
 }

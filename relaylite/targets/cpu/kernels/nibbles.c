@@ -9,7 +9,7 @@
 
 enum { BLOCK = 32, BLOCK_LANES = BLOCK / 8, MOST_NIBBLE_ROWS = 4 };
 /* A task has this many rows at most, which stay in the L2 cache, and about so many weights. */
-enum { NIBBLE_TASK_ROWS = 128, NIBBLE_TASK_BYTES = 64 << 10 };
+enum { NIBBLE_TASK_ROWS = 128, NIBBLE_TASK_BYTES = 32 << 10 };
 enum { NIBBLES_AHEAD = 3072 }; /* bytes that are fetched before they are needed */
 
 typedef struct {

@@ -19,6 +19,10 @@ typedef __m256i Native;
 #define HAS_NEON
 #endif
 
+#if X86_BITS == 512 && defined(__AVX512VL__)
+#define HAS_MASKS
+#endif
+
 typedef Mask Ints;
 #define LANES_OF(Element) \
     __attribute__((vector_size(sizeof(Element) * LANES), aligned(1), may_alias))
@@ -27,6 +31,7 @@ typedef uint8_t Uint8s LANES_OF(uint8_t);
 typedef int16_t Int16s LANES_OF(int16_t);
 typedef int32_t Unaligned LANES_OF(int32_t);
 typedef uint32_t Words LANES_OF(uint32_t);
+typedef uint64_t Quadwords __attribute__((vector_size(4 * LANES)));
 typedef int64_t Longs LANES_OF(int64_t);
 typedef double Doubles LANES_OF(double);
 
@@ -95,23 +100,29 @@ RL_INLINE Ints add_quads(Ints sum, Ints data, Ints weights) {
 }
 #endif
 
-/* The upper 32 bits of each lane's 64-bit product. */
-RL_INLINE Ints high_product(Ints a, Ints b) {
+/* 32 bits of each lane's 64-bit product plus `nudge`, from bit `from` on: 31, or 32. */
+RL_INLINE Ints high_product(Ints a, Ints b, const int nudge, const int from) {
 #if X86_BITS
-    Native even = X86(mul_epi32)((Native)a, (Native)b);
-    Native odd = X86(mul_epi32)(X86(srli_epi64)((Native)a, 32), X86(srli_epi64)((Native)b, 32));
-#if X86_BITS == 512
-    return (Ints)_mm512_mask_blend_epi32(0xaaaa, _mm512_srli_epi64(even, 32), odd);
+    Quadwords even = (Quadwords)X86(mul_epi32)((Native)a, (Native)b) + nudge;
+    Quadwords odd =
+        (Quadwords)X86(mul_epi32)((Native)((Quadwords)a >> 32), (Native)((Quadwords)b >> 32));
+    odd = (odd + nudge) << (32 - from);
+#if X86_BITS == 256
+    return (Ints)_mm256_blend_epi32((Native)(even >> from), (Native)odd, 0xaa);
 #else
-    return (Ints)_mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xaa);
+#ifdef HAS_MASKS
+    if (from == 32) return (Ints)_mm512_mask_shuffle_epi32((Native)odd, 0x5555, (Native)even, 0xf5);
+#endif
+    return (Ints)_mm512_mask_blend_epi32(0xaaaa, (Native)(even >> from), (Native)odd);
 #endif
 #elif defined(HAS_NEON)
-    int64x2_t first = vmull_s32(vget_low_s32((int32x4_t)a), vget_low_s32((int32x4_t)b));
-    int64x2_t second = vmull_high_s32((int32x4_t)a, (int32x4_t)b);
-    return (Ints)vuzp2q_s32((int32x4_t)first, (int32x4_t)second);
+    int64x2_t first = vmlal_s32(vdupq_n_s64(nudge), vget_low_s32((int32x4_t)a),
+                                vget_low_s32((int32x4_t)b));
+    int64x2_t second = vmlal_high_s32(vdupq_n_s64(nudge), (int32x4_t)a, (int32x4_t)b);
+    return (Ints)vuzp2q_s32((int32x4_t)(first << (32 - from)), (int32x4_t)(second << (32 - from)));
 #else
     Longs product = __builtin_convertvector(a, Longs) * __builtin_convertvector(b, Longs);
-    return __builtin_convertvector(product >> 32, Ints);
+    return __builtin_convertvector((product + nudge) >> from, Ints);
 #endif
 }
 
@@ -151,9 +162,21 @@ RL_INLINE Ints load_ints(const int element, const void *from) {
 /* The first `count` of them, or all if it is LANES or more. */
 RL_INLINE Ints load_some_ints(const int element, const void *from, i64 count) {
     if (__builtin_expect(count >= LANES, 1)) return load_ints(element, from);
+#ifdef HAS_MASKS
+    __mmask16 mask = (1u << count) - 1;
+    if (element == INT32) return (Ints)_mm512_maskz_loadu_epi32(mask, from);
+    if (element == INT16) return (Ints)_mm512_cvtepi16_epi32(_mm256_maskz_loadu_epi16(mask, from));
+    __m128i bytes = _mm_maskz_loadu_epi8(mask, from);
+    return (Ints)(element == INT8 ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));
+#else
+#if X86_BITS == 256
+    Ints mask = (Ints){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count;
+    if (element == INT32) return (Ints)_mm256_maskload_epi32(from, (Native)mask);
+#endif
     int32_t lanes[LANES] = {0};
     memcpy(lanes, from, count * size_of(element));
     return load_ints(element, lanes);
+#endif
 }
 
 /* The low bytes of `width` vectors, one or two, whose values fit 16 bits. */

@@ -183,7 +183,7 @@ def compile(
     Level 0 interprets, level 1 optimises and plans memory, and level 2 also generates kernels.
     `threads` is for those kernels; by default they use every core that the process may.
     `exact` gives up the shortcuts that round otherwise: Winograd in floats, scales folded into
-    weights, and integers in place of dequantized operands.
+    weights, and integers in place of dequantized operands or of float data.
     """
     from relaylite.runtime.runner import Options, Runner
 

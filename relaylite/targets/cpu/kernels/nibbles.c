@@ -65,12 +65,13 @@ static void rows_to_bytes(Call *call, const void *given, i64 index) {
     }
 }
 
+RL_INLINE Ints quad_at(const int8_t *data, int q) { return splat_lane((const char *)data + 4 * q); }
+
 /* `sum` plus a block's 8 quads of codes by those of the data. */
 RL_INLINE Ints add_block(Ints sum, const Ints *quads, const int8_t *data) {
 #if QUADS == SATURATING_QUADS /* 16 products of up to 15 * 127 fit a half of a lane */
-    Native halves = half_sums(quads[0], splat_lane((const char *)data));
-    UNROLL for (int q = 1; q < 8; q++)
-        halves = X86(add_epi16)(halves, half_sums(quads[q], splat_lane((const char *)data + 4 * q)));
+    Native halves = (Native)splat_ints(0);
+    UNROLLED(q, 8) halves = X86(add_epi16)(halves, half_sums(quads[q], quad_at(data, q)));
     return add_halves(sum, halves);
 #elif QUADS == NO_QUADS
     UNROLLED(q, 8) UNROLLED(i, 2) {
@@ -79,7 +80,7 @@ RL_INLINE Ints add_block(Ints sum, const Ints *quads, const int8_t *data) {
     }
     return sum;
 #else
-    UNROLLED(q, 8) sum = add_quads(sum, quads[q], splat_lane((const char *)data + 4 * q));
+    UNROLLED(q, 8) sum = add_quads(sum, quads[q], quad_at(data, q));
     return sum;
 #endif
 }

@@ -147,7 +147,7 @@ def _is_inf(
 
 
 @imports("Clip")
-def _clip(b: Builder, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+def clip(b: Builder, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     """Where the bounds cross, ONNX gives the upper one and Relay's `clip` the lower."""
     if low and high and low.array is not None and high.array is not None and x.dtype.is_float:
         least, most = float(low.array.item()), float(high.array.item())
@@ -163,7 +163,7 @@ def _leaky_relu(b: Builder, x: Value, *, alpha: float = 0.009999999776482582) ->
 
 
 @imports("PRelu")
-def _prelu(b: Builder, x: Value, slope: Value) -> Value:
+def prelu(b: Builder, x: Value, slope: Value) -> Value:
     return b.op("where", x < 0, x * slope, x)
 
 
@@ -173,7 +173,7 @@ def hard_sigmoid(b: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5)
 
 
 @imports("Gelu", wide=True)
-def _gelu(b: Builder, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
+def gelu(b: Builder, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
     if approximate == "none":
         return x * 0.5 * (b.op("erf", x / math.sqrt(2)) + 1)
     # (1 + tanh(u)) / 2 is sigmoid(2u), in which nothing cancels.

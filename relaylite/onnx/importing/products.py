@@ -11,7 +11,7 @@ from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
 from relaylite.onnx.importing.rules import Expand, imports
 
-_SWAP_HEADS = (0, 2, 1, 3)
+SWAP_HEADS = (0, 2, 1, 3)
 
 
 @imports("MatMul")
@@ -40,7 +40,7 @@ def matmul(b: Builder, lhs: Value, rhs: Value) -> Value:
 
 
 @imports("Gemm")
-def _gemm(
+def gemm(
     b: Builder,
     lhs: Value,
     rhs: Value,
@@ -92,11 +92,11 @@ def _attention(
     if unusual or node.uses(3) or not is_float32 or bool(past_key) != bool(past_value):
         raise Expand
     heads = zip((query, key, value), (q_num_heads, kv_num_heads, kv_num_heads))
-    queries, keys, values = (_by_head(b, *pair) for pair in heads)
+    queries, keys, values = (by_head(b, *pair) for pair in heads)
     if past_key and past_value:
-        keys = shaping.joined(b, [transposed(b, past_key, _SWAP_HEADS), keys], 1)
-        values = shaping.joined(b, [transposed(b, past_value, _SWAP_HEADS), values], 1)
-    bias = _bias(b, mask, b.size(keys, 1)) if mask else None
+        keys = shaping.joined(b, [transposed(b, past_key, SWAP_HEADS), keys], 1)
+        values = shaping.joined(b, [transposed(b, past_value, SWAP_HEADS), values], 1)
+    bias = mask_bias(b, mask, b.size(keys, 1)) if mask else None
     if is_causal and (bias or past_key):
         places = shaping.counting(b, b.size(queries, 1)) + (b.size(past_key, 2) if past_key else 0)
         is_later = shaping.counting(b, b.size(keys, 1)) > b.op("expand_dims", places, axis=1)
@@ -106,25 +106,26 @@ def _attention(
     result = b.op("nn.attention", *operands, scale=scale, causal=is_causal)
     if mask and bias:  # a query that sees no key gives zeros, not NaN
         peak = b.op("max", bias, axis=[-1], keepdims=True)
-        peak = transposed(b, reshaped(b, peak, [1] * (4 - peak.rank) + peak.sizes), _SWAP_HEADS)
+        peak = transposed(b, reshaped(b, peak, [1] * (4 - peak.rank) + peak.sizes), SWAP_HEADS)
         result = b.op("where", b.op("equal", peak, -math.inf), 0, result)
-    if query.rank == 3:
-        result = reshaped(b, result, [*result.sizes[:2], sizes.product(result.sizes[2:])])
-    else:
-        result = transposed(b, result, _SWAP_HEADS)
-    return result, transposed(b, keys, _SWAP_HEADS), transposed(b, values, _SWAP_HEADS)
+    result = heads_merged(b, result) if query.rank == 3 else transposed(b, result, SWAP_HEADS)
+    return result, transposed(b, keys, SWAP_HEADS), transposed(b, values, SWAP_HEADS)
 
 
-def _by_head(b: Builder, operand: Value, heads: int | None) -> Value:
+def by_head(b: Builder, operand: Value, heads: int | None) -> Value:
     """The layout (batch, sequence, heads, head size)."""
     if operand.rank != 3:
-        return transposed(b, operand, _SWAP_HEADS)
+        return transposed(b, operand, SWAP_HEADS)
     if not heads or heads < 0:
         raise Refusal("inputs of rank 3 need q_num_heads and kv_num_heads")
     return reshaped(b, operand, [*operand.sizes[:2], heads, None])
 
 
-def _bias(b: Builder, mask: Value, keys: Value) -> Value:
+def heads_merged(b: Builder, data: Value) -> Value:
+    return reshaped(b, data, [*data.sizes[:2], sizes.product(data.sizes[2:])])
+
+
+def mask_bias(b: Builder, mask: Value, keys: Value) -> Value:
     """Keys beyond the end of a mask are masked."""
     hidden = b.literal(-math.inf, DType.FLOAT32)
     bias = b.op("where", mask, 0, hidden) if mask.dtype is DType.BOOL else mask.cast(hidden.dtype)

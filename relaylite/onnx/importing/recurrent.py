@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from relaylite.importing import shaping
@@ -15,6 +16,8 @@ from relaylite.onnx.importing.elementwise import hard_sigmoid, softplus
 from relaylite.onnx.importing.rules import imports
 
 Activation: TypeAlias = Callable[[Value], Value]
+# Rows by a matrix, given the direction's number and whether they are those of the hidden state.
+Product: TypeAlias = Callable[[int, bool, Value, Value], Value]
 
 _USUAL = {"RNN": ("tanh",), "GRU": ("sigmoid", "tanh"), "LSTM": ("sigmoid", "tanh", "tanh")}
 # Each with the defaults of those of alpha and beta that it takes; None where there is no default.
@@ -33,7 +36,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float | None, ...]]] =
 }
 
 
-def _activation(b: Builder, name: str, alphas: list[float], betas: list[float]) -> Activation:
+def activation_named(b: Builder, name: str, alphas: list[float], betas: list[float]) -> Activation:
     """It takes the numbers that it needs from the front of the two lists."""
     if name.lower() not in _ACTIVATIONS:
         raise Refusal(f"activations: {name} is not supported")
@@ -50,6 +53,7 @@ class _Cell:
 
     b: Builder
     size: int
+    product: Callable[[Value, Value], Value]
     weight: Value  # of the hidden state
     bias: Value | None
     peepholes: Value | None
@@ -66,7 +70,7 @@ class _Cell:
     def _recurrence(self, hidden: Value, first: int, last: int) -> Value:
         """The hidden state's share of the gates from `first` up to `last`."""
         rows = first * self.size, last * self.size
-        share = self.b.op("nn.dense", hidden, sliced(self.b, self.weight, 0, *rows))
+        share = self.product(hidden, sliced(self.b, self.weight, 0, *rows))
         return share + sliced(self.b, self.bias, 0, *rows) if self.bias else share
 
     def _parts(self, gates: Value, count: int) -> list[Value]:
@@ -99,8 +103,12 @@ class _Cell:
         return [gate(1, cell) * self.activations[2](cell), cell]
 
 
+def _dense(side: int, is_hidden: bool, rows: Value, matrix: Value) -> Value:
+    return rows.builder.op("nn.dense", rows, matrix)
+
+
 @imports("RNN", "GRU", "LSTM", wide=True)
-def _recurrent(
+def recurrent(
     b: Builder,
     data: Value,
     weight: Value,
@@ -121,11 +129,12 @@ def _recurrent(
     input_forget: bool = False,
     layout: Literal[0, 1] = 0,
     linear_before_reset: bool = False,
+    product: Product = _dense,  # no attribute, but for the rule of the quantized LSTM
 ) -> tuple[Value, ...]:
     size, usual = hidden_size or static(recurrence, -1, "the hidden size"), _USUAL[node.kind]
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     alphas, betas = list(activation_alpha), list(activation_beta)
-    functions = [_activation(b, name, alphas, betas) for name in activations or usual * 2]
+    functions = [activation_named(b, name, alphas, betas) for name in activations or usual * 2]
     if len(functions) < len(usual) * len(backwards):
         raise Refusal(f"activations: expected {len(usual)} for each direction")
     data = moved(b, data, layout, 0)
@@ -137,6 +146,7 @@ def _recurrent(
         cell = _Cell(
             b,
             size,
+            partial(product, side, True),
             element(b, recurrence, side),
             biases[1] if biases else None,
             peepholes and element(b, peepholes, side),
@@ -145,7 +155,7 @@ def _recurrent(
             linear_before_reset,
             input_forget,
         )
-        shares = b.op("nn.dense", data, element(b, weight, side))
+        shares = product(side, False, data, element(b, weight, side))
         shares = shares + biases[0] if biases else shares
         state = [element(b, given, side, layout) if given else zeros for given in initial]
         advance = getattr(cell, node.kind.lower())

@@ -128,7 +128,7 @@ def _running(
 
 
 @imports("Softmax", "LogSoftmax", "Hardmax")
-def _softmax(b: Builder, data: Value, *, node: Node, axis: int | None = None) -> Value:
+def softmax(b: Builder, data: Value, *, node: Node, axis: int | None = None) -> Value:
     """Before opset 13 they work on all the axes from `axis` on, as if those were one."""
     is_old, rows = node.version < 13, data
     axis = normalize_axis((1 if is_old else -1) if axis is None else axis, data.rank)

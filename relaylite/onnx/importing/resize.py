@@ -65,7 +65,7 @@ class _Axis:
 
 
 @imports("Resize")
-def _resize(
+def resize(
     b: Builder,
     data: Value,
     roi: Value | None = None,

@@ -73,7 +73,7 @@ def _range(b: Builder, start: Value, limit: Value, delta: Value, *, stash_type: 
 
 
 @imports("Reshape")
-def _reshape(b: Builder, data: Value, shape: Value, *, allowzero: bool = False) -> Value:
+def reshape(b: Builder, data: Value, shape: Value, *, allowzero: bool = False) -> Value:
     given = [known(entry) for entry in entries(b, shape)]
     target = [
         data.sizes[i] if size == 0 and not allowzero else size for i, size in enumerate(given)
@@ -234,7 +234,7 @@ def _slice(
 
 
 @imports("Pad")
-def _pad(
+def pad(
     b: Builder,
     data: Value,
     pads: Value,

@@ -84,7 +84,7 @@ def convolved(b: Builder, data: Value, weight: Value, window: Window, group: int
 
 
 @imports("Conv")
-def _conv(
+def conv(
     b: Builder,
     data: Value,
     weight: Value,
@@ -207,7 +207,7 @@ def _max_pool(
 
 
 @imports("AveragePool")
-def _average_pool(
+def average_pool(
     b: Builder,
     data: Value,
     *,
@@ -247,7 +247,7 @@ def _lp_pool(
 
 
 @imports("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(b: Builder, data: Value, *, node: Node) -> Value:
+def global_pool(b: Builder, data: Value, *, node: Node) -> Value:
     averages = node.kind == "GlobalAveragePool"
     if data.rank == 4:
         return b.op(f"nn.global_{'avg' if averages else 'max'}_pool2d", data)

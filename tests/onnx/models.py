@@ -64,3 +64,36 @@ def refusals(model):
     with pytest.raises(relaylite.Error) as caught:
         relaylite.from_onnx(model)
     return [diagnostic.message for diagnostic in caught.value.diagnostics]
+
+
+def microsoft(kind, inputs, *, open_sizes=None, **options):
+    """`one_node` for ONNX Runtime's own domain. `open_sizes` has a letter for each axis."""
+    model, arguments = one_node(kind, inputs, domain="com.microsoft", **options)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    for declared in model.graph.input:
+        names = (open_sizes or {}).get(int(declared.name.removeprefix("in")), "")
+        for dim, name in zip(declared.type.tensor_type.shape.dim, names):
+            if name != ".":
+                dim.dim_param = name
+    return model, arguments
+
+
+def holding(text, *tensors, **arrays):
+    """`parsed`, with initializers and with ONNX Runtime's domain."""
+    model = parsed(text, opset=21)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    others = [onnx.numpy_helper.from_array(array, name) for name, array in arrays.items()]
+    model.graph.initializer.extend([*tensors, *others])
+    return model
+
+
+def codes(*shape, dtype="uint8", bits=8, seed=0):
+    """Integers that span that many bits."""
+    low = -(2 ** (bits - 1)) if dtype.startswith("int") else 0
+    return np.random.default_rng([seed, *shape]).integers(low, low + 2**bits, shape).astype(dtype)
+
+
+def by_kind(cases):
+    """Run a test for each (kind, inputs, options)."""
+    ids = [f"{case[0]}-{number}" for number, case in enumerate(cases)]
+    return pytest.mark.parametrize(("kind", "inputs", "options"), cases, ids=ids)

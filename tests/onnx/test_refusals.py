@@ -61,7 +61,7 @@ IMAGE = normal(1, 2, 4, 4)
         ("Concat", [IMAGE], {"axis": 4}, "expected an axis from -4 to 3"),
         ("Add", [IMAGE, None], {}, "the input rhs is missing"),
         ("Add", [IMAGE, normal(3)], {}, "expected shapes that broadcast"),
-        ("Clip", [IMAGE], {"opset": 6, "min": 0.0}, "its form in opset 6 is not supported"),
+        ("Cast", [IMAGE], {"opset": 5, "to": "FLOAT"}, "its form in opset 1 is not supported"),
         ("Gelu", [IMAGE], {}, "opset 18 has no such operator"),
         ("Relu", [IMAGE], {"opset": 999}, "opset 999 is newer"),
         ("Squeeze", [IMAGE], {"open_axes": [0]}, "they decide the rank"),

@@ -11,7 +11,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from relaylite.errors import Error
 from relaylite.importing.builder import Builder, Refusal
 from relaylite.importing.report import MALFORMED, Report, misfit, quoted
-from relaylite.importing.rules import Node
+from relaylite.importing.rules import Ints, Node, Rule
 from relaylite.ir.builder import Value
 from relaylite.ir.operator import OperandError
 from relaylite.onnx.importing import (  # noqa: F401  (they register their rules)
@@ -19,6 +19,7 @@ from relaylite.onnx.importing import (  # noqa: F401  (they register their rules
     elementwise,
     indexing,
     norms,
+    older,
     products,
     quantized,
     recurrent,
@@ -29,15 +30,19 @@ from relaylite.onnx.importing import (  # noqa: F401  (they register their rules
     vision,
     windows,
 )
-from relaylite.onnx.importing.rules import RULES, Expand, Subgraph
+from relaylite.onnx.importing.rules import NIBBLE_INPUTS, RULES, Expand, Nibbles, Subgraph
 from relaylite.onnx.importing.standard import (
+    OLDEST_OPSET,
     defaults_of,
     defining_function,
     is_defined_by_function,
+    is_extension,
+    kind_of,
     schema_of,
     versions,
 )
-from relaylite.onnx.importing.tensors import TensorReader
+from relaylite.onnx.importing.tensors import NIBBLE_DTYPES, TensorReader
+from relaylite.onnx.importing.upgrade import has_old_form, upgraded
 
 _MAX_DEPTH = 100
 
@@ -47,6 +52,7 @@ class Unusable:
     """Stands for a value that could not be imported. With no `reason`, the user has been told."""
 
     reason: str | None = None
+    nibbles: Nibbles | None = None  # for the few rules that can use it after all
 
 
 class _Refusals(Exception):
@@ -91,10 +97,16 @@ class Walk:
 
     def _initializer(self, tensor: Any) -> Value | Unusable:
         self._report.show("the weights")
+        subject = f"the initializer {tensor.name!r}"
         try:
-            return self.builder.literal(self._tensors.read(tensor), name=tensor.name)
+            if tensor.data_type not in NIBBLE_DTYPES:
+                return self.builder.literal(self._tensors.read(tensor), name=tensor.name)
+            value = self.builder.literal(self._tensors.read_nibbles(tensor), name=tensor.name)
         except Refusal as problem:
-            return Unusable(f"the initializer {tensor.name!r}: {problem}")
+            return Unusable(f"{subject}: {problem}")
+        return Unusable(
+            f"{subject}: 4-bit integers can only be dequantized", Nibbles(**vars(value))
+        )
 
     def _nodes(self, nodes: Sequence[NodeProto], outputs: list[str], scope: _Scope) -> list[Any]:
         needed, live = set(outputs) - {""}, []
@@ -123,7 +135,7 @@ class Walk:
             problems = [misfit(problem)]
         finally:
             self.builder.span = outer_span
-        kind = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+        kind = kind_of(node)
         if scope.is_standard:
             raise _Refusals(*[f"{kind} in its definition: {text}" for text in problems])
         label = quoted(node.name) if node.name else f"for {quoted(next(filter(None, node.output)))}"
@@ -148,20 +160,32 @@ class Walk:
             defaults = {default.name: (default, scope) for default in function.attribute_proto}
             return self._call(function, inputs, defaults | given, scope)
 
-        if rule := RULES.get(kind := f"{node.domain}.{node.op_type}"):
-            attributes = {name: self._attribute(*given[name]) for name in given}
-            options, wrong = rule.read(Node(kind, 1, used), attributes)
-            self._require_usable(node, inputs, wrong, scope)
-            return rule(self.builder, inputs, options)
+        kind = kind_of(node)
+        inputs = _with_nibbles(inputs, NIBBLE_INPUTS.get(kind, ()))
+        if kind in RULES and is_extension(node, scope.opsets):
+            options, problems = self._options(RULES[kind], Node(kind, 1, used), given)
+            self._require_usable(node, inputs, problems, scope)
+            return RULES[kind](self.builder, inputs, options)
+        return self._standard(node, inputs, given, used, scope)
 
-        schema = schema_of(node, scope.opsets)
-        rule = None if schema.domain else RULES.get(node.op_type)
-        if rule is None and not is_defined_by_function(schema):
+    def _standard(
+        self,
+        node: NodeProto,
+        inputs: list[Any],
+        given: Mapping[str, Any],
+        used: tuple[bool, ...],
+        scope: _Scope,
+    ) -> list[Any]:
+        """By its rule, or else in its form of a later opset, or else by its definition."""
+        schema, kind = schema_of(node, scope.opsets), kind_of(node)
+        is_old = has_old_form(schema)
+        rule = RULES.get(f"{kind}-{schema.since_version}", None if is_old else RULES.get(kind))
+        if not (rule or is_old or is_defined_by_function(schema)):
             raise Refusal("this operator is not supported")
         problems = [f"{n}: ONNX has no such attribute" for n in given if n not in schema.attributes]
         if rule:
-            attributes = {n: self._attribute(*given[n]) for n in given if n in schema.attributes}
-            options, wrong = rule.read(Node(node.op_type, schema.since_version, used), attributes)
+            declared = {name: given[name] for name in given if name in schema.attributes}
+            options, wrong = self._options(rule, Node(kind, schema.since_version, used), declared)
             problems += wrong
         self._require_usable(node, inputs, problems, scope)
         if rule:
@@ -169,11 +193,28 @@ class Walk:
                 return rule(self.builder, inputs, options)
 
         protos = {name: attribute for name, (attribute, _) in given.items()}
+        inner = replace(scope, is_standard=True)
+        if is_old:
+            return self._upgraded(upgraded(schema, node, protos, inputs), inputs, used, inner)
         function = defining_function(schema, node, protos, inputs)
         defaults = {name: (default, scope) for name, default in defaults_of(schema).items()}
-        return self._call(
-            function, inputs, defaults | given, replace(scope, is_standard=True), used
-        )
+        return self._call(function, inputs, {**defaults, **given}, inner, used)
+
+    def _options(
+        self, rule: Rule, node: Node, given: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], list[str]]:
+        return rule.read(node, {name: self._attribute(*given[name]) for name in given})
+
+    def _upgraded(
+        self, graph: GraphProto, inputs: list[Any], used: tuple[bool, ...], scope: _Scope
+    ) -> list[Any]:
+        """The graph's last node stands for the user's, so its faults are that one's own."""
+        values = {tensor.name: self._initializer(tensor) for tensor in graph.initializer}
+        values |= {formal.name: value for formal, value in zip(graph.input, filter(None, inputs))}
+        inner = replace(scope, values=ChainMap(values), opsets={"": OLDEST_OPSET})
+        *constants, last = graph.node
+        self._nodes(constants, list(last.input), inner)
+        return self._import(last, used, inner)
 
     def _require_usable(
         self, node: NodeProto, inputs: list[Any], problems: list[str], scope: _Scope
@@ -234,6 +275,13 @@ def _look_up(scope: _Scope, name: str) -> Any:
     if not name:
         return None
     return scope.values.get(name, Unusable(f"the value {name!r}: nothing before its use gives it"))
+
+
+def _with_nibbles(inputs: list[Any], positions: Ints) -> list[Any]:
+    return [
+        x.nibbles if i in positions and isinstance(x, Unusable) and x.nibbles else x
+        for i, x in enumerate(inputs)
+    ]
 
 
 def _named(value: Any, name: str) -> Any:

@@ -10,7 +10,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.onnx.importing.rules import imports
 from relaylite.ops.rules import normalize_axis
 
-_EPSILON = 9.999999747378752e-06  # 1e-5, as an attribute holds it
+EPSILON = 9.999999747378752e-06  # 1e-5, as an attribute holds it
 
 
 def _stashed(data: Value, stash_type: DType) -> Value:
@@ -25,7 +25,7 @@ def _moments(b: Builder, data: Value, axes: Sequence[int]) -> tuple[Value, Value
 
 
 @imports("BatchNormalization")
-def _batch_norm(
+def batch_norm(
     b: Builder,
     data: Value,
     scale: Value,
@@ -34,7 +34,7 @@ def _batch_norm(
     variance: Value,
     *,
     node: Node,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
     momentum: float = 0.9,
     training_mode: bool = False,
 ) -> tuple[Value, ...]:
@@ -66,7 +66,7 @@ def _layer_norm(
     *,
     node: Node,
     axis: int = -1,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
     stash_type: DType = DType.FLOAT32,
 ) -> tuple[Value, ...]:
     """ONNX normalizes over all the axes from `axis` on, and Relay over one."""
@@ -82,14 +82,14 @@ def _layer_norm(
     return result + bias if bias else result, mean.cast(stash_type), factor.cast(stash_type)
 
 
-@imports("RMSNormalization")
-def _rms_norm(
+@imports("RMSNormalization", "SimplifiedLayerNormalization")
+def rms_norm(
     b: Builder,
     data: Value,
     scale: Value,
     *,
     axis: int = -1,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
     stash_type: DType = DType.FLOAT32,
 ) -> Value:
     x, axes = _stashed(data, stash_type), range(normalize_axis(axis, data.rank), data.rank)
@@ -99,7 +99,7 @@ def _rms_norm(
 
 @imports("InstanceNormalization")
 def _instance_norm(
-    b: Builder, data: Value, scale: Value, bias: Value, *, epsilon: float = _EPSILON
+    b: Builder, data: Value, scale: Value, bias: Value, *, epsilon: float = EPSILON
 ) -> Value:
     return b.op("nn.instance_norm", data, scale, bias, epsilon=epsilon)
 
@@ -113,7 +113,7 @@ def _group_norm(
     *,
     node: Node,
     num_groups: int,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
     stash_type: DType = DType.FLOAT32,
 ) -> Value:
     if node.version < 21:  # a scale for each group, not for each channel

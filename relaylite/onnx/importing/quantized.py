@@ -37,8 +37,8 @@ def _centred(data: Value, zero: Value | None) -> Value:
     return data.cast(DType.INT32) - zero.cast(DType.INT32) if zero else data.cast(DType.INT32)
 
 
-@imports("QuantizeLinear")
-def _quantize(
+@imports("QuantizeLinear", "com.microsoft.QuantizeLinear")
+def quantize(
     b: Builder,
     x: Value,
     scale: Value,
@@ -56,8 +56,8 @@ def _quantize(
     return _quantized(b, steps, zero and _spread(b, zero, x, axis, block_size), dtype)
 
 
-@imports("DequantizeLinear")
-def _dequantize(
+@imports("DequantizeLinear", "com.microsoft.DequantizeLinear", nibbles=(0, 2))
+def dequantize(
     b: Builder,
     x: Value,
     scale: Value,
@@ -73,7 +73,7 @@ def _dequantize(
 
 
 @imports("DynamicQuantizeLinear")
-def _dynamic_quantize(b: Builder, x: Value) -> tuple[Value, Value, Value]:
+def dynamic_quantize(b: Builder, x: Value) -> tuple[Value, Value, Value]:
     low, high = b.op("minimum", b.op("min", x), 0), b.op("maximum", b.op("max", x), 0)
     scale = b.op("where", b.op("equal", high, low), 1, (high - low) / 255)
     zero = _quantized(b, -low / scale, None, DType.UINT8)
@@ -85,13 +85,13 @@ def _by_row(b: Builder, parameter: Value) -> Value:
 
 
 @imports("MatMulInteger")
-def _matmul_integer(
+def matmul_integer(
     b: Builder, lhs: Value, rhs: Value, lhs_zero: Value | None = None, rhs_zero: Value | None = None
 ) -> Value:
     return matmul(b, _centred(lhs, lhs_zero and _by_row(b, lhs_zero)), _centred(rhs, rhs_zero))
 
 
-def _requantized(b: Builder, sums: Value, scales: list[Value], zero: Value) -> Value:
+def requantized(b: Builder, sums: Value, scales: list[Value], zero: Value) -> Value:
     first, second, out = (scale.cast(DType.FLOAT32) for scale in scales)
     return _quantized(b, sums.cast(DType.FLOAT32) * (first * second / out), zero, zero.dtype)
 
@@ -108,9 +108,9 @@ def _qlinear_matmul(
     scale: Value,
     zero: Value,
 ) -> Value:
-    sums = _matmul_integer(b, lhs, rhs, lhs_zero, rhs_zero)
+    sums = matmul_integer(b, lhs, rhs, lhs_zero, rhs_zero)
     scales = [_by_row(b, lhs_scale), rhs_scale, _by_row(b, scale)]
-    return _requantized(b, sums, scales, _by_row(b, zero))
+    return requantized(b, sums, scales, _by_row(b, zero))
 
 
 def _less_zeros(
@@ -164,4 +164,4 @@ def _qlinear_conv(
     window = window_of(data, kernel_of(weight, kernel_shape), strides, dilations, pads, auto_pad)
     sums = convolved(b, *_less_zeros(b, data, weight, data_zero, weight_zero), window, group)
     sums = b.op("nn.bias_add", sums, bias) if bias else sums
-    return _requantized(b, sums, [data_scale, along(b, weight_scale, 1, sums.rank), scale], zero)
+    return requantized(b, sums, [data_scale, along(b, weight_scale, 1, sums.rank), scale], zero)

@@ -29,8 +29,20 @@ def versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in imports}
 
 
+def kind_of(node: NodeProto) -> str:
+    """The operator's name, after its domain unless that is the default one."""
+    return f"{node.domain}.{node.op_type}" if _domain(node.domain) else str(node.op_type)
+
+
+def is_extension(node: NodeProto, opsets: Mapping[str, int]) -> bool:
+    """Whether a node is outside the default domain, or is ONNX Runtime's addition to that."""
+    if node.op_type == "LayerNormalization" and opsets.get("", 0) < 17:
+        return True
+    return bool(_domain(node.domain)) or node.op_type == "SimplifiedLayerNormalization"
+
+
 def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema:
-    """The definition that a node means, if it is one that the rules were written for."""
+    """The definition that a node means, unless it is newer than the rules."""
     domain, kind = _domain(node.domain), str(node.op_type)
     if not isinstance(domain, str) or not defs.has(kind, domain):
         raise Refusal("this operator is not supported")
@@ -40,12 +52,8 @@ def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema:
     if not 0 < opset < 2**31 or not defs.has(kind, opset, domain):
         raise Refusal(f"opset {opset} has no such operator")
     schema = defs.get_schema(kind, opset, domain)
-    if domain:
-        return schema
-    changed = opset < OLDEST_OPSET and defs.get_schema(kind, OLDEST_OPSET).since_version > opset
-    if changed or schema.since_version > NEWEST_OPSET:
-        supported = f"opsets {OLDEST_OPSET} to {NEWEST_OPSET} are; see onnx.version_converter"
-        raise Refusal(f"its form in opset {opset} is not supported ({supported})")
+    if not domain and schema.since_version > NEWEST_OPSET:
+        raise Refusal(f"its form in opset {opset} is not supported (the newest is {NEWEST_OPSET})")
     return schema
 
 
@@ -76,11 +84,7 @@ def defining_function(
     if schema.has_function:
         text = schema.get_function_with_opset_version(max(schema.function_opset_versions))
     else:
-        names = [f"input{i}" if value is not None else "" for i, value in enumerate(inputs)]
-        call = helper.make_node(node.op_type, names, node.output, domain=node.domain)
-        for name, attribute in attributes.items():
-            call.attribute.append(attribute)
-            call.attribute[-1].name = name
+        call = lone_node(node, attributes, inputs)
         types = [_type_proto(value).SerializeToString() for value in inputs]
         opset = max(schema.context_dependent_function_opset_versions)
         try:
@@ -92,6 +96,19 @@ def defining_function(
         raise Refusal("ONNX does not define it for these inputs and attributes")
     function: FunctionProto = FunctionProto.FromString(text)
     return function
+
+
+def lone_node(
+    node: NodeProto, attributes: Mapping[str, AttributeProto], inputs: Sequence[Any]
+) -> NodeProto:
+    """A node with none of the model's names, and with its attributes written out."""
+    names = [f"input{i}" if value is not None else "" for i, value in enumerate(inputs)]
+    outputs = [name and f"output{i}" for i, name in enumerate(node.output)]
+    call = helper.make_node(node.op_type, names, outputs, domain=_domain(node.domain))
+    for name, attribute in attributes.items():
+        call.attribute.append(attribute)
+        call.attribute[-1].name = name
+    return call
 
 
 def _type_proto(value: Any) -> TypeProto:

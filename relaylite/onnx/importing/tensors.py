@@ -3,6 +3,8 @@
 import io
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,12 +15,15 @@ from onnx import TensorProto, numpy_helper
 
 from relaylite.errors import Error
 from relaylite.formats.files import reading
-from relaylite.formats.store import Store
+from relaylite.formats.store import Store, let_go
 from relaylite.importing.builder import Refusal
 from relaylite.ir.dtypes import DType
 from relaylite.limits import MAX_RANK
 from relaylite.onnx.dtypes import DTYPES
 from relaylite.onnx.importing.outline import Outline
+
+# Relay has no dtypes of 4 bits. These hold their values.
+NIBBLE_DTYPES: dict[int, DType] = {TensorProto.INT4: DType.INT8, TensorProto.UINT4: DType.UINT8}
 
 
 def dtype_numbered(number: int) -> DType:
@@ -38,17 +43,31 @@ class TensorReader:
     outline: Outline | None = None
 
     def read(self, tensor: TensorProto) -> NDArray[Any]:
-        dtype, shape = dtype_numbered(tensor.data_type), tuple(tensor.dims)
-        if min(shape, default=0) < 0 or len(shape) > MAX_RANK:
-            raise Refusal(f"no tensor has the shape {list(shape)}")
-        try:
-            if tensor.data_location == TensorProto.EXTERNAL:
-                return self._external(tensor, dtype, shape)
-            if tensor.HasField("raw_data"):
-                return self._raw(tensor.raw_data, dtype, shape)
+        dtype, shape = dtype_numbered(tensor.data_type), _shape_of(tensor)
+        with _refusing_damage():
+            if (array := self._from_bytes(tensor, dtype, shape)) is not None:
+                return array
             return self.store.copy(np.asarray(numpy_helper.to_array(tensor), dtype.numpy))
-        except (ValueError, TypeError, OverflowError) as damage:
-            raise Refusal(f"its data is damaged ({damage})") from None
+
+    def read_nibbles(self, tensor: TensorProto) -> NDArray[Any]:
+        """A tensor of 4-bit integers, with a byte for each."""
+        dtype, count = NIBBLE_DTYPES[tensor.data_type], math.prod(shape := _shape_of(tensor))
+        length = (count + 1) // 2
+        with _refusing_damage():
+            if (pairs := self._from_bytes(tensor, dtype, (length,))) is None:
+                pairs = np.array(tensor.int32_data, np.int32).astype(dtype.numpy).reshape(length)
+            # Shifting down from the top of a byte extends the sign, if there is one.
+            values = np.stack([pairs << 4, pairs], axis=1) >> 4
+            let_go(pairs)
+            return self.store.copy(values.ravel()[:count].reshape(shape))
+
+    def _from_bytes(
+        self, tensor: TensorProto, dtype: DType, shape: tuple[int, ...]
+    ) -> NDArray[Any] | None:
+        """None if the tensor has a list of numbers instead."""
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return self._external(tensor, dtype, shape)
+        return self._raw(tensor.raw_data, dtype, shape) if tensor.HasField("raw_data") else None
 
     def _raw(self, data: bytes, dtype: DType, shape: tuple[int, ...]) -> NDArray[Any]:
         if self.outline is None or (span := self.outline.spans.get(data)) is None:
@@ -73,6 +92,20 @@ class TensorReader:
                 return self.store.read(file, size, dtype, shape)
         except Error as error:
             raise Refusal(error.diagnostics[0].message) from None
+
+
+def _shape_of(tensor: TensorProto) -> tuple[int, ...]:
+    if min(tensor.dims, default=0) < 0 or len(tensor.dims) > MAX_RANK:
+        raise Refusal(f"no tensor has the shape {list(tensor.dims)}")
+    return tuple(tensor.dims)
+
+
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, OverflowError) as damage:
+        raise Refusal(f"its data is damaged ({damage})") from None
 
 
 def _beside(model: Path, location: str) -> Path:

@@ -18,6 +18,7 @@ from relaylite.onnx.importing import (  # noqa: F401  (they register their rules
     control,
     elementwise,
     indexing,
+    microsoft,
     norms,
     older,
     products,

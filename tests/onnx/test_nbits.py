@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import relaylite
-from tests.onnx.models import assert_imports, one_node, onnx, reference, refusals
+from tests.onnx.models import assert_imports, microsoft, reference, refusals
 from tests.support import assert_same
 
 
@@ -22,12 +22,10 @@ def product(bits=4, block=32, depth=96, zeros=None, dtype="float32", flat=False,
         attributes.pop("groups", None),
         random.standard_normal(units).astype(dtype),
     ]
-    sizes = {"K": depth, "N": units, "bits": bits, "block_size": block, "domain": "com.microsoft"}
-    model, arguments = one_node(
+    sizes = {"K": depth, "N": units, "bits": bits, "block_size": block}
+    return microsoft(
         "MatMulNBits", inputs, constant=range(1, 6), open_axes=[1], **sizes, **attributes
     )
-    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    return model, arguments
 
 
 @pytest.mark.parametrize("level", [0, 1, pytest.param(2, marks=pytest.mark.slow)])

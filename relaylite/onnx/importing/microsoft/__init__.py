@@ -4,6 +4,7 @@ from relaylite.onnx.importing.microsoft import (  # noqa: F401  (they register t
     attention,
     fused,
     grouped,
+    nbits,
     norms,
     quantized,
     rotary,

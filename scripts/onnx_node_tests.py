@@ -21,6 +21,8 @@ from onnx.backend.test.case.node import collect_testcases
 import relaylite
 
 PASSED, WRONG = "Pass", "Wrong"
+# These expect the values of one particular generator, which the standard does not prescribe.
+DRAWN = "Random: only the dtype and the shape are compared"
 # The first of these that a refusal mentions is its row in the table.
 REFUSALS = {
     "the dtype": "Refused: a dtype (strings, 8-bit floats, under 8 bits)",
@@ -41,9 +43,15 @@ def _array(value: Any) -> np.ndarray:
     return onnx.numpy_helper.to_array(value) if is_proto else np.asarray(value)
 
 
+def _draws(case: Any) -> bool:
+    return any(re.match("Random|Bernoulli|Multinomial", n.op_type) for n in case.model.graph.node)
+
+
 def _agrees(found: np.ndarray, expected: np.ndarray, case: Any) -> bool:
     if (found.dtype, found.shape) != (expected.dtype, expected.shape):
         return False
+    if _draws(case):
+        return True
     if "float" not in expected.dtype.name:
         return np.array_equal(found, expected)
     # As in ONNX's own runner, which allows bfloat16 two units in the last place.
@@ -64,7 +72,7 @@ def outcome(case: Any, level: int) -> str:
         pairs = zip(results, map(_array, outputs), strict=True)
         if not all(_agrees(found, expected, case) for found, expected in pairs):
             return WRONG
-    return PASSED
+    return DRAWN if _draws(case) else PASSED
 
 
 def survey(chosen: Iterable[Any], level: int) -> dict[str, list[Any]]:
@@ -82,7 +90,7 @@ def main() -> int:
     args = parser.parse_args()
     rows = survey(cases(args.pattern), args.level)
     print(f"| onnx {onnx.__version__} at -O{args.level} | Cases |\n|---|---|")
-    for row in (PASSED, WRONG, *REFUSALS.values()):
+    for row in (PASSED, WRONG, DRAWN, *REFUSALS.values()):
         print(f"| {row} | {len(rows[row]):,} |")
     for row in REFUSALS.values() if args.refusals else ():
         kinds = Counter(case.model.graph.node[-1].op_type for case in rows[row])

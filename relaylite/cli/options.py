@@ -48,7 +48,12 @@ Inputs = Annotated[
     ),
 ]
 Random = Annotated[bool, typer.Option("--random", help="Draw the inputs that are not given.")]
-Seed = Annotated[int, typer.Option("--seed", metavar="N", min=0, help="The seed of drawn values.")]
+Seed = Annotated[
+    int | None,
+    typer.Option(
+        "--seed", metavar="N", min=0, help="The seed of drawn values and of random operators."
+    ),
+]
 Shape = Annotated[
     list[str] | None,
     typer.Option(

@@ -14,7 +14,7 @@ def run(
     inputs: options.Inputs = None,
     params: options.Params = None,
     random: options.Random = False,
-    seed: options.Seed = 0,
+    seed: options.Seed = None,
     shape: options.Shape = None,
     output: Annotated[
         str | None,

@@ -77,7 +77,7 @@ def passes(
     input: options.Input = None,
     inputs: options.Inputs = None,
     random: options.Random = False,
-    seed: options.Seed = 0,
+    seed: options.Seed = None,
     shape: options.Shape = None,
     _: Annotated[
         bool,

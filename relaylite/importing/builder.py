@@ -124,7 +124,7 @@ class Builder(builder.Builder):
         inputs, types = leaves(tuple(operands)), list(tensors_in(result))
         # Only `argwhere` has a result of open size that small operands keep small.
         bounded = [value.type for value in inputs] + ([] if op.name == "argwhere" else types)
-        is_constant = all(value.array is not None for value in inputs)
+        is_constant = not op.draws and all(value.array is not None for value in inputs)
         if is_constant and all(map(_is_small, bounded)) and not _widens_codes(op, inputs):
             with np.errstate(all="ignore"):
                 return [self.literal(array) for array in leaves(op.evaluate(np, *arrays))]
@@ -155,7 +155,7 @@ class Builder(builder.Builder):
         return self._once(op, tuple(map(self.var_of, operands)))
 
     def _once(self, op: Op, args: tuple[Var, ...]) -> Var:
-        if (op, args) not in self._written:
+        if op.draws or (op, args) not in self._written:
             self._written[op, args] = self.emit(ir.Apply(op, args))
         return self._written[op, args]
 

@@ -45,7 +45,7 @@ class InputFlags(NamedTuple):
     file: str | None
     shapes: Mapping[str, tuple[int, ...]]
     random: bool
-    seed: int
+    seed: int | None
 
     @property
     def has_values(self) -> bool:
@@ -61,7 +61,7 @@ class InputFlags(NamedTuple):
         values = {name.removeprefix("%"): value for name, value in stored.items()}
         values |= {name: _read_value(name, text) for name, text in self.texts.items()}
         may_draw = self.random or (draws_by_default and not self.has_values)
-        return Request(values, self.shapes, may_draw, self.seed)
+        return Request(values, self.shapes, may_draw, self.seed or 0)
 
 
 class CallValues(NamedTuple):

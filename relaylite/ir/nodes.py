@@ -330,3 +330,8 @@ def _unpickled(
 ) -> Program:
     """Pickles of version 1 name this function, and the classes above with their fields."""
     return Program(functions, types)
+
+
+def draws(expr: Expr) -> bool:
+    """Whether an expression takes random numbers, so that its operands do not decide its value."""
+    return isinstance(expr, Apply) and expr.op.draws

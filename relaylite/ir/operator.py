@@ -170,6 +170,8 @@ class Op(_Record, metaclass=_ByMeaning):
     widen: ClassVar[bool] = True
     # Whether the result's size depends on the values of operands, and not on their sizes alone.
     data_dependent: ClassVar[bool] = False
+    # Whether each call takes fresh random numbers. That is an effect: see `passes/effects.py`.
+    draws: ClassVar[bool] = False
     # Whether the result lives on the host, wherever the operands are.
     host_result: ClassVar[bool] = False
     # Positions of operands: those read on the host, those of which only the type matters, and

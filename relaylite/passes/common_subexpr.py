@@ -31,7 +31,7 @@ _MAX_COMPARED_BYTES = 1024
 
 @register("eliminate-common-subexpr", "EliminateCommonSubexpr")
 def eliminate_common_subexpr(program: Program, context: Context) -> Program:
-    """Merge equal operators, calls and small constants that touch no reference."""
+    """Merge equal operators, calls and small constants that have no effect."""
     return _Merger(program).run(program)
 
 
@@ -58,7 +58,9 @@ class _Merger(Sweep):
     def _key(self, binding: Binding) -> Hashable:
         """What two bindings of one value have in common; None for one that stands for itself."""
         expr = binding.expr
-        if self._has_devices and not _lives_with_operands(binding):
+        if binding.var in self._stateful or (
+            self._has_devices and not _lives_with_operands(binding)
+        ):
             return None
         match expr:
             case Apply() if not isinstance(expr.op, Annotation | Opaque):
@@ -73,7 +75,7 @@ class _Merger(Sweep):
                 return expr.name
             case Construct():
                 return expr.name, expr.args, binding.var.type
-            case Call() if binding.var not in self._stateful:
+            case Call():
                 return Call, expr.operands, binding.var.type
         return None
 

@@ -10,7 +10,7 @@ from relaylite.passes.effects import effectful
 
 @register("eliminate-dead-code", "DeadCodeElimination")
 def eliminate_dead_code(program: Program, context: Context) -> Program:
-    """Remove bindings that feed no result and write no reference."""
+    """Remove bindings that feed no result, write no reference and draw nothing."""
     return without_dead_code(program)
 
 

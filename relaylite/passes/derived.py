@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relaylite.formats.store import let_go
-from relaylite.ir.nodes import Apply, Binding, Constant, Tuple, Var
+from relaylite.ir.nodes import Apply, Binding, Constant, Tuple, Var, draws
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.rewrite import Rewriter
 from relaylite.ir.types import Type, leaves, tensors_in, type_of
@@ -31,7 +31,9 @@ def is_weight(value: Any) -> bool:
 
 
 def evaluate(op: Op, values: list[Any], max_elements: int) -> Any:
-    """The operator's result, or None if it is too large or fails: the run time will say why."""
+    """The operator's result, or None if it draws, is too large, or fails: the run time says why."""
+    if op.draws:
+        return None
     try:
         with np.errstate(all="ignore"):
             if isinstance(op, DynamicOp):
@@ -71,7 +73,7 @@ class Deriving(Rewriter):
         elif isinstance(expr, Apply | Tuple) and expr.args and (found := self.sources(*expr.args)):
             is_call = isinstance(expr, Apply)
             is_barrier = isinstance(expr, Apply) and isinstance(expr.op, Annotation | Opaque)
-            if found.calls < _MOST_CALLS and not is_barrier:
+            if found.calls < _MOST_CALLS and not (is_barrier or draws(expr)):
                 self._sources[binding.var] = found._replace(calls=found.calls + is_call)
         return super().keep(binding)
 

@@ -1,17 +1,17 @@
-"""Which bindings may touch a reference."""
+"""Which bindings may touch a reference, or draw random numbers."""
 
 from collections import defaultdict
 
-from relaylite.ir.nodes import Block, Call, Expr, Function, Global, Program, RefWrite, Var
+from relaylite.ir.nodes import Block, Call, Expr, Function, Global, Program, RefWrite, Var, draws
 from relaylite.ir.traversal import all_bindings
 
 
 def effectful(program: Program, kinds: tuple[type[Expr], ...] = (RefWrite,)) -> set[Var]:
-    """The variables whose bindings may run an expression of these kinds, in calls and branches too.
+    """The variables whose bindings may draw or run one of these kinds, in calls and branches too.
 
     Making a closure runs nothing. A call of an unknown function may run anything.
     """
-    if not any(isinstance(binding.expr, kinds) for binding in all_bindings(program)):
+    if not any(isinstance(b.expr, kinds) or draws(b.expr) for b in all_bindings(program)):
         return set()
     functions: dict[Var, Function] = {}
     runs_in: defaultdict[Var | Function, list[Var | Function]] = defaultdict(list)
@@ -27,7 +27,7 @@ def effectful(program: Program, kinds: tuple[type[Expr], ...] = (RefWrite,)) -> 
                 functions[var] = program.functions[expr.name]
             elif isinstance(expr, Call) and expr.callee in functions:
                 runs_in[functions[expr.callee]].append(var)
-            elif isinstance(expr, (Call, *kinds)):
+            elif isinstance(expr, (Call, *kinds)) or draws(expr):
                 pending.append(var)
             for inner in expr.blocks:
                 visit(inner, expr if isinstance(expr, Function) else var)
@@ -40,3 +40,8 @@ def effectful(program: Program, kinds: tuple[type[Expr], ...] = (RefWrite,)) -> 
         reached |= fresh
         pending.extend(fresh)
     return {item for item in reached if isinstance(item, Var)}
+
+
+def may_draw(program: Program) -> set[Var]:
+    """The variables whose bindings may draw, and so must not run a second time."""
+    return effectful(program, ())

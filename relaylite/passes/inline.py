@@ -15,6 +15,7 @@ from relaylite.ir.nodes import (
     RefWrite,
     Var,
     Vars,
+    draws,
 )
 from relaylite.ir.rewrite import clone
 from relaylite.ir.traversal import all_bindings, count_uses, walk
@@ -54,7 +55,8 @@ def _callees(block: Block) -> list[Var]:
 
 def _tidy(function: Function) -> Function:
     """Without the functions that have been inlined into it, which would double with each copy."""
-    steps = [b.var for b in walk(function.body) if isinstance(b.expr, Call | RefWrite | If | Match)]
+    kinds = Call | RefWrite | If | Match
+    steps = [b.var for b in walk(function.body) if isinstance(b.expr, kinds) or draws(b.expr)]
     return prune(function, set(steps))
 
 

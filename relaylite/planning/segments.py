@@ -33,6 +33,7 @@ from relaylite.ops.annotations import Annotation, DeviceCopy
 from relaylite.ops.constructors import Measure
 from relaylite.ops.lowered import Append
 from relaylite.ops.specialise import DynamicOp
+from relaylite.passes.effects import may_draw
 from relaylite.passes.refinement import says_more
 from relaylite.planning.catalog import Catalog, Recursion
 from relaylite.planning.groups import Group
@@ -70,6 +71,7 @@ class Segment(Expr):
 class Segmenter:
     def __init__(self, program: Program, target_of: Callable[[Var], Target]) -> None:
         self.catalog, self._target_of = Catalog(program), target_of
+        self._drawing = may_draw(program)
         self._for_host = self._read_on_host(program)
         self._plain: dict[int, bool] = {}  # by the identity of a type, which may be a long tuple
         self._known: dict[Var, Binding] = {}  # in any segment so far
@@ -221,7 +223,7 @@ class Segmenter:
 
     def _is_known(self, group: Group, segment: Segment) -> bool:
         """Arithmetic that has no formula pins its sizes, so it is done only if a size needs it."""
-        if not self._are_known(group.reads(), segment):
+        if group.var in self._drawing or not self._are_known(group.reads(), segment):
             return False
         if not all(_is_small(inner.var.type) for inner in group.bindings):
             return False
@@ -235,6 +237,8 @@ class Segmenter:
         )
         if not (loop := self.catalog.loop_of(binding)) or not isinstance(call, Call):
             return [binding]
+        if loop.form and any(inner.var in self._drawing for inner in loop.form.head):
+            return [binding]  # the test that ends the loop would be made again, with another draw
         if not (loop.collected and self._admits_loop(call, loop, segment, 0)):
             return [binding]
         first, last = ([Var(None, param.type) for param in loop.function.params] for _ in range(2))

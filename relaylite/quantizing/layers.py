@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from relaylite.errors import Span
 from relaylite.ir.dtypes import DType
-from relaylite.ir.nodes import Apply, Binding, Block, Constant, Tuple, Var, Vars
+from relaylite.ir.nodes import Apply, Binding, Block, Constant, Tuple, Var, Vars, draws
 from relaylite.ir.operator import Movement, Op
 from relaylite.ir.traversal import count_uses
 from relaylite.ir.types import TensorType
@@ -86,7 +86,8 @@ class Network:
         fixed = set[Var]()
         for var, binding in self._bindings.items():
             expr = binding.expr
-            if isinstance(expr, Constant | Apply) and fixed.issuperset(expr.operands):
+            is_pure = isinstance(expr, Constant | Apply) and not draws(expr)
+            if is_pure and fixed.issuperset(expr.operands):
                 fixed.add(var)
         return fixed
 

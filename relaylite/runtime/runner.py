@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ import numpy as np
 from relaylite.errors import Error, warn
 from relaylite.interpreter.machine import Action, Machine
 from relaylite.ir.devices import HOST, Device
-from relaylite.ir.nodes import Apply, Binding, Program, Var
+from relaylite.ir.nodes import Apply, Binding, Program, Var, draws
+from relaylite.ir.traversal import all_bindings
 from relaylite.ir.types import map_leaves
 from relaylite.limits import deep_stack
+from relaylite.ops.randomness import drawing
 from relaylite.planning.segments import Segment, Segmenter, whole_segment
 from relaylite.runtime.eager import EagerCall
 from relaylite.runtime.executor import Unavailable
@@ -31,6 +34,7 @@ class Options:
     threads: int | None = None
     entry: str = "main"
     exact: bool = False
+    seed: int | None = None  # for draws that have none
 
 
 class Runner:
@@ -43,6 +47,8 @@ class Runner:
         self._spaces = open_spaces(options.device, set())
         self._home = self._spaces[options.device]
         self._is_on_host = options.device == HOST
+        self._draws = any(draws(binding.expr) for binding in all_bindings(self.program))
+        self._call_numbers = count()
         try:
             self._build(options.opt_level)
         except Unavailable as reason:
@@ -119,6 +125,12 @@ class Runner:
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any], session: Session) -> Any:
         values = self.signature.arguments(args, kwargs)
+        if not self._draws:
+            return self._call(values, session)
+        with drawing(next(self._call_numbers), self.options.seed):
+            return self._call(values, session)
+
+    def _call(self, values: Sequence[Any], session: Session) -> Any:
         try:
             if self._whole is not None:
                 call, positions = self._whole

@@ -55,7 +55,7 @@ class _Module:
         self.types = types
         self.metadata = metadata
         exprs = [binding.expr for binding in all_bindings(program)]
-        self.ordered = any(isinstance(expr, ir.RefWrite) for expr in exprs)
+        self.ordered = any(isinstance(expr, ir.RefWrite) or ir.draws(expr) for expr in exprs)
         # An omitted constant keeps its number, which is what its stand-in is drawn from.
         self.omitted = {expr.index for expr in exprs if isinstance(expr, ir.Omitted)}
         cited = _citations([*program.functions.values(), *exprs])

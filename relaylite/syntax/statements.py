@@ -22,6 +22,7 @@ from relaylite.ir.nodes import (
     RefRead,
     RefWrite,
     Var,
+    draws,
 )
 
 
@@ -34,7 +35,8 @@ def is_atom(expr: Expr) -> bool:
 class Statements:
     """The analysis of one global function.
 
-    `ordered` says that the program writes references, so that reads and calls must keep their turn.
+    `ordered` says that the program writes references or draws, so that those, reads and calls must
+    keep their turn.
     """
 
     def __init__(self, function: Function, ordered: bool) -> None:
@@ -68,7 +70,8 @@ class Statements:
         expr = binding.expr
         if not self.uses[binding.var]:
             return not is_atom(expr)
-        return self.ordered and isinstance(expr, RefRead | RefWrite | Call | If | Match)
+        may_act = isinstance(expr, RefRead | RefWrite | Call | If | Match) or draws(expr)
+        return self.ordered and may_act
 
     def _visit(self, block: Block) -> None:
         depth = len(self._path)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -57,7 +58,7 @@ def run_file(
     program = load_program(file, params, entry, inputs=request.values)
     arguments, stand_ins = complete(program, entry, request)
     program = run_pipeline(with_stand_ins(program, stand_ins), pipeline, Context(entry))
-    runner = Runner(program, options)
+    runner = Runner(program, replace(options, seed=flags.seed))
     tensors = leaves(runner.call(arguments, {}, Session()))
     results = {f"out.{index}": to_host(tensor) for index, tensor in enumerate(tensors)}
     return Run(program, runner, arguments, results)

@@ -22,6 +22,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Block, Constant, Program, Tuple, Var
 from relaylite.ir.traversal import all_bindings, map_blocks
 from relaylite.ir.types import leaves
+from relaylite.ops.randomness import drawing
 from relaylite.values.display import show_share
 from relaylite.values.session import Session
 from relaylite.values.sizes import has_open_sizes
@@ -68,11 +69,14 @@ def difference(found: NDArray[Any], expected: NDArray[Any]) -> Difference:
 def evaluate(
     program: Program, entry: str, arguments: Sequence[Any], watcher: Watcher | None = None
 ) -> list[NDArray[Any]]:
-    """The results on the reference interpreter, with every device taken for the host."""
+    """The results on the reference interpreter, with every device taken for the host.
+
+    Draws are those of a first call with one fixed seed, so that two versions can be compared.
+    """
     host, check_sizes = Space(HOST), has_open_sizes(program)
     if watcher:
         program = map_blocks(program, partial(_watched, watcher))
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), drawing(0, 0):
         machine = Machine(program, lambda _: host, check_sizes=check_sizes, special=_probing)
         return leaves(machine.call(entry, arguments, Session()))
 

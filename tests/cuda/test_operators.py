@@ -9,7 +9,7 @@ from relaylite.ops.annotations import Annotation
 from relaylite.ops.registry import operators
 from tests.cuda.support import fetched, result_on_gpu
 from tests.recording import assert_reproduced, module_of, recorded_calls, spread
-from tests.support import LEVELS, assert_same
+from tests.support import LEVELS, assert_same, function_of, run
 
 TINY = float(np.finfo("float32").tiny)
 
@@ -25,7 +25,14 @@ def has_subnormal_floats(call):
 def test_the_recording_has_every_operator_that_computes(stand_in):
     lacking = set(operators()) - {call.op.name for call in recorded_calls()}
     computing = {name for name in lacking if not issubclass(operators()[name], Annotation)}
-    assert {name for name in computing if not name.startswith("lower.")} == set()
+    assert {name for name in computing if not name.startswith(("lower.", "random_"))} == set()
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_draws_are_those_of_the_host(cupy, level):
+    body = "(%x + random_normal(%x, seed=1), random_uniform(shape=[], dtype=float16, seed=1))"
+    x = np.arange(6, dtype="float32")
+    assert_same(result_on_gpu(body, level, x=x), run(function_of(body, x=x), x))
 
 
 @pytest.mark.slow

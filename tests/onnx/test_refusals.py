@@ -21,9 +21,9 @@ def test_all_refusals_come_in_one_error():
       [pad] c = Pad<mode = "mirror">(square, square)
       [words] d = Identity(text)
       [custom] e = local.Fused(h)
-      [branch] f = If(square) <then_branch = t () => (r) { [inner] r = RandomNormalLike(x) },
+      [branch] f = If(square) <then_branch = t () => (r) { [inner] r = MaxUnpool(x, x) },
                                else_branch = e () => (s) { s = Neg(x) }>
-      [dead] nothing = Multinomial(unused)
+      [dead] nothing = Det(unused)
     }""")
     assert refusals(model) == [
         "cannot import Det: this operator is not supported (nodes 'first', 'second')",
@@ -33,15 +33,15 @@ def test_all_refusals_come_in_one_error():
         "cannot import Identity: the input 'text': the dtype string is not supported "
         "(node 'words')",
         "cannot import local.Fused: this operator is not supported (node 'custom')",
-        "cannot import RandomNormalLike: this operator is not supported (node 'inner')",
+        "cannot import MaxUnpool: this operator is not supported (node 'inner')",
     ]
 
 
 def test_a_refusal_does_not_hide_those_after_it():
     model = parsed("""
     g (float[1, 1, 3, 3] x) => (y, where) {
-      [noise] noisy = RandomUniformLike(x)
-      [pool] y, where = MaxPool<kernel_shape = [2, 2]>(noisy)
+      [first] refused = Det(x)
+      [pool] y, where = MaxPool<kernel_shape = [2, 2]>(refused)
     }""")
     assert (
         refusals(model)[1] == "cannot import MaxPool: its output 1 is not supported (node 'pool')"
@@ -49,6 +49,13 @@ def test_a_refusal_does_not_hide_those_after_it():
 
 
 IMAGE = normal(1, 2, 4, 4)
+
+
+def test_what_a_definition_lacks_is_put_down_to_its_operator(monkeypatch):
+    from relaylite.onnx.importing.graphs import RULES
+
+    monkeypatch.delitem(RULES, "Exp")
+    assert "Exp in its definition" in refusals(one_node("Selu", [IMAGE])[0])[0]
 
 
 @pytest.mark.parametrize(
@@ -66,8 +73,9 @@ IMAGE = normal(1, 2, 4, 4)
         ("Relu", [IMAGE], {"opset": 999}, "opset 999 is newer"),
         ("Squeeze", [IMAGE], {"open_axes": [0]}, "they decide the rank"),
         ("LRN", [IMAGE], {"size": 2}, "odd number"),
-        ("Dropout", [IMAGE, None, np.array(True)], {"constant": [2]}, "training is not supported"),
-        ("Bernoulli", [IMAGE], {}, "RandomUniformLike in its definition"),
+        ("Dropout", [IMAGE, None, np.array(True)], {}, "training_mode has to be a constant"),
+        ("Multinomial", [IMAGE], {}, "expected a matrix"),
+        ("RandomNormalLike", [IMAGE], {"seed": np.inf}, "seed: expected a finite number"),
         ("Resize", [ints(1, 2), None, None, ints(3)], {"mode": "linear"}, "integers"),
         ("Gemm", [ints([1]), ints([1])], {"alpha": 0.5}, "0.5 is not a number of the dtype int64"),
         ("ConstantOfShape", [ints(2**20, 2**20, -1)], {"constant": [0]}, "expected 0 or more"),

@@ -28,7 +28,7 @@ syntax keyword relayOperator greater_equal image.affine_grid image.crop_and_resi
 syntax keyword relayOperator image.grid_sample image.resize image.resize1d image.resize2d
 syntax keyword relayOperator image.resize3d invert_permutation isfinite isinf isnan
 syntax keyword relayOperator layout_transform left_shift less less_equal log log10 log2 logical_and
-syntax keyword relayOperator logical_not logical_or logical_xor matrix_set_diag max maximum mean
+syntax keyword relayOperator logical_not logical_or logical_xor matrix_set_diag max maximum
 syntax keyword relayOperator meshgrid min minimum mod multiply ndarray_size negative
 syntax keyword relayOperator nn.adaptive_avg_pool1d nn.adaptive_avg_pool2d nn.adaptive_avg_pool3d
 syntax keyword relayOperator nn.adaptive_max_pool1d nn.adaptive_max_pool2d nn.adaptive_max_pool3d
@@ -46,15 +46,17 @@ syntax keyword relayOperator not_equal on_device one_hot ones ones_like power pr
 syntax keyword relayOperator qnn.batch_matmul qnn.concatenate qnn.conv2d qnn.conv2d_transpose
 syntax keyword relayOperator qnn.dense qnn.dequantize qnn.erf qnn.exp qnn.hardswish qnn.leaky_relu
 syntax keyword relayOperator qnn.log qnn.mul qnn.quantize qnn.requantize qnn.rsqrt qnn.sigmoid
-syntax keyword relayOperator qnn.sqrt qnn.subtract qnn.tanh reinterpret repeat reshape reshape_like
-syntax keyword relayOperator reverse_sequence right_shift round rsqrt scatter scatter_add
-syntax keyword relayOperator scatter_elements scatter_nd searchsorted sequence_mask shape_of
-syntax keyword relayOperator sigmoid sign sin sinh slice_like sliding_window sort sparse_to_dense
-syntax keyword relayOperator split sqrt squeeze stack strided_set strided_slice subtract sum take
-syntax keyword relayOperator tan tanh topk transpose trilu trunc trunc_divide trunc_mod unique
-syntax keyword relayOperator unravel_index variance vision.all_class_non_max_suppression
-syntax keyword relayOperator vision.get_valid_counts vision.non_max_suppression vision.roi_align
-syntax keyword relayOperator vision.roi_pool where zeros zeros_like
+syntax keyword relayOperator qnn.sqrt qnn.subtract qnn.tanh random_normal random_uniform
+syntax keyword relayOperator reinterpret repeat reshape reshape_like reverse_sequence right_shift
+syntax keyword relayOperator round rsqrt scatter scatter_add scatter_elements scatter_nd
+syntax keyword relayOperator searchsorted sequence_mask shape_of sigmoid sign sin sinh slice_like
+syntax keyword relayOperator sliding_window sort sparse_to_dense split sqrt squeeze stack
+syntax keyword relayOperator strided_set strided_slice subtract sum take tan tanh topk transpose
+syntax keyword relayOperator trilu trunc trunc_divide trunc_mod unique unravel_index variance
+syntax keyword relayOperator vision.all_class_non_max_suppression vision.get_valid_counts
+syntax keyword relayOperator vision.non_max_suppression vision.roi_align vision.roi_pool where
+syntax keyword relayOperator zeros zeros_like
+syntax match relayOperator /\<mean\>/
 syntax match relayOperator /\<reverse\>/
 syntax match relayOperator /\<tile\>/
 " End of what scripts/editor_syntax.py writes.

@@ -119,6 +119,7 @@ class Graph:
     def __init__(self, reserved: Iterable[str]) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: dict[str, NDArray[Any]] = {}
+        self.seeds: set[int] = set()  # of its random nodes
         self._reserved, self._numbers = set(reserved), count()
         self._shared: dict[Any, Tensor] = {}
 
@@ -150,7 +151,7 @@ class Graph:
     def _fold(self, op: Op, operands: tuple[Any, ...], result: Type) -> Any:
         """The result as a constant, if the operands are and the model would not swell."""
         inputs = leaves(operands)
-        if any(tensor.value is None for tensor in inputs):
+        if op.draws or any(tensor.value is None for tensor in inputs):
             return None
         room = _FREELY_FOLDED_BYTES + 2 * sum(tensor.value.nbytes for tensor in inputs)
         arrays = map_leaves(lambda tensor: tensor.value, operands)

@@ -25,11 +25,13 @@ from relaylite.onnx.exporting import (  # noqa: F401  (they register their rules
     movement,
     products,
     quantized,
+    randomness,
     reductions,
     windows,
 )
 from relaylite.onnx.exporting.graph import Graph, Tensor, names_read
 from relaylite.passes.dead_code import without_dead_code
+from relaylite.passes.effects import may_draw
 
 # The oldest that have every operator written here, so that most runtimes load the model.
 OPSET, IR_VERSION = 20, 9
@@ -117,6 +119,7 @@ class _Walk:
     def __init__(self, program: ir.Program, graph: Graph) -> None:
         self.graph, self.refusals = graph, list[Diagnostic]()
         self.globals = {name: _Closure(f, ChainMap()) for name, f in program.functions.items()}
+        self._drawing = may_draw(program)
         self._active: list[_Closure] = []
         self._calls = self._nesting = 0
 
@@ -159,6 +162,7 @@ class _Walk:
             expr = binding.expr
             if loop and binding is block.bindings[-1] and binding.var is block.result:
                 if isinstance(expr, ir.If):
+                    self._require_repeatable(block.bindings[:-1])
                     return self._branch(expr, scope, binding.span, loop)
                 if isinstance(expr, ir.Call) and scope[expr.callee] is loop.closure:
                     following = tuple(scope[arg] for arg in expr.args)
@@ -167,6 +171,12 @@ class _Walk:
         if loop and loop.state is not None:
             return self.graph.constant(False), loop.state
         return scope[block.result]
+
+    def _require_repeatable(self, head: Sequence[ir.Binding]) -> None:
+        """What comes before a loop's test runs twice in the last turn."""
+        for binding in head:
+            if binding.var in self._drawing:
+                raise Error("a loop that draws before its test cannot be exported", binding.span)
 
     def _value(self, binding: ir.Binding, scope: Scope) -> Any:
         span = binding.span

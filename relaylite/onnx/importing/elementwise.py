@@ -4,7 +4,7 @@ import math
 from functools import reduce
 from typing import Literal
 
-from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.builder import Builder
 from relaylite.importing.rules import Node, constant_of
 from relaylite.importing.shaping import scalar
 from relaylite.ir.builder import Value
@@ -200,19 +200,3 @@ def _expm1(b: Builder, x: Value) -> Value:
 def softplus(b: Builder, x: Value) -> Value:
     """ONNX's own function overflows for large inputs."""
     return b.op("nn.relu", x) + _log1p(b, b.op("exp", -b.op("abs", x)))
-
-
-@imports("Dropout")
-def _dropout(
-    b: Builder,
-    data: Value,
-    rate: Value | None = None,
-    training_mode: Value | None = None,
-    *,
-    ratio: float = 0.5,
-    seed: int = 0,
-) -> tuple[Value, Value]:
-    trains = training_mode and constant_of(training_mode, "training_mode").item()
-    if trains and not (rate and constant_of(rate, "the ratio").item() == 0):
-        raise Refusal("training is not supported")
-    return data, b.op("ones_like", data).cast(DType.BOOL)

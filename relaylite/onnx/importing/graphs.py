@@ -21,6 +21,7 @@ from relaylite.onnx.importing import (  # noqa: F401  (they register their rules
     norms,
     products,
     quantized,
+    randomness,
     recurrent,
     reductions,
     resize,

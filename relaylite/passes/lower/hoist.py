@@ -63,7 +63,7 @@ def _cannot_fail(binding: Binding, builder: Builder) -> bool:
         return False  # its annotation may be a check
     if not isinstance(call := binding.expr, Apply):
         return isinstance(call, Constant | Tuple | Project) and binding.var.name is None
-    if (op := call.op).data_dependent or op.host_operands:
+    if (op := call.op).data_dependent or op.host_operands or op.draws:
         return False
     if all(is_static(arg.type) for arg in call.args):
         if type(op) is Take:

@@ -62,7 +62,7 @@ class Caster(Builder):
         if isinstance(expr, Constant):
             return expr.value
         values = [self.known.get(operand) for operand in expr.operands]
-        if isinstance(expr, Apply):
+        if isinstance(expr, Apply) and expr.args:
             for position in expr.op.type_only_operands:
                 values[position] = stand_in(expr.args[position].type)
         if any(value is None for value in values):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar, cast
+from typing import ClassVar
 
 from relaylite.ir.attributes import Unused
 from relaylite.ir.builder import Builder, Value
@@ -194,8 +194,10 @@ class Arange(Op):
 
 def _length(start: float, stop: float, step: float) -> int:
     rules.require(step != 0, "step", "expected a step other than 0")
-    if not any(isinstance(number, float) for number in (start, stop, step)):
-        return sizes.steps_between(*cast(tuple[int, int, int], (start, stop, step)))
+    numbers = start, stop, step
+    # Whole floats are counted as integers are, which keeps a traced size from being pinned.
+    if not any(isinstance(n, float) for n in numbers) or all(map(sizes.is_exact_in_float, numbers)):
+        return sizes.steps_between(*[int(n) if isinstance(n, float) else n for n in numbers])
     steps = (stop - start) / step
     if not (math.isfinite(steps) and math.isfinite(step)):
         raise OperandError("", f"expected a finite range, found {start} to {stop} by {step}")

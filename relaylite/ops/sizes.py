@@ -33,6 +33,11 @@ def steps_between(start: int, stop: int, step: int) -> int:
     return (max(distance, 0) + stride - 1) // stride
 
 
+def is_exact_in_float(number: float) -> bool:
+    """Whether it is whole, and so small that float32 holds it. It may be a traced size."""
+    return -(2**24) <= number <= 2**24 and (not isinstance(number, float) or number.is_integer())
+
+
 def quotient(subject: str, dim: Dim, divisor: int) -> Dim:
     """A size divided by a positive number that has to go into it evenly."""
     if not is_number(dim):

@@ -57,8 +57,13 @@ class Draft:
 
     @staticmethod
     def on_host(value: View | Known) -> NDArray[Any]:
-        """The elements of a constant or of a `Known`, as objects if any is traced."""
-        return value.elements if isinstance(value, Known) else value.constant()
+        """The elements of a constant or of a `Known`, as objects if any is traced.
+
+        Floats are pinned, since arithmetic on traced sizes is that of integers.
+        """
+        if isinstance(value, View):
+            return value.constant()
+        return value.elements.astype(value.dtype.numpy) if value.dtype.is_float else value.elements
 
     @staticmethod
     def known(elements: NDArray[Any], type: TensorType) -> View | Known:

@@ -20,9 +20,10 @@ from relaylite.ir.operator import Movement, Op, OperandError, require_allocatabl
 from relaylite.ir.propagation import type_of_expr
 from relaylite.ir.types import TensorType, TupleType, Type, leaves, map_leaves, tensors_in
 from relaylite.ops.annotations import Annotation
-from relaylite.ops.constructors import Measure, ShapeOf
+from relaylite.ops.constructors import Arange, Measure, ShapeOf
+from relaylite.ops.conversion import Cast
 from relaylite.ops.joining import Concatenate
-from relaylite.ops.sizes import replaced
+from relaylite.ops.sizes import is_exact_in_float, replaced
 from relaylite.ops.specialise import DynamicOp
 from relaylite.planning.catalog import Catalog
 from relaylite.planning.draft import Draft
@@ -136,7 +137,8 @@ class Planner(Draft):
     def _infer_call(self, var: Var, call: Apply) -> Type:
         op = call.op
         read = [call.args[index] for index in op.host_operands]
-        on_host = {var: map_leaves(self.on_host, self.values[var]) for var in read}
+        opened = _objects if isinstance(op, Arange) else self.on_host  # which need pin no float
+        on_host = {var: map_leaves(opened, self.values[var]) for var in read}
         result = type_of_expr(call, self.types.__getitem__, on_host.get)
         assert result is not None
         if isinstance(op, DynamicOp):
@@ -171,6 +173,8 @@ class Planner(Draft):
             found = elements.elements_of(shape if isinstance(op, ShapeOf) else math.prod(shape))
         elif elements.can_follow(op, types, result):
             found = elements.follow(op, self._known_operands(call, _objects), result)
+        elif isinstance(op, Cast) and _stays_whole(self.values[call.args[0]], op.dtype):
+            found = _objects(self.values[call.args[0]])
         else:
             with np.errstate(all="ignore"):
                 found = op.evaluate(np, *self._known_operands(call, _pinned))
@@ -210,7 +214,7 @@ class Planner(Draft):
             return
         source, *indices = operands = tuple([self.view(arg) for arg in call.args])
         if all(view.is_constant for view in indices):  # inspected once, for any device
-            if call.op.identity_by_value(_placeholder(source.type), *map(View.constant, indices)):
+            if call.op.identity_by_value(source.type, *map(View.constant, indices)):
                 self.values[binding.var] = self.reshaped(source, self.tensor(binding.var).sizes)
                 self._found_no_op = True
                 return
@@ -325,7 +329,14 @@ def _for_host(value: View | Known) -> Any:
 
 
 def _objects(value: View | Known) -> Any:
-    return Draft.on_host(value).astype(object)
+    return value.elements if isinstance(value, Known) else value.constant().astype(object)
+
+
+def _stays_whole(value: View | Known, dtype: DType) -> bool:
+    """Whether a cast makes floats of sizes that are small enough to be exact in them."""
+    if not (isinstance(value, Known) and dtype.is_float) or dtype.is_half:
+        return False
+    return all(map(is_exact_in_float, value.elements.flat))
 
 
 def _pinned(value: View | Known) -> Any:

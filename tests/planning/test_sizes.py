@@ -23,6 +23,9 @@ PROGRAMS = {
         let %at = arange(0i64, %n, 1i64, dtype="int64");
         let %rows = nn.batch_flatten(%x);
         where(expand_dims(%at, axis=1) >= %at, nn.dense(%rows, %rows), 0f)""",
+    "counting in floats": """let %end = cast(%n, dtype="float32");
+        arange(0f, %end, 2f, dtype="float32") / %end""",
+    "a constant column": "take(sum(%x, axis=[1], keepdims=True), 0, axis=1)",
     "reshapes": "dyn.reshape(%x + 1f, stack((%m * 3i64, %n)))",
     "slices": "strided_slice(%x, begin=[1], end=[-1], strides=[2], axes=[2]) * 2f",
     "convolution": "nn.max_pool1d(nn.conv1d(%x, %w, padding=[1], strides=[2]), pool_size=[1])",

@@ -197,18 +197,17 @@ class ArangeLauncher:
         self.args, self.result = call_of(stage.anchor).args, stage.result
 
     def __call__(self, draft: Draft) -> View:
-        start, _, step = (draft.on_host(draft.values[arg]).item() for arg in self.args)
+        start, step = (draft.on_host(draft.values[arg]).item() for arg in self.args[::2])
         out = draft.allocate(draft.tensor(self.result))
         if out.dtype.is_half or out.dtype is DType.BOOL:
             raise Unsupported(f"its kernel does not give {out.dtype}")
-        ends = [start, step, start + (out.size - 1) * step]
-        if any(isinstance(x, float) and not x.is_integer() for x in ends):
+        if any(isinstance(x, float) and not x.is_integer() for x in (start, step)):
             raise Unsupported("its kernel counts in whole numbers")
-        if not all(abs(x) < 2**53 for x in ends):
-            raise Unsupported("its kernel counts up to 2^53")
         is_rounded = isinstance(start, float) or isinstance(step, float)
         if is_rounded and not out.dtype.is_float:
             raise Unsupported("its kernel does not convert floats to integers")
         start, step = (int(x) if isinstance(x, float) else x for x in (start, step))
+        if not all(abs(x) < 2**53 for x in (start, step, start + (out.size - 1) * step)):
+            raise Unsupported("its kernel counts up to 2^53")
         draft.steps.append(_progression(out, start, step))
         return out

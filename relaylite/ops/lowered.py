@@ -10,13 +10,13 @@ from relaylite.ops import rules, sizes
 from relaylite.ops.activations import LogSoftmax, Softmax
 from relaylite.ops.arrays import convert
 from relaylite.ops.attention import Attention
-from relaylite.ops.convolution import Conv2d
+from relaylite.ops.convolution import Conv1d, Conv2d
 from relaylite.ops.joining import Concatenate
 from relaylite.ops.normalization import Norm
 from relaylite.ops.reductions import accurate_sum
 from relaylite.ops.registry import operator
 from relaylite.ops.shapes import Reshaping
-from relaylite.ops.unary import Unary
+from relaylite.ops.unary import LeakyRelu, Unary
 
 
 @operator("lower.winograd_conv2d")
@@ -24,6 +24,30 @@ class WinogradConv2d(Conv2d, variant=True):
     """`nn.conv2d`, to be computed in Winograd tiles of `tile` x `tile` results."""
 
     tile: Literal[2, 4] = 4
+
+
+@operator("lower.winograd_conv1d")
+class WinogradConv1d(Op):
+    """`nn.conv1d` of stride 1 with channels last, of the data's `nn.leaky_relu` with `slope`."""
+
+    dilation: int = 1
+    padding: tuple[int, ...] = (0, 0)
+    slope: float = 1.0
+
+    fusion = Fusion.OUT
+    heavy = True
+
+    def convolution(self) -> Conv1d:
+        return Conv1d(
+            dilation=(self.dilation,), padding=self.padding, data_layout="NWC", kernel_layout="OIW"
+        )
+
+    def infer(self, data: TensorType, weight: TensorType) -> TensorType:
+        rules.require_dtype("data", data, DType.FLOAT32)
+        return self.convolution().infer(data, weight)
+
+    def compute(self, xp: ArrayModule, data: Array, weight: Array) -> Array:
+        return self.convolution().compute(xp, LeakyRelu(alpha=self.slope).compute(xp, data), weight)
 
 
 @operator("lower.softmax")

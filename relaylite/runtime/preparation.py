@@ -20,7 +20,7 @@ from relaylite.runtime.segment import Engine
 from relaylite.values.spaces import CUDA, SimulatedSpace, Space
 
 # These compute other products than the written ones, and not only in another order.
-_INEXACT = ("lower.winograd", "lower.fold-scales", "lower.quantized-chains")
+_INEXACT = ("lower.winograd", "lower.winograd-1d", "lower.fold-scales", "lower.quantized-chains")
 
 
 def require_entry(program: Program, entry: str) -> Function:

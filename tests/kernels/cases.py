@@ -221,6 +221,37 @@ CONVOLUTIONS = {
     "Winograd keeps NaN and infinity in place": case(
         "nn.conv2d(%x, %w)", WINOGRAD, x=spoiled(1, 32, 22, 22), w=(32, 32, 3, 3)
     ),
+    **{
+        f"Winograd along one axis, {taps} taps": case(
+            f"nn.conv1d(nn.leaky_relu(%x, alpha=0.1), %w, dilation=[{dilation}], padding=[{pads}],"
+            ' data_layout="NWC") + %w2',
+            WINOGRAD,
+            x=(2, length, channels),
+            w=(outputs, channels, taps),
+            w2=(outputs,),
+        )
+        for taps, dilation, pads, length, channels, outputs in [
+            (2, 16, "16, 0", 71, 50, 1),
+            (3, 1, "1", 1203, 37, 75),
+            (5, 7, "0", 64, 20, 19),  # so few results that they are computed directly
+            (7, 3, "9, 70", 211, 17, 48),
+            (9, 2, "3", 130, 16, 33),
+        ]
+    },
+    "Winograd along one axis keeps NaN and infinity in place": case(
+        "(nn.conv1d(nn.leaky_relu(%x), %w, dilation=[2], padding=[5]) + %x) / 3.0",
+        WINOGRAD,
+        x=spoiled(1, 21, 301),
+        w=(21, 21, 6),
+    ),
+    "transposed, as a plain convolution": case(
+        "nn.bias_add(nn.conv1d_transpose(%x, %w, strides=[4], padding=[1, 3], output_padding=[1]),"
+        " %w2)",
+        WINOGRAD,
+        x=(2, 19, 53),
+        w=(19, 9, 8),
+        w2=(9,),
+    ),
     "rounded after Winograd": case(
         "nn.relu(nn.conv2d(%x, %w, padding=[1]) * %w2 + %y)",
         BRAIN,

@@ -116,6 +116,35 @@ def test_winograd_is_chosen_where_it_saves_work(channels, side, stride, tile):
     assert getattr(convolution.expr.op, "tile", None) == tile
 
 
+SIGNAL = "lower.fold-scales,lower.layout,fold-constant,lower.winograd-1d"
+TILED = "lower.winograd_conv1d"
+APART = [TILED, "nn.leaky_relu", TILED]
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("nn.conv1d(nn.leaky_relu(nn.conv1d(%x, %w)), %w, dilation=[3])", [TILED, TILED]),
+        ("nn.conv1d(nn.leaky_relu(nn.conv1d(%x, %w), alpha=0), %w)", APART),
+        ("nn.conv1d(nn.leaky_relu(nn.conv1d(%x, %w), alpha=2), %w)", APART),
+        ('nn.conv1d(%x, %w, kernel_layout="IOW")', [TILED]),
+        ("nn.conv1d(%x, %w, strides=[2])", ["nn.conv1d"]),
+        ("nn.conv1d(%x, %w, dilation=[17])", ["nn.conv1d"]),
+        ("nn.conv1d(%x, abs(%w))", ["nn.conv1d"]),
+        ("nn.conv1d(%x, %w3) * %w2", ["nn.conv1d", "multiply"]),
+        ("nn.conv1d_transpose(%x, %w, strides=[2]) + %w2", [TILED, "add"]),
+        ("nn.conv1d_transpose(%x, %w, strides=[2], padding=[0, 1])", [TILED, "strided_slice"]),
+        ("nn.conv1d_transpose(%x, %w, strides=[2], padding=[1, 0])", [TILED, "strided_slice"]),
+        ("nn.conv1d_transpose(%x, %w, strides=[3])", ["nn.conv1d_transpose"]),
+        ("nn.conv1d_transpose(%x, %w, strides=[2], output_padding=[1])", ["nn.conv1d_transpose"]),
+    ],
+)
+def test_winograd_along_one_axis(body, expected):
+    arrays = {"x": normal(2, 24, 60), "w": normal(24, 24, 4), "w2": normal(24, 1)}
+    found = operators(lowered(SIGNAL, body, 1e-5, w3=np.round(arrays["w"]), **arrays))
+    assert [name for name in found if name not in ("transpose", "reshape")] == expected
+
+
 def test_half_precision_products_are_computed_in_float32():
     arrays = {"x": normal(3, 50, dtype="float16"), "y": normal(4, 50, dtype="float16")}
     program = lowered("lower.widen", "nn.relu(nn.dense(%x, %y))", 0, **arrays)

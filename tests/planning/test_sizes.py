@@ -76,6 +76,25 @@ def test_small_sizes_in_any_order_give_the_results_and_errors_of_level_0(name, l
                 assert_same(exe(*arguments(*sizes)), expected, 1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("c_compiler")
+@pytest.mark.parametrize("taps", range(2, 15))
+def test_signals_of_any_length_share_their_plans(taps):
+    text = f"""def @main(%x: Tensor[(n, 48, m), float32], %w, %v) {{
+      let %up = nn.conv1d_transpose(%x, %v, channels=49, kernel_size=[6], strides=[3], padding=[1]);
+      nn.conv1d(nn.leaky_relu(%up), %w, channels=70, kernel_size=[{taps}],
+                dilation=[{taps % 5 + 1}], padding=[{4 * taps}, {taps}])
+    }}"""
+    params = {"w": normal(70, 49, taps), "v": normal(48, 49, 6)}
+    exe, reference = (compiled(text, level, params=params, threads=3) for level in (2, 0))
+    for length in (*range(2, 60, 3), 700, 1, 0):
+        if length == 1:
+            assert_all_in_c(exe)
+            assert len(plans_of(exe)) <= 2
+        x = normal(1 + length % 2, 48, length)
+        assert_same(exe(x), reference(x), 1e-5)
+
+
 def _takes_open_sizes(call):
     try:
         call.op.result_type(*opened(type_of(call.operands)).fields)

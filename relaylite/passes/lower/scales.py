@@ -14,7 +14,7 @@ from relaylite.ir.nodes import Program, Var, Vars
 from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
 from relaylite.ops.binary import Add, Multiply
-from relaylite.ops.convolution import Conv
+from relaylite.ops.convolution import Conv, Conv1d
 from relaylite.ops.matmul import ByMatrix, Product
 from relaylite.passes.base import Context, register
 from relaylite.passes.lower.patterns import Lowering, either_way
@@ -81,6 +81,8 @@ class _ScaleFolder(Lowering):
         weights, axes = self.value(weight), _channel_axes(op, var.tensor.rank)
         if weights is None or axes is None or weight.tensor.dtype is not DType.FLOAT32:
             return None
+        if isinstance(op, Conv1d) and all((np.rint(part) == part).all() for part in weights):
+            return None  # lower.winograd-1d comes later, and has to see that they are whole
         vector = _vector_along(scale, axes[0], var.tensor)
         if vector is None or len(vector) != weights.shape[axes[1]]:
             return None

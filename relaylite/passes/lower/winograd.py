@@ -20,7 +20,7 @@ from relaylite.passes.lower.patterns import Lowering
 _TRANSFORM_COST = 6
 # Weights come from main memory, which takes as long as multiplying this many rows by them.
 _STREAMING_ROWS = 12
-_MIN_CHANNELS = 16  # one vector, on the widest CPU
+MIN_CHANNELS = 16  # one vector, on the widest CPU
 _ASSUMED_EXTENT = 32  # for a height or a width that is open
 
 
@@ -37,7 +37,7 @@ def _cost(tile: int, images: int, height: int, width: int, inputs: int, outputs:
     return (tile + 2) ** 2 * (max(tiles, _STREAMING_ROWS) * inputs * outputs + transforms)
 
 
-def _expects_exact_zeros(filters: NDArray[Any]) -> bool:
+def expects_exact_zeros(filters: NDArray[Any]) -> bool:
     """Whether they are weights that count or blur, whose results get compared with 0 or rooted.
 
     The direct sums keep a 0, a sign and a whole number. Winograd's transforms leave noise.
@@ -60,7 +60,7 @@ class _Chooser(Deriving, Lowering):
             args[1].tensor.with_shape(kernel_layout.canonical_shape("", args[1].tensor)).sizes
         )
         plain = all(slide.stride == slide.dilation == 1 for slide in op.slides())
-        if not plain or taps != [3, 3] or inputs < _MIN_CHANNELS:
+        if not plain or taps != [3, 3] or inputs < MIN_CHANNELS:
             return None
         images, _, *extents = out_layout.canonical_shape("", result)
         height, width = (size if isinstance(size, int) else _ASSUMED_EXTENT for size in extents)
@@ -68,7 +68,7 @@ class _Chooser(Deriving, Lowering):
         tile = min((1, 2, 4), key=lambda tile: _cost(tile, *sizes))
         if tile == 1 or (weights := self.evaluated(args[1])) is None:
             return None
-        if _expects_exact_zeros(kernel_layout.to_canonical(weights)):
+        if expects_exact_zeros(kernel_layout.to_canonical(weights)):
             return None
         attributes = {name: getattr(op, name) for name in op.fields()}
         return self.apply(WinogradConv2d.from_attributes(attributes | {"tile": tile}), *args)

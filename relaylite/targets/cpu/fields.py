@@ -334,6 +334,29 @@ class Winograd(NamedTuple):
     output: Output
 
 
+class Winograd1d(NamedTuple):
+    """A convolution along one axis of the data's leaky ReLU, in tiles of 4 results."""
+
+    data: Ref
+    weights: Ref  # (groups, points, panels of a group, parts, channels, PANEL)
+    direct_weights: Ref  # packed as for a direct convolution
+    multiply: Annotated[str | None, Code("void")]  # product.c is in another library
+    points: int
+    parts: int
+    depth: Depth  # of a point's product: a run for each part of the filter
+    taps: Depth  # of the direct convolution
+    group_width: int
+    images: int
+    length: int
+    channels: int
+    before: int
+    dilation: int
+    out_length: int
+    outputs: int
+    slope: float
+    output: Output
+
+
 class Heads(NamedTuple):
     """A (batch, head, position, feature) tensor. A mask has queries and keys for the last two."""
 

@@ -16,6 +16,7 @@ from relaylite.targets.cpu import fields
 LIBRARIES = {
     "core": ("threads.c", "plan.c", "map.c", "stream.c"),
     "products": ("product.c", "few_rows.c", "thin.c", "winograd.c", "attention.c"),
+    "signals": ("winograd_1d.c",),
     "windows": ("window.c",),
     "integer products": ("integer_product.c", "integer_winograd.c"),
     "integer windows": ("integer_window.c",),

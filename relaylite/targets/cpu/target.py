@@ -37,6 +37,7 @@ from relaylite.targets.cpu.library import Library
 from relaylite.targets.cpu.planes import PlanesLauncher
 from relaylite.targets.cpu.resizes import ResizeLauncher
 from relaylite.targets.cpu.transposed import ConvTransposeLauncher
+from relaylite.targets.cpu.winograd_1d import Winograd1dLauncher
 from relaylite.targets.rules import (
     ALONG_ROWS,
     FOLDS,
@@ -142,6 +143,7 @@ _RULES = table(
             Rule(windows.DepthwiseLauncher, _flat_window, takes_after=_if_channels_last),
         ],
     ),
+    ((lowered.WinogradConv1d,), [Rule(Winograd1dLauncher, takes_after=always)]),
     (
         (convolution.Conv1dTranspose, convolution.Conv2dTranspose, convolution.Conv3dTranspose),
         [Rule(ConvTransposeLauncher, _window)],
@@ -198,6 +200,7 @@ class CpuTarget(KernelTarget):
         *("lower.attention", "lower.softmax"),
         *("lower.winograd", "lower.fold-scales"),
         *("lower.layout", "fold-constant", "simplify-expr", "eliminate-common-subexpr"),
+        "lower.winograd-1d",
     )
 
     def __init__(self, device: Device) -> None:

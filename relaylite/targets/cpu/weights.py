@@ -18,6 +18,8 @@ Floats = NDArray[np.float32]
 
 # Where Winograd's polynomials are evaluated, besides infinity; as in winograd.c.
 _POINTS = {2: (0.0, 1.0, -1.0), 4: (0.0, 0.625, -0.625, 1.5, -1.5)}
+# For tiles along one axis, by the number of pairs of points; as in winograd_1d.c.
+_PAIRS = {2: (0.625, 1.5), 3: (0.5, 1.0, 2.0)}
 # Output channels that Winograd multiplies at a time: their products stay in the L2 cache.
 _GROUP_WIDTH = 64
 _HUGE_PAGE = 2 << 20
@@ -106,13 +108,28 @@ def _pack(view: View, width: int) -> Panels:
     return _as_panels(_encoded(weights, format, width), format)
 
 
+def _to_points(points: Sequence[float], taps: int) -> NDArray[np.float64]:
+    """The matrix from a filter along one axis to its values at the points, and at infinity."""
+    scales = [math.prod(p - other for other in points if other != p) for p in points]
+    rows = [[p**tap / scale for tap in range(taps)] for p, scale in zip(points, scales)]
+    return np.array([*rows, np.eye(taps)[-1]])
+
+
 def _winograd_matrix(size: int) -> Floats:
     """From the 9 taps of a filter to its (size + 2)^2 points."""
-    points = _POINTS[size]
-    scales = [math.prod(p - other for other in points if other != p) for p in points]
-    rows = [[1 / scale, p / scale, p * p / scale] for p, scale in zip(points, scales)]
-    matrix = np.array([*rows, [0, 0, 1]])
+    matrix = _to_points(_POINTS[size], 3)
     return np.kron(matrix, matrix).astype("float32")
+
+
+def _winograd_matrix_1d(taps: int, parts: int, points: int) -> Floats:
+    """From the taps of a filter to (points, parts). The parts start 4 taps apart."""
+    finite = [sign * p for p in _PAIRS[(points - 1) // 2] for sign in (1, -1)]
+    each = _to_points([*finite, 0.0][: points - 1], points - 3)
+    matrix = np.zeros((points, parts, taps), "float32")
+    for tap in range(taps):
+        part = min(tap // 4, parts - 1)
+        matrix[:, part, tap] = each[:, tap - 4 * part]
+    return matrix
 
 
 class Weights:
@@ -158,3 +175,19 @@ class Weights:
                 return np.matmul(_winograd_matrix(size), taps, out=out)
 
         return view.packed(size, transform)
+
+    def transformed_1d(self, view: View, parts: int, points: int) -> View:
+        """(1, columns, taps, channels) as (groups, points, panels, parts, channels, width)."""
+
+        def transform(weights: NDArray[Any]) -> Floats:
+            (_, columns, taps, channels), width = weights.shape, self.panel_width
+            group = self.group_width(columns)
+            panels = _in_panels(weights, width, group)
+            panels = panels.reshape(-1, 1, group // width, taps, channels * width)
+            out = _aligned(
+                (len(panels), points, group // width, parts, panels.shape[-1]), "float32"
+            )
+            with np.errstate(all="ignore"), no_fork():
+                return np.matmul(_winograd_matrix_1d(taps, parts, points)[:, None], panels, out=out)
+
+        return view.packed("points along one axis", transform)

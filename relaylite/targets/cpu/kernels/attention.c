@@ -155,15 +155,16 @@ static void attention_task(Call *call, const void *job, i64 index) {
     float *values = keys + width * a->size, *scores = values + value_width * a->keys;
     pack_panels(keys, own.key, a->size, a->keys, a->key.feature, a->key.position);
     pack_panels(values, own.value, a->keys, a->value_size, a->value.position, a->value.feature);
+    const Depth features = plain_depth(a->size), positions = plain_depth(a->keys);
     for (i64 row = own.first, rows; row < own.last; row += rows) {
         rows = min64(BAND_QUERIES, min64(own.last - row, a->queries - row % a->queries));
         Epilogue to_scores = {.out = scores, .row_stride = width};
         Epilogue to_out = {.out = row_of(call, a, &a->out, &own, row),
                            .row_stride = a->out.position};
-        multiply_rows(rows, row_of(call, a, &a->query, &own, row), a->query.position, a->size,
+        multiply_rows(rows, row_of(call, a, &a->query, &own, row), a->query.position, &features,
                       keys, width, &to_scores, NULL);
         weigh(call, a, &own, row, rows, scores, width);
-        multiply_rows(rows, scores, width, a->keys, values, a->value_size, &to_out, NULL);
+        multiply_rows(rows, scores, width, &positions, values, a->value_size, &to_out, NULL);
     }
 }
 

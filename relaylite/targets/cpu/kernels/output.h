@@ -33,15 +33,23 @@ RL_INLINE Epilogue epilogue_of(const Call *call, const Output *output, i64 batch
     return e;
 }
 
-/* Finish and store a tile of `rows` x `width` whole vectors, both known at compile time. */
-RL_INLINE void finish_tile(const Epilogue *e, const int rows, const int width, Vector *tile,
-                           i64 row, i64 column) {
+/* The epilogue whose first result is at (`row`, `column`) of `e`. */
+RL_INLINE Epilogue moved_to(Epilogue e, i64 row, i64 column) {
+    e.out += row * e.row_stride + column;
+    for (int i = 0; i < e.addend_count; i++) e.addends[i] += row * e.addend_strides[i] + column;
+    return e;
+}
+
+/* Finish and store a tile of `rows` x `width` whole vectors, both known at compile time. Its rows
+ * are `step` apart. */
+RL_INLINE void finish_rows(const Epilogue *e, const int rows, const int width, Vector *tile,
+                           i64 row, i64 step, i64 column) {
 #define EACH_VECTOR \
     UNROLLED(r, rows) UNROLL for (int v = 0, i = r * width; v < width; v++, i++)
     for (int n = 0; n < e->addend_count; n++) {
         i64 stride = e->addend_strides[n];
         const float *addend = e->addends[n] + row * stride + column;
-        EACH_VECTOR tile[i] += load(addend + r * stride + v * LANES);
+        EACH_VECTOR tile[i] += load(addend + r * step * stride + v * LANES);
     }
     if (e->has_high) {
         Vector high = splat(e->high);
@@ -53,8 +61,13 @@ RL_INLINE void finish_tile(const Epilogue *e, const int rows, const int width, V
     }
     i64 stride = e->row_stride;
     float *out = e->out + row * stride + column;
-    EACH_VECTOR store(out + r * stride + v * LANES, tile[i]);
+    EACH_VECTOR store(out + r * step * stride + v * LANES, tile[i]);
 #undef EACH_VECTOR
+}
+
+RL_INLINE void finish_tile(const Epilogue *e, const int rows, const int width, Vector *tile,
+                           i64 row, i64 column) {
+    finish_rows(e, rows, width, tile, row, 1, column);
 }
 
 /* The same for the `count` values at the end of a row, which need not fill a vector. */

@@ -123,17 +123,23 @@ RL_INLINE i64 next_height(i64 rows_left) {
                                               : ceil_div(rows_left, ceil_div(rows_left, TILE_ROWS));
 }
 
-void multiply_rows(i64 rows, const float *left, i64 stride, i64 depth, const float *panels,
+void multiply_rows(i64 rows, const float *left, i64 stride, const Depth *depth, const float *panels,
                    i64 columns, const Epilogue *e, const float *upcoming) {
-    Depth whole = plain_depth(depth);
     Prefetch prefetch = upcoming ? prefetch_over(upcoming, ceil_div(rows, TILE_ROWS))
                                  : (Prefetch){(uintptr_t)panels, 0};
     for (i64 row = 0, height; row < rows; row += height) {
         const float *from[TILE_ROWS];
         height = next_height(rows - row);
         for (i64 r = 0; r < height; r++) from[r] = left + (row + r) * stride;
-        multiply_tile(height, from, &whole, panels, columns, e, row, 0, &prefetch);
+        multiply_tile(height, from, depth, panels, columns, e, row, 0, &prefetch);
     }
+}
+
+/* For kernels that are compiled apart. */
+RL_EXPORT void rl_multiply_rows(i64 rows, const float *left, i64 stride, const Depth *depth,
+                                const float *panels, i64 columns, const Epilogue *e,
+                                const float *upcoming) {
+    multiply_rows(rows, left, stride, depth, panels, columns, e, upcoming);
 }
 
 void pack_panels(float *panels, const float *matrix, i64 depth, i64 columns, i64 depth_stride,

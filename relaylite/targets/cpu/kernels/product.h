@@ -49,7 +49,7 @@ void multiply_tile(i64 rows, const float *const *left, const Depth *depth, const
                    i64 columns, const Epilogue *e, i64 row, i64 column, Prefetch *prefetch);
 
 /* `rows` rows, `stride` apart, in tiles of nearly equal height. */
-void multiply_rows(i64 rows, const float *left, i64 stride, i64 depth, const float *panels,
+void multiply_rows(i64 rows, const float *left, i64 stride, const Depth *depth, const float *panels,
                    i64 columns, const Epilogue *e, const float *upcoming);
 
 /* Pack a strided `depth` x `columns` matrix. The last panel is filled up with zeros. */

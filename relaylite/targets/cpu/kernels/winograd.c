@@ -133,13 +133,14 @@ RL_INLINE void convolve_block(const int size, Call *call, const Tiling *t, i64 i
                   inputs + tile * w->channels, in_plane);
 
     Epilogue e = epilogue_of(call, &w->output, 0);
+    const Depth depth = plain_depth(w->channels);
     const float *weights = (float *)resolve(call, w->weights) + begin * points * w->channels;
     for (i64 channel = begin, matrix = w->channels * w->group_width; channel < end;
          channel += w->group_width) {
         i64 count = min64(w->group_width, end - channel);
         for (i64 point = 0; point < points; point++, weights += matrix) {
             Epilogue plain = {.out = products + point * out_plane, .row_stride = w->group_width};
-            multiply_rows(tiles, inputs + point * in_plane, w->channels, w->channels, weights,
+            multiply_rows(tiles, inputs + point * in_plane, w->channels, &depth, weights,
                           round_up(count, PANEL), &plain, weights + matrix);
         }
         for (i64 tile = 0; tile < tiles; tile++) {

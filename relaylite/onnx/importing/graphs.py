@@ -23,6 +23,7 @@ from relaylite.onnx.importing import (  # noqa: F401  (they register their rules
     older,
     products,
     quantized,
+    randomness,
     recurrent,
     reductions,
     resize,

@@ -7,6 +7,13 @@
 #include "window.h"
 
 enum { NEIGHBOURS = 4 }; /* pixels that share each load of a weight */
+/* Without masks, a part of a vector is loaded by a call, which would spill a tile's sums. Those
+ * CPUs have narrower vectors, too, which few layers fail to fill. */
+#ifdef HAS_MASKS
+enum { TILES_FEW_CHANNELS = 1 };
+#else
+enum { TILES_FEW_CHANNELS = 0 };
+#endif
 
 /* Some neighbouring windows that have the same taps. Strides of the data count bytes. */
 typedef struct {
@@ -94,9 +101,10 @@ RL_INLINE void fold_patches(const Shape s, const Patches *p, i64 c, i64 lanes, I
 RL_INLINE void fold_across(const Shape s, const Patches *p, const Finish *f) {
     Ints tile[2 * NEIGHBOURS];
     i64 width = s.width * LANES;
-    if (s.width == 1 && p->channels < LANES) {
+    if (s.width == 1 && (s.pixels == 1 || TILES_FEW_CHANNELS) && p->channels < LANES) {
         Ints edge[NEIGHBOURS];
-        fold_patches(s, p, 0, p->channels, edge);
+        fold_patches(s, p, 0, p->channels, tile);
+        UNROLLED(n, s.pixels) edge[n] = tile[n];
         finish_last_sums(f, s.pixels, 1, edge, p->channels, p->pixel, 0);
         return;
     }
@@ -122,7 +130,7 @@ RL_INLINE void fold_along(const Shape s, i64 count, const Patches *first, const 
 RL_INLINE i64 fold_some(const int kind, const int element, const Axis *x, i64 count,
                         const Patches *p, const Finish *f) {
     const int is_wide = kind != AVERAGE && p->channels >= 2 * LANES;
-    if (kind == AVERAGE || count < NEIGHBOURS) {
+    if (kind == AVERAGE || count < NEIGHBOURS || (p->channels < LANES && !TILES_FEW_CHANNELS)) {
         if (is_wide) fold_along((Shape){kind, element, 1, 2}, count, p, f);
         else fold_along((Shape){kind, element, 1, 1}, count, p, f);
         return count;
@@ -130,7 +138,8 @@ RL_INLINE i64 fold_some(const int kind, const int element, const Axis *x, i64 co
     count -= count % NEIGHBOURS == 1; /* one window costs less than a tile that overlaps */
     const int shares = kind == WEIGHTED && x->taps == 3 && x->stride == x->dilation;
     if (shares && is_wide) fold_along((Shape){kind, element, NEIGHBOURS, 2, 3}, count, p, f);
-    else if (shares) fold_along((Shape){kind, element, NEIGHBOURS, 1, 3}, count, p, f);
+    else if (shares && TILES_FEW_CHANNELS)
+        fold_along((Shape){kind, element, NEIGHBOURS, 1, 3}, count, p, f);
     else if (is_wide) fold_along((Shape){kind, element, NEIGHBOURS, 2}, count, p, f);
     else fold_along((Shape){kind, element, NEIGHBOURS, 1}, count, p, f);
     return count;

@@ -106,7 +106,9 @@ class Rule:
 
 def _check_input(parameter: inspect.Parameter, value: Any) -> None:
     if value is None:
-        if parameter.default is not None:
+        is_repeated = parameter.kind is parameter.VAR_POSITIONAL
+        may_lack = is_repeated and type(None) in typing.get_args(parameter.annotation)
+        if parameter.default is not None and not may_lack:
             raise Refusal(f"the input {parameter.name} is missing")
     elif parameter.annotation is not Any:
         takes_list = typing.get_origin(parameter.annotation) is list

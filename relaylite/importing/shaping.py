@@ -3,7 +3,7 @@
 Each takes the static Relay operator where the sizes allow it, and otherwise the dynamic one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from relaylite.importing.builder import Builder, Refusal
@@ -224,3 +224,52 @@ def padded(
         return data
     grown = [sizes.total([size, *map(known, pair)]) for size, pair in zip(data.sizes, widths)]
     return b.with_sizes(result, grown)
+
+
+def cut(b: Builder, data: Value, axis: int, lengths: list[Value]) -> list[Value]:
+    size, edges = data.sizes[axis], [b.integers(0)]
+    for length in lengths:
+        edges.append(edges[-1] + length)
+    if sizes.equal(known(edges[-1]), size) is False or any(
+        sizes.less(known(n), 0) for n in lengths
+    ):
+        raise Refusal("the lengths of the parts do not add up to the axis")
+    if (cuts := numbers(edges[1:-1])) and isinstance(size, int):
+        return b.ops("split", data, indices_or_sections=cuts, axis=axis)
+    parts = [sliced(b, data, axis, start, stop) for start, stop in pairwise(edges)]
+    shapes = [[*data.sizes[:axis], known(length), *data.sizes[axis + 1 :]] for length in lengths]
+    return list(map(b.with_sizes, parts, shapes))
+
+
+def tiled(b: Builder, data: Value, repeats: Value) -> Value:
+    counts = entries(b, repeats)
+    grown = [sizes.multiply(size, known(n)) for size, n in zip(data.sizes, counts, strict=True)]
+    fixed = numbers(counts)
+    whole = b.op("dyn.tile", data, repeats) if fixed is None else b.op("tile", data, reps=fixed)
+    return b.with_sizes(whole, grown)
+
+
+def stepping(b: Builder, start: Value, limit: Value, delta: Value) -> Value:
+    """start, start + delta, ..., short of the limit."""
+    start, limit, delta = (scalar(b, bound) for bound in (start, limit, delta))
+    steps = b.op("arange", start, limit, delta, dtype=start.dtype)
+    is_counting = start.dtype.is_integer and known(delta) == 1
+    return b.with_sizes(
+        steps, [sizes.subtract(known(limit), known(start)) if is_counting else None]
+    )
+
+
+def batched(b: Builder, lhs: Value, rhs: Value, multiply: Callable[[Value, Value], Value]) -> Value:
+    """A product of stacks of matrices that broadcast, by one that takes a single axis of them."""
+    extents = [size_values(b, operand) for operand in (lhs, rhs)]
+    batch = broadcast_sizes(b, extents[0][:-2], extents[1][:-2])
+    stacks, leading = [], [known(size) for size in batch]
+    for operand, own in zip((lhs, rhs), extents):
+        if sizes.product(operand.sizes[:-2]) != 1 and len(batch) > 1:
+            operand = broadcast(b, operand, [*batch, *own[-2:]])
+            leading = [mine or its for mine, its in zip(leading, operand.sizes)]
+        stacks.append(
+            reshaped(b, operand, [sizes.product(operand.sizes[:-2]), *operand.sizes[-2:]])
+        )
+    result = multiply(*stacks)
+    return reshaped(b, result, [*leading, *result.sizes[1:]]) if len(batch) > 1 else result

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from relaylite.importing import flow
 from relaylite.importing.builder import Builder, Refusal
 from relaylite.importing.rules import Ints
 from relaylite.importing.shaping import element, moved, scalar
 from relaylite.ir.builder import Value
-from relaylite.onnx.importing import flow
 from relaylite.onnx.importing.rules import Subgraph, imports
 
 

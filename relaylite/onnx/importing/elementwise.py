@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Literal
 
 from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.functions import gelu, round_to_even
 from relaylite.importing.rules import Node, constant_of
 from relaylite.importing.shaping import scalar
 from relaylite.ir.builder import Value
@@ -125,12 +126,6 @@ def _reciprocal(b: Builder, x: Value) -> Value:
     return 1 / x
 
 
-def round_to_even(b: Builder, x: Value) -> Value:
-    """Relay's `round` takes halves away from zero."""
-    is_half = b.op("equal", b.op("abs", x - b.op("trunc", x)), 0.5)
-    return b.op("where", is_half, b.op("round", x * 0.5) * 2, b.op("round", x))
-
-
 @imports("Round")
 def _round(b: Builder, x: Value) -> Value:
     return round_to_even(b, x)
@@ -174,10 +169,7 @@ def hard_sigmoid(b: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5)
 
 @imports("Gelu", wide=True)
 def _gelu(b: Builder, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
-    if approximate == "none":
-        return x * 0.5 * (b.op("erf", x / math.sqrt(2)) + 1)
-    # (1 + tanh(u)) / 2 is sigmoid(2u), in which nothing cancels.
-    return x * b.op("sigmoid", (x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
+    return gelu(b, x, approximate == "tanh")
 
 
 @imports("Log1p", wide=True)

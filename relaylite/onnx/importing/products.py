@@ -1,6 +1,7 @@
 """Matrix products and attention."""
 
 import math
+from functools import partial
 
 from relaylite.importing import shaping
 from relaylite.importing.builder import Builder, Refusal
@@ -25,18 +26,7 @@ def matmul(b: Builder, lhs: Value, rhs: Value) -> Value:
         return b.op("nn.matmul", lhs, rhs)
     if lhs.rank == 1:
         return b.op("squeeze", matmul(b, b.op("expand_dims", lhs, axis=0), rhs), axis=[-2])
-    extents = [shaping.size_values(b, operand) for operand in (lhs, rhs)]
-    batch = shaping.broadcast_sizes(b, extents[0][:-2], extents[1][:-2])
-    stacks, leading = [], [shaping.known(size) for size in batch]
-    for operand, own in zip((lhs, rhs), extents):
-        if sizes.product(operand.sizes[:-2]) != 1 and len(batch) > 1:
-            operand = shaping.broadcast(b, operand, [*batch, *own[-2:]])
-            leading = [mine or its for mine, its in zip(leading, operand.sizes)]
-        stacks.append(
-            reshaped(b, operand, [sizes.product(operand.sizes[:-2]), *operand.sizes[-2:]])
-        )
-    result = b.op("nn.batch_matmul", *stacks)
-    return reshaped(b, result, [*leading, *result.sizes[1:]]) if len(batch) > 1 else result
+    return shaping.batched(b, lhs, rhs, partial(b.op, "nn.batch_matmul"))
 
 
 @imports("Gemm")

@@ -2,12 +2,12 @@
 
 from relaylite.importing import shaping
 from relaylite.importing.builder import Builder, Refusal
+from relaylite.importing.functions import round_to_even
 from relaylite.importing.rules import Ints
 from relaylite.importing.shaping import along
 from relaylite.ir import sizes
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing.elementwise import round_to_even
 from relaylite.onnx.importing.products import matmul
 from relaylite.onnx.importing.rules import imports
 from relaylite.onnx.importing.windows import AutoPad, convolved, kernel_of, window_of

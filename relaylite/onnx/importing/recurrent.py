@@ -4,13 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from relaylite.importing import shaping
+from relaylite.importing import flow, shaping
 from relaylite.importing.builder import Builder, Refusal
 from relaylite.importing.rules import Node, static
 from relaylite.importing.shaping import element, moved, sliced
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing import flow
 from relaylite.onnx.importing.elementwise import hard_sigmoid, softplus
 from relaylite.onnx.importing.rules import imports
 

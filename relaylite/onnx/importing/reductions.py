@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from relaylite.importing import shaping
+from relaylite.importing import flow, shaping
 from relaylite.importing.builder import Builder
 from relaylite.importing.rules import Ints, Node
 from relaylite.importing.shaping import numbers, reshaped
 from relaylite.ir import sizes
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.onnx.importing import flow
 from relaylite.onnx.importing.rules import Expand, imports
 from relaylite.onnx.importing.shapes import axes_of, from_start
 from relaylite.ops.rules import normalize_axis

@@ -1,6 +1,5 @@
 """Constants, and the operators that change a tensor's shape, cut it or join it."""
 
-from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -64,12 +63,7 @@ def _eye_like(b: Builder, data: Value, *, dtype: DType | None = None, k: int = 0
 
 @imports("Range")
 def _range(b: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
-    start, limit, delta = (scalar(b, bound) for bound in (start, limit, delta))
-    steps = b.op("arange", start, limit, delta, dtype=start.dtype)
-    is_counting = start.dtype.is_integer and known(delta) == 1
-    return b.with_sizes(
-        steps, [sizes.subtract(known(limit), known(start)) if is_counting else None]
-    )
+    return shaping.stepping(b, start, limit, delta)
 
 
 @imports("Reshape")
@@ -145,31 +139,12 @@ def _expand(b: Builder, data: Value, shape: Value) -> Value:
 
 @imports("Tile")
 def _tile(b: Builder, data: Value, repeats: Value) -> Value:
-    counts = entries(b, repeats)
-    grown = [sizes.multiply(size, known(n)) for size, n in zip(data.sizes, counts, strict=True)]
-    fixed = numbers(counts)
-    tiled = b.op("dyn.tile", data, repeats) if fixed is None else b.op("tile", data, reps=fixed)
-    return b.with_sizes(tiled, grown)
+    return shaping.tiled(b, data, repeats)
 
 
 @imports("Concat")
 def _concat(b: Builder, first: Value, *others: Value, axis: int) -> Value:
     return shaping.joined(b, [first, *others], normalize_axis(axis, first.rank))
-
-
-def _cut(b: Builder, data: Value, axis: int, lengths: list[Value]) -> list[Value]:
-    size, edges = data.sizes[axis], [b.integers(0)]
-    for length in lengths:
-        edges.append(edges[-1] + length)
-    if sizes.equal(known(edges[-1]), size) is False or any(
-        sizes.less(known(n), 0) for n in lengths
-    ):
-        raise Refusal("the lengths of the parts do not add up to the axis")
-    if (cuts := numbers(edges[1:-1])) and isinstance(size, int):
-        return b.ops("split", data, indices_or_sections=cuts, axis=axis)
-    parts = [sliced(b, data, axis, start, stop) for start, stop in pairwise(edges)]
-    shapes = [[*data.sizes[:axis], known(length), *data.sizes[axis + 1 :]] for length in lengths]
-    return list(map(b.with_sizes, parts, shapes))
 
 
 @imports("Split")
@@ -193,7 +168,7 @@ def _split(
         lengths = [each] * (num_outputs - 1) + [size - each * (count - 1)]
     if len(lengths) != count:
         raise Refusal(f"expected as many parts as outputs ({count}), found {len(lengths)}")
-    return tuple(_cut(b, data, axis, lengths))
+    return tuple(shaping.cut(b, data, axis, lengths))
 
 
 def _by_axis(
@@ -326,7 +301,7 @@ def _split_to_sequence(
 ) -> list[Value]:
     axis = normalize_axis(axis, data.rank)
     if split and split.rank:
-        return _cut(b, data, axis, entries(b, split))
+        return shaping.cut(b, data, axis, entries(b, split))
     each = int(constant_of(split, "the length of the parts").item()) if split else 1
     cuts = range(0, static(data, axis, "the size to split"), each)
     if not 0 < len(cuts) <= MAX_SPLIT_PARTS:

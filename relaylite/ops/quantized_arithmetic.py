@@ -1,6 +1,8 @@
 """Elementwise functions and concatenation of quantized tensors."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,7 +11,7 @@ from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion
 from relaylite.ir.types import TensorType, TupleType
-from relaylite.ops import rules, unary
+from relaylite.ops import micro_functions, rules, unary
 from relaylite.ops.arrays import along
 from relaylite.ops.fixed_point import rescale, rescaled, scale_ratio
 from relaylite.ops.joining import Concatenate
@@ -38,6 +40,7 @@ from relaylite.ops.registry import operator
 # An operand less its zero, with a bound on its magnitude.
 _Centred: TypeAlias = tuple[Value, float]
 _HEADROOM = 20  # the bits by which TensorFlow Lite shifts the terms of a sum
+_BITS = np.arange(256, dtype="uint8")
 
 
 class QuantizedBinary(Quantized):
@@ -248,8 +251,20 @@ class QnnConcatenate(Quantized):
 
 
 class QuantizedUnary(Quantized):
+    """With "TFLITE", 8 bits go as in TensorFlow Lite Micro, or where that cannot, as in LiteRT."""
+
+    rounding: Literal["None", "TFLITE"] = "None"
+
     def check_attributes(self) -> None:
         """Refuse the values that the operator is not defined for."""
+
+    def usual(self, xp: ArrayModule, data: Array, *parameters: Array) -> Array:
+        """The result, unless `rounding` is "TFLITE"."""
+        raise NotImplementedError
+
+    def in_tflite(self, values: Array, scale: Array, out_scale: Array, dtype: DType) -> Array:
+        """The result less its zero, from int64 values less theirs, and float64 scales."""
+        raise NotImplementedError
 
     def infer(
         self,
@@ -261,9 +276,20 @@ class QuantizedUnary(Quantized):
     ) -> TensorType:
         self.check_attributes()
         require_quantized("data", data)
+        if self.rounding == "TFLITE":
+            rules.require_dtype("data", data, *BYTES)
         require_parameters("", scale, zero)
         require_parameters("out_", out_scale, out_zero)
         return data
+
+    def compute(self, xp: ArrayModule, data: Array, *parameters: Array) -> Array:
+        if self.rounding != "TFLITE":
+            return self.usual(xp, data, *parameters)
+        scale, zero, out_scale, out_zero = (np.asarray(x.item()) for x in parameters)
+        values, dtype = centred(_BITS.view(data.dtype), zero), DType.of(data)
+        with np.errstate(all="ignore"):
+            table = saturate(np, self.in_tflite(values, scale, out_scale, dtype) + out_zero, dtype)
+        return xp.take(xp.asarray(table), data.astype("uint8").astype("int64"), axis=0)
 
     def decompose(self, b: Builder, data: Value, *parameters: Value) -> Value | None:
         """A table, for 8 bits and constants. No other form would round as the array code does."""
@@ -271,7 +297,7 @@ class QuantizedUnary(Quantized):
         if data.dtype.size > 1 or any(array is None for array in arrays):
             return None
         with np.errstate(all="ignore"):
-            table = self.evaluate(np, np.arange(256, dtype="uint8").view(data.dtype.numpy), *arrays)
+            table = self.evaluate(np, _BITS.view(data.dtype.numpy), *arrays)
         return b.op("lower.lookup", data, table=table.view("uint8").tolist())
 
 
@@ -290,7 +316,10 @@ class QnnLeakyRelu(QuantizedUnary):
         problem = f"expected a magnitude below 2^29, found {self.alpha}"
         rules.require(abs(self.alpha) < 2**29, "alpha", problem)
 
-    def compute(self, xp: ArrayModule, data: Array, *parameters: Array) -> Array:
+    def in_tflite(self, values: Array, scale: Array, out_scale: Array, dtype: DType) -> Array:
+        return micro_functions.leaky_relu(values, scale, out_scale, self.alpha)
+
+    def usual(self, xp: ArrayModule, data: Array, *parameters: Array) -> Array:
         _, zero, _, out_zero = (parameter.reshape(()) for parameter in parameters)
         moved = QnnRequantize(out_dtype=DType.INT32).compute(xp, data, *parameters).astype("int64")
         leaked = rescale(xp, moved, np.float64(self.alpha))
@@ -306,11 +335,16 @@ class QuantizedFunction(QuantizedUnary):
     def apply(self, xp: ArrayModule, real: Array) -> Array:
         return self.function().compute(xp, real)
 
-    def compute(
-        self, xp: ArrayModule, data: Array, scale: Array, zero: Array, *target: Array
-    ) -> Array:
-        real = QnnDequantize().compute(xp, data, scale, zero)
-        return QnnQuantize(out_dtype=DType.of(data)).compute(xp, self.apply(xp, real), *target)
+    def usual(self, xp: ArrayModule, data: Array, *parameters: Array) -> Array:
+        real = self.apply(xp, QnnDequantize().compute(xp, data, *parameters[:2]))
+        return QnnQuantize(out_dtype=DType.of(data)).compute(xp, real, *parameters[2:])
+
+    def in_tflite(self, values: Array, scale: Array, out_scale: Array, dtype: DType) -> Array:
+        return micro_functions.by_floats(self.in_single, values, scale, out_scale)
+
+    def in_single(self, real: Array) -> Array:
+        """`apply`, with the float32 roundings of TensorFlow Lite."""
+        return micro_functions.in_single(partial(self.apply, np), real)
 
 
 @operator("qnn.hardswish")
@@ -320,12 +354,51 @@ class QnnHardswish(QuantizedFunction):
     def apply(self, xp: ArrayModule, real: Array) -> Array:
         return real * xp.clip(real + 3, 0, 6) / 6
 
+    def in_tflite(self, values: Array, scale: Array, out_scale: Array, dtype: DType) -> Array:
+        if dtype is DType.UINT8:  # LiteRT divides these in float32
+            scale, out_scale = np.float32(scale), np.float32(out_scale)
+        return micro_functions.hardswish(values, scale, out_scale)
+
 
 @operator("qnn.abs")
 class QnnAbs(QuantizedFunction):
     """`abs` of the dequantized data, quantized again."""
 
     function = unary.Abs
+
+    def in_tflite(self, values: Array, scale: Array, out_scale: Array, dtype: DType) -> Array:
+        return micro_functions.magnitude(values, scale, out_scale)
+
+
+@operator("qnn.elu")
+class QnnElu(QuantizedFunction):
+    """exp(x) - 1 of the dequantized data where that is negative, and elsewhere x; quantized."""
+
+    def apply(self, xp: ArrayModule, real: Array) -> Array:
+        return xp.where(real < 0, xp.exp(xp.minimum(real, 0)) - 1, real)
+
+    def in_single(self, real: Array) -> Array:
+        return np.where(real < 0, micro_functions.in_single(np.exp, real) - 1, real)
+
+
+@operator("qnn.gelu")
+class QnnGelu(QuantizedFunction):
+    """x * (1 + erf(x / sqrt(2))) / 2 of the dequantized data, or its form by tanh; quantized."""
+
+    approximate: bool = False
+
+    def _gate(self, xp: ArrayModule, real: Array) -> Array:
+        if self.approximate:
+            return xp.tanh(math.sqrt(2 / math.pi) * (real + 0.044715 * real**3))
+        return unary.Erf().compute(xp, real / math.sqrt(2))
+
+    def apply(self, xp: ArrayModule, real: Array) -> Array:
+        return real * (1 + self._gate(xp, real)) / 2
+
+    def in_single(self, real: Array) -> Array:
+        if self.approximate:
+            return real / 2 * (1 + micro_functions.in_single(partial(self._gate, np), real))
+        return real / 2 * micro_functions.in_single(lambda x: 1 + self._gate(np, x), real)
 
 
 @operator("qnn.erf")
@@ -355,12 +428,20 @@ class QnnRsqrt(QuantizedFunction):
 
     function = unary.Rsqrt
 
+    def in_tflite(self, values: Array, scale: Array, out_scale: Array, dtype: DType) -> Array:
+        return micro_functions.rsqrt(values, scale, out_scale)
+
 
 @operator("qnn.sigmoid")
 class QnnSigmoid(QuantizedFunction):
     """`sigmoid` of the dequantized data, quantized again."""
 
     function = unary.Sigmoid
+
+    def in_tflite(self, values: Array, scale: Array, out_scale: Array, dtype: DType) -> Array:
+        if dtype is DType.INT8 and out_scale == 1 / 256:
+            return micro_functions.sigmoid(values, scale)
+        return super().in_tflite(values, scale, out_scale, dtype)
 
 
 @operator("qnn.sqrt")
@@ -369,6 +450,9 @@ class QnnSqrt(QuantizedFunction):
 
     function = unary.Sqrt
 
+    def in_tflite(self, values: Array, scale: Array, out_scale: Array, dtype: DType) -> Array:
+        return micro_functions.sqrt(values, scale, out_scale)
+
 
 @operator("qnn.tanh")
 class QnnTanh(QuantizedFunction):
@@ -376,3 +460,8 @@ class QnnTanh(QuantizedFunction):
 
     function = unary.Tanh
     fusion = Fusion.ELEMENTWISE
+
+    def in_tflite(self, values: Array, scale: Array, out_scale: Array, dtype: DType) -> Array:
+        if dtype is DType.INT8 and out_scale == 1 / 128:
+            return micro_functions.tanh(values, scale)
+        return super().in_tflite(values, scale, out_scale, dtype)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,15 +17,20 @@ from relaylite.ir.operator import OperandError
 from relaylite.limits import collector_paused
 from relaylite.syntax.reader import read_bytes
 from relaylite.tflite import (  # noqa: F401  (they register their rules)
+    activations,
+    conversions,
     elementwise,
+    indexing,
     products,
+    recurrent,
     reductions,
+    resize,
     shapes,
+    transposed,
     windows,
 )
-from relaylite.tflite.quantized import dequantized, quantized
 from relaylite.tflite.reading import Graph, Operator, read_graph
-from relaylite.tflite.rules import RULES, Entry
+from relaylite.tflite.rules import RULES
 from relaylite.tflite.tensors import Output, Tensor, constant_of, input_type, output_of
 
 
@@ -41,6 +47,7 @@ class _Walk:
         # By a tensor's number. None stands for one that was refused, as the user will be told.
         self._values: dict[int, Tensor | None] = {}
         self._problems: dict[str, None] = {}
+        self._states: set[int] = set()
 
     def run(self) -> Imported:
         names: set[str] = set()
@@ -80,6 +87,14 @@ class _Walk:
                 self._refuse(number, "tensor", problem)
         return self._values[number]
 
+    def _state(self, number: int) -> int:
+        """The number for no tensor, if this one is a state that only one node has."""
+        declared = self._graph.tensors[number]
+        if number < 0 or not declared.is_variable or number in self._states:
+            raise Refusal("its state has to be in variables of its own")
+        self._states.add(number)
+        return -1
+
     def _node(self, operator: Operator, used: tuple[bool, ...]) -> None:
         outputs, inputs = (
             [self._graph.tensors[n].name if n >= 0 else "" for n in numbers]
@@ -112,40 +127,35 @@ class _Walk:
             if entry.rule.takes(name) or value != operator.defaults.get(name)
         }
         node = Node(operator.kind, operator.version, used)
-        options, problems = entry.rule.read(node, given, out=outputs[0])
-        inputs = [None if number < 0 else self._tensor(number) for number in operator.inputs]
+        options, problems = entry.rule.read(node, given, out=outputs[0], last=outputs[-1])
+        numbers = [
+            self._state(n) if i in entry.states else n for i, n in enumerate(operator.inputs)
+        ]
+        inputs = [None if number < 0 else self._tensor(number) for number in numbers]
         if entry.quantized == "refused" and any(x and x.quantization for x in [*inputs, *outputs]):
             problems.append("quantized tensors are not supported")
-        if problems or any(n >= 0 and not x for n, x in zip(operator.inputs, inputs)):
+        if problems or any(n >= 0 and not x for n, x in zip(numbers, inputs)):
             return [], problems
         while inputs and inputs[-1] is None:
             inputs.pop()
-        results = _written(self.b, entry, inputs, outputs, options)
+        results = entry.rule(self.b, inputs, options)
         if any(used[len(results) :]):
             raise Refusal(f"its output {used.index(True, len(results))} is not supported")
         for result, out in zip(results, outputs):
             if result.dtype is not out.dtype:
                 raise Refusal(f"it gives {result.dtype}, but its output is declared {out.dtype}")
-        return [Tensor.of(result, out.quantization) for result, out in zip(results, outputs)], []
+        return list(map(_result, results, outputs)), []
+
+
+def _result(value: Value, out: Output) -> Tensor:
+    """A constant that was folded takes the name of the tensor that it stands for."""
+    return Tensor.of(replace(value, name=value.name or _short(out.name)), out.quantization)
 
 
 def _short(name: str, mark: str = "") -> str:
     """The converter joins the names of all that it fused, that of the last operator first."""
     first, _, others = name.partition(";")
     return first + mark if first and others else name
-
-
-def _written(
-    b: Builder,
-    entry: Entry,
-    inputs: list[Tensor | None],
-    outputs: list[Output],
-    options: dict[str, object],
-) -> list[Value]:
-    if entry.quantized != "through floats":
-        return entry.rule(b, inputs, options)
-    real = [x and Tensor.of(dequantized(b, x), None) for x in inputs]
-    return [quantized(b, *pair) for pair in zip(entry.rule(b, real, options), outputs)]
 
 
 def _live(graph: Graph) -> list[tuple[Operator, tuple[bool, ...]]]:

@@ -1,18 +1,19 @@
 """Convolutions and matrix products: of floats, of floats by quantized weights, and of integers."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from relaylite.importing.builder import Builder, Refusal
 from relaylite.importing.rules import Node, static
-from relaylite.importing.shaping import reshaped
+from relaylite.importing.shaping import batched, moved, reshaped
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.ops.lowered_integers import BYTES
 from relaylite.tflite.quantized import (
     Activation,
     activated,
-    dequantized,
     per_tensor,
+    real_weights,
     requantized,
 )
 from relaylite.tflite.rules import imports
@@ -22,7 +23,7 @@ from relaylite.tflite.windows import Padding, Window
 _ROLES = ("input_zero", "zero", "input_scale", "scale")
 
 
-def _layer(
+def layer(
     b: Builder,
     name: str,
     operands: tuple[Tensor, Tensor, Tensor | None],
@@ -33,22 +34,23 @@ def _layer(
     """`nn.name` or `qnn.name` of data and weights, plus a bias. Channels come last."""
     data, weight, bias = operands
     if data.dtype.is_float:
-        result = b.op(f"nn.{name}", data, dequantized(b, weight).cast(data.dtype), **attributes)
-        return _biased(b, result, bias and dequantized(b, bias).cast(data.dtype))
+        result = b.op(f"nn.{name}", data, real_weights(b, weight, data.dtype), **attributes)
+        return _biased(b, result, bias and real_weights(b, bias, data.dtype))
     own, theirs = per_tensor(data), weight.quantization
-    if not theirs or weight.dtype not in BYTES or theirs.axis not in (-1, outputs_axis):
-        raise Refusal("expected weights of 8 bits, with one scale or one for each output channel")
+    if not theirs or weight.dtype is not data.dtype or theirs.axis not in (-1, outputs_axis):
+        raise Refusal(
+            f"expected {data.dtype} weights, with one scale or one for each output channel"
+        )
+    is_dense, is_unsigned = name in ("dense", "batch_matmul"), data.dtype is DType.UINT8
+    if theirs.zero.any() and (theirs.axis >= 0 or not (is_dense or is_unsigned)):
+        raise Refusal("its weights have to have a zero point of 0, since runtimes ignore another")
     scaling = [own.zero, theirs.zero, own.scale, theirs.scale]
     named = [b.literal(x, name=f"{weight.name}/{role}") for x, role in zip(scaling, _ROLES)]
     sums = _biased(b, b.op(f"qnn.{name}", data, weight, *named, **attributes), bias)
-    # Micro has dropped uint8, which therefore goes by LiteRT: its dense layers round once. Kernels
-    # that predate scales for each channel round the product of the scales to float32.
-    is_dense, is_unsigned = name == "dense", data.dtype is DType.UINT8
-    is_rounded = not theirs.scale.ndim and is_dense != is_unsigned
-    scale = own.scale * (theirs.scale if is_rounded else theirs.scale.astype("float64"))
-    named_scale = b.literal(scale, name=f"{weight.name}/sums_scale")
+    scale = b.literal(own.scale * theirs.scale.astype("float64"), name=f"{weight.name}/sums_scale")
+    # Micro has dropped uint8, which therefore goes by LiteRT: its dense layers round once.
     return requantized(
-        b, sums, named_scale, 0, out, "TONEAREST" if is_dense and is_unsigned else "TFLITE"
+        b, sums, scale, 0, out, "TONEAREST" if is_dense and is_unsigned else "TFLITE"
     )
 
 
@@ -69,7 +71,7 @@ def _convolved(
     zero = 0 if data.dtype.is_float else int(per_tensor(data).zero)
     padded, pads = window.padded(b, data, zero)
     channels = static(data, 3, "the number of channels")
-    return _layer(
+    return layer(
         b,
         "conv2d",
         (Tensor.of(padded, data.quantization), weight, bias),
@@ -128,5 +130,61 @@ def _fully_connected(
         rows = reshaped(b, data, [None, static(weight, 1, "the number of inputs")])
         data = Tensor.of(rows, data.quantization)
     units = static(weight, 0, "the number of outputs")
-    result = _layer(b, "dense", (data, weight, bias), out, units=units)
+    result = layer(b, "dense", (data, weight, bias), out, units=units)
     return activated(b, result, fused_activation_function, out)
+
+
+@imports("CONV_3D")
+def _conv_3d(
+    b: Builder,
+    data: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    out: Output,
+    padding: Padding,
+    stride_d: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_d_factor: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: Activation,
+) -> Value:
+    kernel = tuple([static(weight, axis, "a kernel's size") for axis in range(3)])
+    dilations = (dilation_d_factor, dilation_h_factor, dilation_w_factor)
+    window = Window(kernel, (stride_d, stride_h, stride_w), dilations, padding)
+    padded, pads = window.padded(b, data, 0)
+    sliding: dict[str, Any] = {"strides": window.strides, "padding": pads, "dilation": dilations}
+    sliding |= {"data_layout": "NDHWC", "kernel_layout": "DHWIO"}
+    result = layer(b, "conv3d", (Tensor.of(padded, None), weight, bias), out, **sliding)
+    return activated(b, result, fused_activation_function, out)
+
+
+@imports("BATCH_MATMUL", quantized="own")
+def _batch_matmul(
+    b: Builder,
+    lhs: Tensor,
+    rhs: Tensor,
+    *,
+    out: Output,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+) -> Value:
+    if min(lhs.rank, rhs.rank) < 2 or lhs.dtype is DType.UINT8:
+        raise Refusal("expected matrices, or stacks of them, of floats or int8")
+    if lhs.dtype.is_float:
+        rhs = Tensor.of(real_weights(b, rhs, lhs.dtype), None)
+    else:
+        per_tensor(rhs)
+
+    def multiply(name: str, left: Value, right: Value, **attributes: Any) -> Value:
+        weight = Tensor.of(replace(right, name=rhs.name), rhs.quantization)
+        return layer(b, name, (Tensor.of(left, lhs.quantization), weight, None), out, **attributes)
+
+    if rhs.rank == 2:
+        rows = moved(b, lhs, -1, -2) if adj_x else lhs
+        return multiply("dense", rows, rhs if adj_y else moved(b, rhs, -1, -2))
+    each = partial(multiply, "batch_matmul", transpose_a=adj_x, transpose_b=adj_y)
+    return batched(b, lhs, rhs, each)

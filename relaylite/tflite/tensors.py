@@ -11,6 +11,7 @@ from relaylite.importing.builder import Refusal
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType, plain_bools
 from relaylite.ir.types import TensorType
+from relaylite.ops.rules import normalize_axis
 from relaylite.tflite.reading import Declared, Quantization, names_in
 
 _INT4 = "INT4"
@@ -32,6 +33,7 @@ class Tensor(Value):
 class Output:
     """What an operator is to give."""
 
+    name: str
     dtype: DType
     quantization: Quantization | None
 
@@ -53,7 +55,7 @@ def output_of(declared: Declared) -> Output:
         raise Refusal(declared.unsupported)
     dtype = DType.INT8 if _is_int4(declared) else dtype_numbered(declared.type_number)
     if not dtype.is_integer or not (found := declared.quantization):
-        return Output(dtype, None)
+        return Output(declared.name, dtype, None)
     scale, zero, axis = found
     if not (np.isfinite(scale) & (scale >= 0)).all():
         raise Refusal("its scales have to be finite, and not negative")
@@ -67,7 +69,8 @@ def output_of(declared: Declared) -> Output:
             raise Refusal(f"expected one scale and zero point, or one for each along axis {axis}")
     else:
         axis = -1
-    return Output(dtype, Quantization(np.require(scale, None, "A"), zero.astype("int32"), axis))
+    scaling = Quantization(np.require(scale, None, "A"), zero.astype("int32"), axis)
+    return Output(declared.name, dtype, scaling)
 
 
 def input_type(declared: Declared) -> TensorType:
@@ -91,3 +94,20 @@ def constant_of(declared: Declared, data: NDArray[np.uint8]) -> NDArray[Any]:
     array = plain_bools(array) if dtype is DType.BOOL else array
     array.flags.writeable = False
     return array
+
+
+def integers_in(tensor: Value, what: str) -> Any:
+    """The numbers of an input that has to be known while importing, as nested lists."""
+    if not tensor.dtype.is_integer or tensor.array is None:
+        raise Refusal(f"{what} has to be a constant of integers")
+    return tensor.array.tolist()
+
+
+def integer_in(tensor: Value, what: str) -> int:
+    return int(np.asarray(integers_in(tensor, what)).item())
+
+
+def axes_in(tensor: Value, data: Value) -> list[int]:
+    """Axes of the data, counted from the start, and each only once."""
+    listed = np.ravel(integers_in(tensor, "the list of axes")).tolist()
+    return sorted({normalize_axis(axis, data.rank) for axis in listed})

@@ -2,12 +2,14 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from relaylite.importing import shaping
 from relaylite.importing.builder import Builder, Refusal
 from relaylite.importing.rules import Ints, Node
 from relaylite.ir.builder import Value
 from relaylite.ir.dtypes import DType
-from relaylite.tflite.quantized import Activation, activated, per_tensor
+from relaylite.tflite.quantized import Activation, activated, per_tensor, rescaled
 from relaylite.tflite.rules import imports
 from relaylite.tflite.tensors import Output, Tensor
 
@@ -15,17 +17,23 @@ Padding: TypeAlias = Literal["SAME", "VALID"]
 
 
 class Window(NamedTuple):
-    """Each entry but the padding is for the height and the width."""
+    """Each entry but the padding has a number for each spatial axis."""
 
     kernel: Ints
     strides: Ints
     dilations: Ints
     padding: Padding
 
+    def check(self, data: Value) -> None:
+        rank = len(self.kernel) + 2
+        if data.rank != rank or min(*self.kernel, *self.strides, *self.dilations) < 1:
+            raise Refusal(
+                f"expected an input of {rank} axes, and a window and strides of 1 or more"
+            )
+
     def pads(self, b: Builder, data: Value) -> list[Value]:
-        """Top, left, bottom and right. An odd one goes at the end."""
-        if data.rank != 4 or min(*self.kernel, *self.strides, *self.dilations) < 1:
-            raise Refusal("expected an input of 4 axes, and a window and strides of 1 or more")
+        """Those before each axis, then those after. An odd one goes at the end."""
+        self.check(data)
         totals = []
         for axis, (taps, stride, dilation) in enumerate(zip(*self[:3]), 1):
             span = (taps - 1) * dilation + 1 if self.padding == "SAME" else 1
@@ -39,11 +47,12 @@ class Window(NamedTuple):
 
     def padded(self, b: Builder, data: Value, fill: float) -> tuple[Value, list[int]]:
         """The data and a `padding` attribute. Where that follows open sizes, it is in the data."""
+        count = len(self.kernel)
         if (fixed := shaping.numbers(pads := self.pads(b, data))) is not None:
-            return data, fixed if any(fixed) else [0, 0]
+            return data, fixed if any(fixed) else [0] * count
         none = (b.integers(0), b.integers(0))
-        widths = [none, pads[::2], pads[1::2], none]
-        return shaping.padded(b, data, widths, b.literal(fill, data.dtype)), [0, 0]
+        widths = [none, *[pads[axis::count] for axis in range(count)], none]
+        return shaping.padded(b, data, widths, b.literal(fill, data.dtype)), [0] * count
 
 
 @imports("MAX_POOL_2D", "AVERAGE_POOL_2D", quantized="own")
@@ -71,11 +80,7 @@ def _pool(
         per_tensor(data)
         # Relay's average truncates. That of twice the data keeps the half, to round it by.
         halves = _pooled(b, "avg", data.cast(DType.INT16) * 2, pads, window)
-        ends = [b.literal(0.5, DType.FLOAT32), b.literal(1, DType.FLOAT32)]
-        scaling = [x for scale in ends for x in (scale, b.literal(0, DType.INT32))]
-        result = b.op(
-            "qnn.requantize", halves, *scaling, rounding="TONEAREST", out_dtype=data.dtype
-        )
+        result = rescaled(b, halves, np.float32(0.5), data.dtype, rounding="TONEAREST")
     return activated(b, result, fused_activation_function, out)
 
 

@@ -120,7 +120,9 @@ def test_leaky_relu():
     ("name", "function"),
     [
         ("abs", abs),
+        ("elu", lambda x: x),
         ("erf", math.erf),
+        ("gelu", lambda x: x * (1 + math.erf(x / math.sqrt(2))) / 2),
         ("exp", math.exp),
         ("hardswish", lambda x: x * min(x + 3, 6) / 6),
         ("log", math.log),
@@ -134,6 +136,16 @@ def test_functions(name, function):
     data = BYTES[9::19]
     expected = saturated(round(function((x + 128) / 64) / 0.013) - 20 for x in data.tolist())
     assert_gives(op(f"qnn.{name}"), [data, *parameters(1 / 64, -128, 0.013, -20)], expected)
+
+
+@pytest.mark.parametrize("name", ["elu", "gelu", "hardswish", "leaky_relu", "sigmoid", "tanh"])
+def test_tflite_rounding_is_within_a_step(name):
+    """Its exact results are held to the runtimes in tests/tflite."""
+    operands = [BYTES, *parameters(1 / 64, 5, 1 / 256 if name == "sigmoid" else 1 / 128, -20)]
+    usual, own = (call(op(f"qnn.{name}", rounding=r), *operands) for r in ("None", "TFLITE"))
+    assert np.abs(usual.astype(int) - own).max() <= 1
+    wide = [BYTES.astype("int16"), *operands[1:]]
+    assert_refuses(op(f"qnn.{name}", rounding="TFLITE"), wide, "int8")
 
 
 @pytest.mark.parametrize(

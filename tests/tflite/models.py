@@ -1,5 +1,6 @@
 """Making .tflite files, and running them in TensorFlow Lite Micro and LiteRT, the references."""
 
+import math
 import re
 import tempfile
 from dataclasses import dataclass, field, replace
@@ -36,6 +37,14 @@ class Tensor:
 def constant(data, dtype=None, scale=None, zero=0, axis=0):
     data = np.asarray(data, dtype)
     return Tensor(data.shape, data.dtype.name, scale, zero, axis, data)
+
+
+def ints(*values):
+    return constant(values, "int32")
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def drawn(random, shape, dtype):
@@ -119,6 +128,7 @@ def _is_state(tensor):
 def _code(kind):
     code = schema.OperatorCodeT()
     code.builtinCode = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
+    code.version = 2 if kind == "BROADCAST_TO" else 1
     code.deprecatedBuiltinCode = min(code.builtinCode, 127)
     code.customCode = None if hasattr(schema.BuiltinOperator, kind) else kind
     return code
@@ -156,8 +166,7 @@ def _operator(node, kinds, numbers):
     return operator
 
 
-def _invoked(content, arguments, **options):
-    kernels = litert.OpResolverType.BUILTIN_REF
+def _invoked(content, arguments, kernels=litert.OpResolverType.BUILTIN_REF, **options):
     lite = litert.Interpreter(
         model_content=content, experimental_op_resolver_type=kernels, **options
     )
@@ -170,15 +179,21 @@ def _invoked(content, arguments, **options):
     return lite
 
 
-def in_litert(model, arguments):
-    """The results of LiteRT's reference kernels."""
-    lite = _invoked(model.content(), arguments)
+def in_litert(model, arguments, **options):
+    """The results of LiteRT's reference kernels, unless other `kernels` are named."""
+    lite = _invoked(model.content(), arguments, **options)
     return [lite.get_tensor(detail["index"]) for detail in lite.get_output_details()]
+
+
+def in_usual_litert(model, arguments):
+    kernels = litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    return in_litert(model, arguments, kernels=kernels)
 
 
 def in_micro(model, arguments):
     runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
-    content = model.with_shapes_of_litert(arguments).content()
+    is_shaped = all(tensor.shape for node in model.nodes for tensor in node[2])
+    content = (model if is_shaped else model.with_shapes_of_litert(arguments)).content()
     micro = runtime.Interpreter.from_bytes(content, arena_size=1 << 24)
     for position, argument in enumerate(arguments):
         micro.set_input(argument, position)
@@ -215,3 +230,33 @@ def refusals(content):
     with pytest.raises(relaylite.Error) as caught:
         imported(content)
     return [diagnostic.message for diagnostic in caught.value.diagnostics]
+
+
+LEVELS = [0, slow(2)]
+NUMBERS = ["float32", "int8", "int8 per channel", "uint8"]
+
+
+def activations(numbers, shape=(), scale=0.047, zero=-7):
+    dtype = numbers.split()[0]
+    if dtype == "float32":
+        return Tensor(shape)
+    return Tensor(shape, dtype, scale, zero + 128 * (dtype == "uint8"))
+
+
+def layer_tensors(numbers, shape, weight_shape, axis=0):
+    """Data, weights and a bias, and a result whose scale leaves little saturated."""
+    random, data = np.random.default_rng(1), activations(numbers, shape)
+    outputs, weights = weight_shape[axis], drawn(random, weight_shape, data.dtype)
+    if data.dtype == "float32":
+        return [data, constant(weights), constant(drawn(random, outputs, "float32"))], Tensor()
+    scale = np.float32(random.uniform(0.002, 0.01, outputs if "channel" in numbers else ()))
+    weight = constant(weights, None, scale, 131 * (data.dtype == "uint8"), axis)
+    bias = constant(drawn(random, outputs, "int32"), None, scale * np.float32(data.scale))
+    return [data, weight, bias], activations(numbers, (), 0.03 * math.sqrt(weights.size / outputs))
+
+
+def check(model, numbers, *calls, **options):
+    """TensorFlow Lite Micro has dropped uint8."""
+    assert_imports(
+        model, *calls, reference=in_litert if numbers == "uint8" else in_micro, **options
+    )

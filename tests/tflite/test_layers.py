@@ -1,46 +1,19 @@
 """Convolutions, dense layers, pools and sums, in every kind of number."""
 
-import math
-
 import numpy as np
 import pytest
 
 from tests.tflite.models import (
-    Tensor,
+    LEVELS,
+    NUMBERS,
+    activations,
     assert_imports,
-    constant,
-    drawn,
+    check,
     in_litert,
     in_micro,
+    layer_tensors,
     one_node,
 )
-
-NUMBERS = ["float32", "int8", "int8 per channel", "uint8"]
-
-
-def activations(numbers, shape=(), scale=0.047, zero=-7):
-    dtype = numbers.split()[0]
-    if dtype == "float32":
-        return Tensor(shape)
-    return Tensor(shape, dtype, scale, zero + 128 * (dtype == "uint8"))
-
-
-def layer_tensors(numbers, shape, weight_shape, axis=0):
-    """Data, weights and a bias, and a result whose scale leaves little saturated."""
-    random, data = np.random.default_rng(1), activations(numbers, shape)
-    outputs, weights = weight_shape[axis], drawn(random, weight_shape, data.dtype)
-    if data.dtype == "float32":
-        return [data, constant(weights), constant(drawn(random, outputs, "float32"))], Tensor()
-    scale = np.float32(random.uniform(0.002, 0.01, outputs if "channel" in numbers else ()))
-    weight = constant(weights, None, scale, 131 * (data.dtype == "uint8"), axis)
-    bias = constant(drawn(random, outputs, "int32"), None, scale * np.float32(data.scale))
-    return [data, weight, bias], activations(numbers, (), 0.03 * math.sqrt(weights.size / outputs))
-
-
-def check(model, numbers, **options):
-    """TensorFlow Lite Micro has dropped uint8."""
-    assert_imports(model, reference=in_litert if numbers == "uint8" else in_micro, **options)
-
 
 WINDOWS = [
     {"padding": "SAME", "stride_h": 1, "stride_w": 1, "fused_activation_function": "RELU6"},
@@ -49,7 +22,7 @@ WINDOWS = [
 ]
 
 
-@pytest.mark.parametrize("level", [0, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("numbers", NUMBERS)
 class TestLayers:
     @pytest.mark.parametrize("window", [*WINDOWS, WINDOWS[0] | {"dilation_h_factor": 2}])
@@ -78,7 +51,7 @@ class TestLayers:
         )
 
 
-@pytest.mark.parametrize("level", [0, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("numbers", ["float32", "int8", "uint8"])
 class TestWithoutWeights:
     @pytest.mark.parametrize("window", WINDOWS)

@@ -1,7 +1,8 @@
 """Functions of 8-bit integers, step by step as TensorFlow Lite Micro computes them.
 
-The public ones take int64 values less their zero, then scales in float64, and give the result less
-its zero. Inside, a number with n integer bits is an int32 that stands for itself times 2^(n - 31).
+A function takes int64 values less their zero, then scales in float64, and gives the result less its
+zero. On the way, a number with n integer bits is an int32 that stands for itself times 2^(n - 31).
+`product`, `reciprocal` and `inverse_root` take such numbers, as arrays or as a builder's values.
 """
 
 import math
@@ -24,7 +25,7 @@ def _fixed(real: float, integer_bits: int = 0) -> int:
 
 
 def product(a: Array, b: Array, bits: int = 31) -> Array:
-    """The product, whose integer bits are those of both. A builder's values will do too."""
+    """The product, whose integer bits are those of both."""
     return (a * b + (1 << bits - 1)) // (1 << bits)
 
 
@@ -53,9 +54,9 @@ def _exp(x: Array, integer_bits: int) -> Array:
     return np.where(x == 0, _ONE, result)
 
 
-def _reciprocal(x: Array) -> Array:
+def reciprocal(x: Array) -> Array:
     """1 / (1 + x) for x in [0, 1], with one integer bit, by Newton's method."""
-    half = (x + _ONE + 1) // 2
+    half = (x + 2**31) // 2
     guess = _fixed(48 / 17, 2) + product(half, _fixed(-32 / 17, 2))
     for _ in range(3):
         guess = guess + product(guess, _fixed(1, 2) - product(half, guess)) * 4
@@ -63,7 +64,7 @@ def _reciprocal(x: Array) -> Array:
 
 
 def inverse_root(x: Array) -> Array:
-    """2^42 / sqrt(x) for x in [2^27, 2^29), by Newton's method. A builder's values will do too."""
+    """2^42 / sqrt(x) for x in [2^27, 2^29), by Newton's method."""
     half, guess = (x // 2 + 1) // 2, _fixed(1, 3)
     for _ in range(5):
         cube = product(product(guess, guess), guess) * 64
@@ -71,12 +72,25 @@ def inverse_root(x: Array) -> Array:
     return product(guess, _fixed(math.sqrt(0.5)))
 
 
+def _widened(x: Array, scale: Array, integer_bits: int) -> tuple[Array, Array]:
+    """x * scale with so many integer bits, and the magnitude of x from which that may overflow."""
+    multiplier, shift = fixed_point(np.minimum(scale * 2 ** (31 - integer_bits), _ONE), "TFLITE")
+    left, right = np.maximum(shift, 0), np.minimum(shift, 0)
+    radius = _fixed(2**integer_bits - 1, integer_bits) >> left
+    return _shifted(product(_shifted(x, left), multiplier), right), radius
+
+
 def _saturating(x: Array, scale: Array, function: Callable[[Array], Array]) -> Array:
     """A function of x in fixed point, or the ends of any range where x is too large for that."""
-    multiplier, shift = fixed_point(scale * 2 ** (31 - _INPUT_BITS), "TFLITE")
-    radius = np.floor(np.ldexp(float(_fixed(2**_INPUT_BITS - 1, _INPUT_BITS)), -int(shift)))
-    within = _shifted(product(_shifted(x, max(int(shift), 0)), multiplier), min(int(shift), 0))
-    return np.where(x <= -radius, -256, np.where(x >= radius, 256, function(within)))
+    real, radius = _widened(x, scale, _INPUT_BITS)
+    return np.where(x <= -radius, -256, np.where(x >= radius, 256, function(real)))
+
+
+def decay(step: float) -> Array:
+    """exp(-n * step) for n up to 255, with no integer bits: the terms of a softmax."""
+    counts = np.arange(256, dtype="int64")
+    real, radius = _widened(-counts, step, _INPUT_BITS + 1)
+    return np.where(counts <= radius, _exp(real, _INPUT_BITS + 1), 0)
 
 
 def tanh(x: Array, scale: Array) -> Array:
@@ -84,7 +98,7 @@ def tanh(x: Array, scale: Array) -> Array:
 
     def function(real: Array) -> Array:
         decayed = _exp(-np.abs(real), _INPUT_BITS + 1)
-        return np.sign(real) * _shifted(_reciprocal(decayed) - _fixed(1, 2), -22)
+        return np.sign(real) * _shifted(reciprocal(decayed) - _fixed(1, 2), -22)
 
     return _saturating(x, scale, function)
 
@@ -93,7 +107,7 @@ def sigmoid(x: Array, scale: Array) -> Array:
     """In steps of 1/256."""
 
     def function(real: Array) -> Array:
-        upper = np.minimum(2 * _reciprocal(_exp(-np.abs(real), _INPUT_BITS)), _ONE)
+        upper = np.minimum(2 * reciprocal(_exp(-np.abs(real), _INPUT_BITS)), _ONE)
         return _shifted(np.where(real < 0, _ONE - upper, upper), -23)
 
     return _saturating(x, scale, function)
@@ -140,7 +154,7 @@ def quotient(a: Array, b: Array, ratio: Array) -> Array:
     """a / b * ratio, by way of a reciprocal. Micro refuses a b of 0, which here saturates."""
     numerator, divisor = np.where(b < 0, -a, a), np.maximum(np.abs(b), 1)
     bits = np.frexp(divisor)[1].astype("int64") - 1
-    inverse = np.minimum(2 * _reciprocal((divisor << 31 - bits) - 2**31), _ONE)
+    inverse = np.minimum(2 * reciprocal((divisor << 31 - bits) - 2**31), _ONE)
     headroom = 31 - np.frexp(np.where(numerator < 0, ~numerator, numerator))[1].astype("int64")
     multiplier, shift = fixed_point(scale_ratio(ratio, 1), "TFLITE")
     scaled = product(product(numerator << headroom, inverse), multiplier)

@@ -1,4 +1,4 @@
-"""Elementwise functions and concatenation of quantized tensors."""
+"""Functions and concatenation of quantized tensors. For "TFLITE", see [its guide](tflite.md)."""
 
 import math
 from collections.abc import Sequence

@@ -24,7 +24,7 @@ from relaylite.tflite.quantized import (
 )
 from relaylite.tflite.reading import Quantization
 from relaylite.tflite.rules import imports
-from relaylite.tflite.tensors import Output, Tensor
+from relaylite.tflite.tensors import Output, Tensor, shortest
 
 _PLAIN = {
     **{kind: kind.lower() for kind in ("CEIL", "COS", "FLOOR", "LOGICAL_NOT", "SIGN", "SIN")},
@@ -100,7 +100,7 @@ def _gelu(b: Builder, x: Tensor, *, out: Output, approximate: bool = False) -> V
 
 @imports("LEAKY_RELU", quantized="own")
 def _leaky_relu(b: Builder, x: Tensor, *, out: Output, alpha: float = 0.0) -> Value:
-    alpha = float(str(np.float32(alpha)))  # the same float32, in fewer digits
+    alpha = shortest(alpha)
     return _function(
         b, "leaky_relu", x, out, lambda: b.op("nn.leaky_relu", x, alpha=alpha), alpha=alpha
     )

@@ -62,8 +62,8 @@ def _strided_slice(
         elif bit & shrink_axis_mask:
             result, axis = element(b, result, first if bit & begin_mask else start, axis), axis - 1
         else:
-            if offset and (bit & begin_mask or not sizes.at_least(known(start), 0)):
-                raise Refusal("offset: the starts have to be given, and not negative")
+            if offset and (bit & (begin_mask | end_mask) or not sizes.at_least(known(start), 0)):
+                raise Refusal("offset: both bounds have to be given, and the start not be negative")
             lower = first if bit & begin_mask else start
             upper = last if bit & end_mask else start + stop if offset else stop
             result = sliced(b, result, axis, lower, upper, step)

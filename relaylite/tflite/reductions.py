@@ -25,7 +25,7 @@ from relaylite.tflite.quantized import (
     zero_of,
 )
 from relaylite.tflite.rules import imports
-from relaylite.tflite.tensors import Output, Tensor, axes_in, integer_in
+from relaylite.tflite.tensors import Output, Tensor, axes_in, index_dtype, integer_in, shortest
 
 _LONGEST_NORMALIZED = 8192  # whose sum of squares stays below 2^29
 
@@ -80,7 +80,7 @@ def _position(
     b: Builder, data: Tensor, axis: Tensor, *, node: Node, out: Output, output_type: int = 0
 ) -> Value:
     name = node.kind.replace("_", "").lower()
-    return b.op(name, data, axis=[integer_in(axis, "the axis")]).cast(out.dtype)
+    return b.op(name, data, axis=[integer_in(axis, "the axis")]).cast(index_dtype(out))
 
 
 @imports("TOPK_V2", quantized="own")
@@ -111,7 +111,7 @@ def _cumsum(
 
 
 def _in_floats(b: Builder, data: Tensor, out: Output, function: Callable[[Value], Value]) -> Value:
-    """For softmax, which may be a step away from Micro's."""
+    """For the kinds of softmax that may be a step away from Micro's."""
     if not is_quantized(data, out):
         return function(data)
     per_tensor(data)
@@ -120,6 +120,10 @@ def _in_floats(b: Builder, data: Tensor, out: Output, function: Callable[[Value]
 
 @imports("SOFTMAX", quantized="own")
 def _softmax(b: Builder, data: Tensor, *, out: Output, beta: float) -> Value:
+    beta = shortest(beta)
+    is_usual = out.quantization and (out.quantization.scale == 1 / 256).all()
+    if is_usual and out.dtype is data.dtype and zero_of(out) == out.dtype.bounds[0]:
+        return b.op("qnn.micro_softmax", data, scale=shortest(per_tensor(data).scale), beta=beta)
     return _in_floats(b, data, out, lambda x: b.op("nn.softmax", x if beta == 1 else x * beta))
 
 

@@ -22,7 +22,7 @@ from relaylite.tflite.quantized import (
     zero_of,
 )
 from relaylite.tflite.rules import imports
-from relaylite.tflite.tensors import Output, Tensor, axes_in, integer_in, integers_in
+from relaylite.tflite.tensors import Output, Tensor, axes_in, index_dtype, integer_in, integers_in
 
 
 @imports("RESHAPE", quantized="own")
@@ -53,10 +53,9 @@ def _expand_dims(b: Builder, data: Tensor, axis: Tensor) -> Value:
 
 @imports("TRANSPOSE", quantized="own")
 def _transpose(b: Builder, data: Tensor, order: Tensor) -> Value:
-    axes = [known(axis) for axis in entries(b, order)]
-    if len(axes) != data.rank or order.array is None:
-        raise Refusal("the order has to be a constant, with an entry for each axis")
-    return shaping.transposed(b, data, order.array.ravel().tolist())
+    if len(axes := np.ravel(integers_in(order, "the order")).tolist()) != data.rank:
+        raise Refusal(f"expected an order of {data.rank} axes, found {len(axes)}")
+    return shaping.transposed(b, data, axes)
 
 
 @imports("REVERSE_V2", quantized="own")
@@ -69,7 +68,7 @@ def _reverse(b: Builder, data: Tensor, axes: Tensor) -> Value:
 
 @imports("SHAPE", quantized="own")
 def _shape(b: Builder, data: Tensor, *, out: Output, out_type: int = 0) -> Value:
-    return b.integers(data.sizes).cast(out.dtype)
+    return b.integers(data.sizes).cast(index_dtype(out))
 
 
 @imports("BROADCAST_ARGS")

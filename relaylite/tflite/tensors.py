@@ -111,3 +111,14 @@ def axes_in(tensor: Value, data: Value) -> list[int]:
     """Axes of the data, counted from the start, and each only once."""
     listed = np.ravel(integers_in(tensor, "the list of axes")).tolist()
     return sorted({normalize_axis(axis, data.rank) for axis in listed})
+
+
+def shortest(number: Any) -> float:
+    """A float32 in the fewest digits that give it again, for an attribute."""
+    return float(str(np.float32(number)))
+
+
+def index_dtype(out: Output) -> DType:
+    if out.dtype not in (DType.INT32, DType.INT64):
+        raise Refusal(f"expected an output of int32 or int64, found {out.dtype}")
+    return out.dtype

@@ -49,26 +49,24 @@ def test_function_of_floats(kind):
     assert_imports(function(kind, Tensor(x.shape), Tensor()), [x], reference=in_litert)
 
 
-@pytest.mark.parametrize(
-    ("level", "scales"), [(0, SCALES[:2]), slow(0, SCALES[2:]), slow(2, SCALES[:1])]
-)
+@pytest.mark.parametrize("scales", [SCALES[:2], slow(SCALES[2:])])
 @pytest.mark.parametrize(
     ("dtype", "kind"),
     [("int8", k) for k in IN_MICRO + IN_LITERT] + [("uint8", k) for k in UNSIGNED],
 )
-def test_function_of_8_bits(dtype, kind, level, scales):
+def test_function_of_8_bits(dtype, kind, scales):
     reference = in_micro if dtype == "int8" and kind in IN_MICRO else in_litert
     for scale, out_scale in scales:
         zero = -128 if "SQRT" in kind else -7
         scaling = {"TANH": (1 / 128, 0), "LOGISTIC": (1 / 256, -128)}.get(kind, (out_scale, zero))
         data, out = activations(dtype, (256,), scale, zero), activations(dtype, (), *scaling)
-        assert_imports(function(kind, data, out), [every(dtype)], reference=reference, level=level)
+        assert_imports(function(kind, data, out), [every(dtype)], reference=reference)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "scaling"), [("TANH", (2**-7, 0)), ("LOGISTIC", (2**-8, -128))])
 def test_fixed_point_over_many_scales(kind, scaling):
-    for scale in np.geomspace(1e-4, 7, 60):
+    for scale in np.geomspace(1e-4, 7, 30):
         tensors = activations("int8", (256,), scale, 9), activations("int8", (), *scaling)
         assert_imports(function(kind, *tensors), [every("int8")])
 

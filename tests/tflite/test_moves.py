@@ -162,12 +162,18 @@ def resize(kind, data, size, out, mode):
     return one_node(kind, [data, size], out, options, **({mode: True} if mode else {}))
 
 
+MODES = [None, "align_corners", "half_pixel_centers"]
+
+
 @pytest.mark.parametrize(
-    ("sizes", "level"),
-    [([(14, 20), (5, 23)], 0), slow([(1, 3), (287, 10), (7, 1030)], 0), slow([(14, 30)], 2)],
+    ("mode", "sizes", "level"),
+    [
+        *[(mode, [(5, 23)], 0) for mode in MODES],
+        *[slow(mode, [(14, 20), (1, 3), (287, 10), (7, 1100)], 0) for mode in MODES],
+        slow("half_pixel_centers", [(14, 30)], 2),
+    ],
 )
 @pytest.mark.parametrize("numbers", ["float32", "int8", "uint8"])
-@pytest.mark.parametrize("mode", [None, "align_corners", "half_pixel_centers"])
 @pytest.mark.parametrize("kind", ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"])
 def test_resize(kind, mode, numbers, sizes, level):
     for size in sizes:

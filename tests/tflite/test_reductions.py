@@ -77,20 +77,6 @@ def test_cumsum(numbers, exclusive, reverse):
 
 
 @pytest.mark.parametrize(("numbers", "level"), NUMBERS)
-@pytest.mark.parametrize(
-    ("kind", "scaling", "options"),
-    [
-        ("SOFTMAX", (1 / 256, -128), {"options": "Softmax", "beta": 0.7}),
-        ("LOG_SOFTMAX", (1 / 16, 127), {}),
-    ],
-)
-def test_softmax_is_within_a_step(kind, scaling, options, numbers, level):
-    for scale in (0.02, 0.3):
-        tensors = [activations(numbers, (50, 12), scale)], activations(numbers, (), *scaling)
-        check(one_node(kind, *tensors, **options), numbers, level=level, steps=1)
-
-
-@pytest.mark.parametrize(("numbers", "level"), NUMBERS)
 @pytest.mark.parametrize("length", [2, 128])
 def test_l2_normalization(length, numbers, level):
     random = np.random.default_rng(0)
@@ -110,3 +96,27 @@ def test_local_response_normalization(radius, level):
     )
     # The window of LiteRT's reference kernel lacks its last element.
     assert_imports(model, reference=in_usual_litert, level=level)
+
+
+@pytest.mark.parametrize(("numbers", "level"), NUMBERS)
+@pytest.mark.parametrize(("shape", "scale"), [((9000, 5), 0.05), ((3, 400), 0.004), ((99, 2), 3)])
+def test_softmax(shape, scale, numbers, level):
+    """Floats would be a step away in a few of these rows."""
+    tensors = [activations(numbers, shape, scale)], activations(numbers, (), 1 / 256, -128)
+    check(one_node("SOFTMAX", *tensors, "Softmax", beta=0.7), numbers, level=level)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize(
+    ("kind", "numbers", "out"),
+    [
+        ("LOG_SOFTMAX", "float32", Tensor()),
+        ("LOG_SOFTMAX", "int8", activations("int8", (), 1 / 16, 127)),
+        ("LOG_SOFTMAX", "uint8", activations("uint8", (), 1 / 16, 127)),
+        ("SOFTMAX", "int8", activations("int16", (), 2**-16, -(2**15))),
+    ],
+)
+def test_other_kinds_of_softmax_are_within_a_step(kind, numbers, out, level):
+    options = {"options": "Softmax", "beta": 1.0} if kind == "SOFTMAX" else {}
+    model = one_node(kind, [activations(numbers, (50, 12), 0.1)], out, **options)
+    check(model, numbers, level=level, steps=1)

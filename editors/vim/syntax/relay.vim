@@ -44,9 +44,10 @@ syntax keyword relayOperator nn.max_pool3d nn.mirror_pad nn.pad nn.prelu nn.relu
 syntax keyword relayOperator nn.space_to_batch_nd nn.space_to_depth nn.upsampling nn.upsampling3d
 syntax keyword relayOperator not_equal on_device one_hot ones ones_like power prod qnn.abs qnn.add
 syntax keyword relayOperator qnn.batch_matmul qnn.concatenate qnn.conv2d qnn.conv2d_transpose
-syntax keyword relayOperator qnn.dense qnn.dequantize qnn.erf qnn.exp qnn.hardswish qnn.leaky_relu
-syntax keyword relayOperator qnn.log qnn.mul qnn.quantize qnn.requantize qnn.rsqrt qnn.sigmoid
-syntax keyword relayOperator qnn.sqrt qnn.subtract qnn.tanh reinterpret repeat reshape reshape_like
+syntax keyword relayOperator qnn.dense qnn.dequantize qnn.elu qnn.erf qnn.exp qnn.gelu
+syntax keyword relayOperator qnn.hardswish qnn.leaky_relu qnn.log qnn.micro_softmax qnn.mul
+syntax keyword relayOperator qnn.quantize qnn.requantize qnn.rsqrt qnn.sigmoid qnn.sqrt
+syntax keyword relayOperator qnn.subtract qnn.tanh reinterpret repeat reshape reshape_like
 syntax keyword relayOperator reverse_sequence right_shift round rsqrt scatter scatter_add
 syntax keyword relayOperator scatter_elements scatter_nd searchsorted sequence_mask shape_of
 syntax keyword relayOperator sigmoid sign sin sinh slice_like sliding_window sort sparse_to_dense

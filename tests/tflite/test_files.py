@@ -67,6 +67,7 @@ def test_the_file_and_its_import_run_alike(small, tmp_path):
         assert np.array_equal(found, in_micro(model, model.arguments())[0])
 
 
+@pytest.mark.slow
 def test_other_commands_take_a_model(small, tmp_path):
     path, _ = small
     assert succeed("check", path).out.endswith("ok\n")

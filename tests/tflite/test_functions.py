@@ -49,7 +49,7 @@ def test_function_of_floats(kind):
     assert_imports(function(kind, Tensor(x.shape), Tensor()), [x], reference=in_litert)
 
 
-@pytest.mark.parametrize("scales", [SCALES[:2], slow(SCALES[2:])])
+@pytest.mark.parametrize("scales", [SCALES[:1], slow(SCALES[1:])])
 @pytest.mark.parametrize(
     ("dtype", "kind"),
     [("int8", k) for k in IN_MICRO + IN_LITERT] + [("uint8", k) for k in UNSIGNED],
@@ -133,7 +133,8 @@ def binary(kind, lhs, rhs, out):
 
 @pytest.mark.parametrize(
     ("dtype", "kind"),
-    [("float32", "PRELU"), *[(d, k) for d in ("float32", "int32") for k in BINARY + COMPARISONS]],
+    [("float32", kind) for kind in ["PRELU", *BINARY, *COMPARISONS]]
+    + [slow("int32", kind) for kind in BINARY + COMPARISONS],
 )
 def test_arithmetic_that_broadcasts(dtype, kind):
     x = np.arange(-9, 9).astype(dtype).reshape(2, 9, 1)
@@ -183,6 +184,7 @@ def test_quantized_division(dtype, level):
     assert np.abs(found - np.clip(5 * a / b, -128, 127)).max() < 0.501
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [0.8, 0.48, 0.4, 0.16])
 @pytest.mark.parametrize("activation", ["RELU6", "RELU_N1_TO_1"])
 def test_the_bounds_of_a_fused_activation_at_ties(activation, scale):

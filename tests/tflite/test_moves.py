@@ -168,8 +168,8 @@ MODES = [None, "align_corners", "half_pixel_centers"]
 @pytest.mark.parametrize(
     ("mode", "sizes", "level"),
     [
-        *[(mode, [(5, 23)], 0) for mode in MODES],
-        *[slow(mode, [(14, 20), (1, 3), (287, 10), (7, 1100)], 0) for mode in MODES],
+        ("half_pixel_centers", [(5, 23)], 0),
+        *[slow(mode, [(14, 20), (5, 23), (1, 3), (287, 10), (7, 1100)], 0) for mode in MODES],
         slow("half_pixel_centers", [(14, 30)], 2),
     ],
 )

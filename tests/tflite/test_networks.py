@@ -25,15 +25,17 @@ NETWORKS = [mobilenet, unet, transformer]
 
 
 @pytest.mark.parametrize("level", [0, slow(1), slow(2)])
-@pytest.mark.parametrize("numbers", ["float32", "int8 per channel"])
+@pytest.mark.parametrize("numbers", [slow("float32"), "int8 per channel"])
 @pytest.mark.parametrize("network", NETWORKS)
 def test_network(network, numbers, level):
     model = network(numbers)
-    assert len(np.unique(in_micro(model, model.arguments())[0])) > 10
-    assert_imports(model, level=level)
+    expected = in_micro(model, model.arguments())
+    assert len(np.unique(expected[0])) > 10
+    assert_imports(model, reference=lambda *_: expected, level=level)
 
 
-@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.slow
+@pytest.mark.parametrize("level", [0, 2])
 @pytest.mark.parametrize("network", [mobilenet, unet])
 def test_network_in_uint8(network, level):
     check(network("uint8"), "uint8", level=level)

@@ -30,7 +30,7 @@ from tests.tflite.models import (
     ("padding", "kernel", "strides", "size", "level"),
     [
         ("SAME", (3, 4), (2, 2), (10, 12), 0),
-        ("VALID", (3, 2), (2, 3), (12, 18), 0),
+        slow("VALID", (3, 2), (2, 3), (12, 18), 0),
         slow("SAME", (5, 1), (3, 2), (13, 11), 0),
         slow("SAME", (2, 3), (2, 1), (9, 6), 0),
         slow("SAME", (3, 4), (2, 2), (10, 12), 2),
@@ -135,7 +135,7 @@ def float_layer(kind, weight):
 @pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize(
     ("kind", "numbers"),
-    [(kind, numbers) for kind in FLOAT_LAYERS for numbers in ("float16", "int8")]
+    [slow(kind, numbers) for kind in FLOAT_LAYERS for numbers in ("float16", "int8")]
     + [("CONV_2D", "int8 per channel"), ("FULLY_CONNECTED", "int8 per channel")],
 )
 def test_narrow_weights_of_a_float_layer(kind, numbers, level):

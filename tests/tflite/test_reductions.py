@@ -27,7 +27,7 @@ NUMBERS = [("float32", 0), ("int8", 0), slow("uint8", 0), slow("int8", 2)]
     [
         ("MEAN", 0.047, [1, 2], True),
         ("MEAN", 0.011, [2, 1, -2], False),
-        ("MEAN", 0.09, [-3], False),
+        slow("MEAN", 0.09, [-3], False),
         ("SUM", 0.21, [1], True),
         ("REDUCE_MAX", 0.047, [0, -2], False),
         ("REDUCE_MIN", 0.047, [1], True),
@@ -99,7 +99,9 @@ def test_local_response_normalization(radius, level):
 
 
 @pytest.mark.parametrize(("numbers", "level"), NUMBERS)
-@pytest.mark.parametrize(("shape", "scale"), [((9000, 5), 0.05), ((3, 400), 0.004), ((99, 2), 3)])
+@pytest.mark.parametrize(
+    ("shape", "scale"), [((9000, 5), 0.05), slow((3, 400), 0.004), slow((99, 2), 3)]
+)
 def test_softmax(shape, scale, numbers, level):
     """Floats would be a step away in a few of these rows."""
     tensors = [activations(numbers, shape, scale)], activations(numbers, (), 1 / 256, -128)

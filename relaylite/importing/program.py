@@ -1,6 +1,7 @@
 """From what an importer has built to a checked program."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
@@ -38,11 +39,11 @@ class Imported:
     def apart(self) -> tuple[Program, dict[str, NDArray[Any]]]:
         """The program with its weights as parameters after the inputs, and their values."""
         main = self.main
-        taken = {_RESERVED_WEIGHT_NAME, *(param.name or "" for param in main.params)}
+        names = Names([_RESERVED_WEIGHT_NAME, *(param.name or "" for param in main.params)])
         params, bindings, weights = list(main.params), [], {}
         for binding in main.body.bindings:
             if isinstance(binding.expr, Constant) and binding.expr.value.size > _MOST_IN_TEXT:
-                binding.var.name = name = unused(str(self.names[binding.var] or "constant"), taken)
+                binding.var.name = name = names.unused(str(self.names[binding.var] or "constant"))
                 weights[name] = binding.expr.value
                 params.append(binding.var)
             else:
@@ -51,8 +52,14 @@ class Imported:
         return check_program(Program({"main": replace(main, body=body)})), weights
 
 
-def unused(stem: str, taken: set[str]) -> str:
-    """A name that is not yet `taken`, and now is."""
-    names = (f"{stem}_{number}" if number else stem for number in count())
-    taken.add(name := next(name for name in names if name not in taken))
-    return name
+class Names:
+    """Names that differ, in linear time however many have one stem."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken, self._numbers = set(taken), defaultdict[str, Iterator[int]](count)
+
+    def unused(self, stem: str) -> str:
+        """A name that is not yet taken, and now is."""
+        names = (f"{stem}_{number}" if number else stem for number in self._numbers[stem])
+        self._taken.add(name := next(name for name in names if name not in self._taken))
+        return name

@@ -9,7 +9,7 @@ import numpy as np
 from relaylite.formats.files import FilePath
 from relaylite.formats.store import Store
 from relaylite.importing.builder import Builder, Refusal
-from relaylite.importing.program import Imported, unused
+from relaylite.importing.program import Imported, Names
 from relaylite.importing.report import MALFORMED, Report, misfit, quoted, reporting
 from relaylite.importing.rules import Node
 from relaylite.ir.builder import Value
@@ -50,7 +50,7 @@ class _Walk:
         self._states: set[int] = set()
 
     def run(self) -> Imported:
-        names: set[str] = set()
+        names = Names()
         inputs = [self._input(number, names) for number in self._graph.inputs]
         for operator, used in _live(self._graph):
             self._node(operator, used)
@@ -62,10 +62,10 @@ class _Walk:
         self._problems[f"the {role} {quoted(self._graph.tensors[number].name)}: {problem}"] = None
         self._values[number] = None
 
-    def _input(self, number: int, names: set[str]) -> Tensor | None:
+    def _input(self, number: int, names: Names) -> Tensor | None:
         declared = self._graph.tensors[number]
         try:
-            value = self.b.parameter(unused(declared.name, names), input_type(declared))
+            value = self.b.parameter(names.unused(declared.name), input_type(declared))
             self._values[number] = Tensor.of(value, output_of(declared).quantization)
         except Refusal as problem:
             self._refuse(number, "input", problem)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import relaylite
-from relaylite.tflite.model import RULES
+from relaylite.tflite.model import RULES, import_model
 from tests.cli.harness import ROOT, call, succeed
 from tests.tflite.models import (
     Model,
@@ -181,20 +181,20 @@ def test_a_damaged_network_is_an_error_or_a_model(network):
     assert outcomes == {"error", "success"}
 
 
-def calls_to_import(count):
-    model, x, calls = Model(), activations("int8", (1, 4)), [0]
+def calls_to_import(count, folder):
+    model, x, calls = Model(), activations("int8", (1, 20)), [0]
     for turn in range(count):
-        inputs = [x, constant(np.full(4, turn % 100), "int8", 0.1)]
+        inputs = [x, replace(constant(np.full(20, turn % 100), "int8", 0.1), name="weight")]
         x = model.add("ADD", inputs, replace(activations("int8"), name="sum"), "Add")
-    content = model.content()
+    (path := folder / "m.tflite").write_bytes(model.content())
     sys.setprofile(lambda *_: calls.__setitem__(0, calls[0] + 1))
     try:
-        imported(content)
+        import_model(path).apart()
     finally:
         sys.setprofile(None)
     return calls[0]
 
 
 @pytest.mark.slow
-def test_the_work_of_importing_is_linear():
-    assert calls_to_import(400) < 4.1 * calls_to_import(100)
+def test_the_work_of_importing_is_linear(tmp_path):
+    assert calls_to_import(400, tmp_path) < 4.1 * calls_to_import(100, tmp_path)

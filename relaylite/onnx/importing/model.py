@@ -14,7 +14,7 @@ from relaylite.errors import Error
 from relaylite.formats.files import FilePath, reading
 from relaylite.formats.store import Store
 from relaylite.importing.builder import Builder, Refusal
-from relaylite.importing.program import Imported, unused
+from relaylite.importing.program import Imported, Names
 from relaylite.importing.report import Report, reporting
 from relaylite.ir.builder import Value
 from relaylite.ir.types import Dim, TensorType
@@ -104,5 +104,5 @@ def _size(dim: Any, size_names: dict[str, str]) -> Dim:
         is_special = (
             re.fullmatch(r"_|meta|True|False|Any|(inf|nan)f\d*", stem) or stem in keywords()
         )
-        size_names[given] = unused(f"{stem}_" if is_special else stem, set(size_names.values()))
+        size_names[given] = Names(size_names.values()).unused(f"{stem}_" if is_special else stem)
     return size_names[given]

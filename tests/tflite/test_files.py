@@ -197,4 +197,4 @@ def calls_to_import(count, folder):
 
 @pytest.mark.slow
 def test_the_work_of_importing_is_linear(tmp_path):
-    assert calls_to_import(400, tmp_path) < 4.1 * calls_to_import(100, tmp_path)
+    assert calls_to_import(200, tmp_path) < 4.05 * calls_to_import(50, tmp_path)

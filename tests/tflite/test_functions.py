@@ -52,7 +52,7 @@ def test_function_of_floats(kind):
 @pytest.mark.parametrize("scales", [SCALES[:1], slow(SCALES[1:])])
 @pytest.mark.parametrize(
     ("dtype", "kind"),
-    [("int8", k) for k in IN_MICRO + IN_LITERT] + [("uint8", k) for k in UNSIGNED],
+    [("int8", k) for k in IN_MICRO + IN_LITERT] + [slow("uint8", k) for k in UNSIGNED],
 )
 def test_function_of_8_bits(dtype, kind, scales):
     reference = in_micro if dtype == "int8" and kind in IN_MICRO else in_litert

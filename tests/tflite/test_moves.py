@@ -182,7 +182,7 @@ def test_resize(kind, mode, numbers, sizes, level):
 
 
 @pytest.mark.parametrize("level", LEVELS)
-@pytest.mark.parametrize("numbers", ["float32", "int8"])
+@pytest.mark.parametrize("numbers", ["float32", slow("int8")])
 @pytest.mark.parametrize("kind", ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"])
 def test_resize_by_a_factor_on_open_sizes(kind, numbers, level):
     model, data = Model(), activations(numbers, (1, 4, 4, 3))

@@ -26,7 +26,7 @@ NETWORKS = [mobilenet, unet, transformer]
 
 @pytest.mark.parametrize("level", [0, slow(1), slow(2)])
 @pytest.mark.parametrize("numbers", [slow("float32"), "int8 per channel"])
-@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("network", [mobilenet, slow(unet), slow(transformer)])
 def test_network(network, numbers, level):
     model = network(numbers)
     expected = in_micro(model, model.arguments())
@@ -63,7 +63,7 @@ def test_export(network, numbers):
 
 
 @pytest.mark.parametrize("level", LEVELS)
-@pytest.mark.parametrize("numbers", ["float32", "int8 per channel"])
+@pytest.mark.parametrize("numbers", [slow("float32"), "int8 per channel"])
 def test_open_sizes(numbers, level):
     """As Keras writes it, the size of a transposed convolution's result comes from its input's."""
     n = Network(numbers)

@@ -70,7 +70,7 @@ def test_batch_matmul(left, right, adj_x, adj_y, numbers, level):
     assert_imports(model, level=level)
 
 
-@pytest.mark.parametrize("numbers", NUMBERS[1:])
+@pytest.mark.parametrize("numbers", ["int8", slow("int8 per channel"), slow("uint8")])
 @pytest.mark.parametrize("kind", ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"])
 def test_the_product_of_scales_is_exact(kind, numbers):
     """The sums lie around ties, at a ratio so small that its last bits decide many of them."""

@@ -77,7 +77,7 @@ def test_cumsum(numbers, exclusive, reverse):
 
 
 @pytest.mark.parametrize(("numbers", "level"), NUMBERS)
-@pytest.mark.parametrize("length", [2, 128])
+@pytest.mark.parametrize("length", [slow(2), 128])
 def test_l2_normalization(length, numbers, level):
     random = np.random.default_rng(0)
     rows = drawn(random, (400, length), "int8") >> random.integers(0, 8, (400, 1))

@@ -4,8 +4,8 @@ import math
 from functools import reduce
 from typing import Literal
 
+from relaylite.importing import functions
 from relaylite.importing.builder import Builder, Refusal
-from relaylite.importing.functions import gelu, round_to_even
 from relaylite.importing.rules import Node, constant_of
 from relaylite.importing.shaping import scalar
 from relaylite.ir.builder import Value
@@ -128,7 +128,7 @@ def _reciprocal(b: Builder, x: Value) -> Value:
 
 @imports("Round")
 def _round(b: Builder, x: Value) -> Value:
-    return round_to_even(b, x)
+    return functions.round_to_even(b, x)
 
 
 @imports("IsInf")
@@ -168,8 +168,8 @@ def hard_sigmoid(b: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5)
 
 
 @imports("Gelu", wide=True)
-def _gelu(b: Builder, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
-    return gelu(b, x, approximate == "tanh")
+def gelu(b: Builder, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
+    return functions.gelu(b, x, approximate == "tanh")
 
 
 @imports("Log1p", wide=True)

@@ -197,4 +197,5 @@ def calls_to_import(count, folder):
 
 @pytest.mark.slow
 def test_the_work_of_importing_is_linear(tmp_path):
+    calls_to_import(1, tmp_path)  # the first also loads modules
     assert calls_to_import(200, tmp_path) < 4.05 * calls_to_import(50, tmp_path)

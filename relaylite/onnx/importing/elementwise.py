@@ -4,6 +4,7 @@ import math
 from functools import reduce
 from typing import Literal
 
+from relaylite.importing import functions
 from relaylite.importing.builder import Builder
 from relaylite.importing.rules import Node, constant_of
 from relaylite.importing.shaping import scalar
@@ -125,15 +126,9 @@ def _reciprocal(b: Builder, x: Value) -> Value:
     return 1 / x
 
 
-def round_to_even(b: Builder, x: Value) -> Value:
-    """Relay's `round` takes halves away from zero."""
-    is_half = b.op("equal", b.op("abs", x - b.op("trunc", x)), 0.5)
-    return b.op("where", is_half, b.op("round", x * 0.5) * 2, b.op("round", x))
-
-
 @imports("Round")
 def _round(b: Builder, x: Value) -> Value:
-    return round_to_even(b, x)
+    return functions.round_to_even(b, x)
 
 
 @imports("IsInf")
@@ -174,10 +169,7 @@ def hard_sigmoid(b: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5)
 
 @imports("Gelu", wide=True)
 def gelu(b: Builder, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
-    if approximate == "none":
-        return x * 0.5 * (b.op("erf", x / math.sqrt(2)) + 1)
-    # (1 + tanh(u)) / 2 is sigmoid(2u), in which nothing cancels.
-    return x * b.op("sigmoid", (x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
+    return functions.gelu(b, x, approximate == "tanh")
 
 
 @imports("Log1p", wide=True)

@@ -14,10 +14,18 @@ from tests.support import assert_same
 pytestmark = pytest.mark.usefixtures("only_generated_kernels")
 
 
-def cpu_has(feature):
+def _has(feature):
     description = Path("/proc/cpuinfo")
-    found = description.exists() and feature in description.read_text().split()
-    return pytest.mark.skipif(not found, reason=f"the CPU lacks {feature}")
+    return description.exists() and feature in description.read_text().split()
+
+
+def cpu_has(feature):
+    return pytest.mark.skipif(not _has(feature), reason=f"the CPU lacks {feature}")
+
+
+def cpu_lacks(feature):
+    """For a build that stands in for a feature, and takes long to compile."""
+    return pytest.mark.skipif(_has(feature), reason=f"{feature} itself is tested")
 
 
 BUILDS = [
@@ -25,7 +33,7 @@ BUILDS = [
     pytest.param("-march=haswell", marks=cpu_has("avx2"), id="AVX2"),
     pytest.param("-march=skylake-avx512", marks=cpu_has("avx512vl"), id="AVX-512"),
     # The blocking of AVX-512, on whatever instructions this CPU has.
-    pytest.param("-DLANES=16", id="16 lanes"),
+    pytest.param("-DLANES=16", marks=cpu_lacks("avx512vl"), id="16 lanes"),
 ]
 
 

@@ -18,7 +18,7 @@ from relaylite.targets.cpu.weights import Weights
 from tests.kernels import integer_cases
 from tests.kernels.cases import case, on_x86
 from tests.kernels.integer_cases import FAMILIES, KERNELS, assert_exact
-from tests.kernels.test_cases import BUILDS, cpu_has, sanitized
+from tests.kernels.test_cases import BUILDS, cpu_has, cpu_lacks, sanitized
 from tests.support import function_of
 
 pytestmark = pytest.mark.usefixtures("only_generated_kernels")
@@ -58,9 +58,11 @@ def test_other_builds_are_exact_too(compiler, flags, use_compiler):
 @pytest.mark.parametrize(
     ("flags", "width", "quads"),
     [
-        ("-DBITS=256 -DVNNI", 16, fields.UNSIGNED_QUADS),
-        ("-DBITS=512", 32, fields.SATURATING_QUADS),
-        ("-DBITS=512 -DVNNI", 32, fields.UNSIGNED_QUADS),
+        pytest.param("-DBITS=256 -DVNNI", 16, fields.UNSIGNED_QUADS, marks=cpu_lacks("avx_vnni")),
+        pytest.param("-DBITS=512", 32, fields.SATURATING_QUADS, marks=cpu_lacks("avx512vl")),
+        pytest.param(
+            "-DBITS=512 -DVNNI", 32, fields.UNSIGNED_QUADS, marks=cpu_lacks("avx512_vnni")
+        ),
     ],
 )
 def test_instructions_that_the_cpu_may_lack_are_exact_when_emulated(
@@ -78,7 +80,7 @@ def test_instructions_that_the_cpu_may_lack_are_exact_when_emulated(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", ["", "-DLANES=16"])
+@pytest.mark.parametrize("flags", ["", pytest.param("-DLANES=16", marks=cpu_lacks("avx512vl"))])
 def test_no_integer_kernel_touches_memory_outside_its_buffers(flags, use_compiler):
     use_compiler(f"gcc -fsanitize=address -O1 {flags}")
     done = sanitized("-m", integer_cases.__name__, "40")

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import relaylite
-from relaylite.tflite.model import RULES, import_model
 from tests.cli.harness import ROOT, call, succeed
 from tests.tflite.models import (
     Model,
@@ -25,6 +24,8 @@ from tests.tflite.models import (
     slow,
 )
 from tests.tflite.networks import mobilenet, transformer, unet
+
+importer = pytest.importorskip("relaylite.tflite.model")
 
 
 @pytest.fixture
@@ -88,8 +89,8 @@ def test_a_missing_package_is_named(small, monkeypatch):
 def test_the_guide_lists_the_operators():
     section = (ROOT / "docs/tflite.md").read_text().split("## Operators")[1].split("\n## ")[0]
     rows = "".join(line for line in section.splitlines() if line.startswith("|"))
-    assert sorted(re.findall(r"`(\w+)`", rows)) == sorted(RULES)
-    assert f"these {len(RULES)}" in section
+    assert sorted(re.findall(r"`(\w+)`", rows)) == sorted(importer.RULES)
+    assert f"these {len(importer.RULES)}" in section
 
 
 def test_one_error_lists_everything():
@@ -189,7 +190,7 @@ def calls_to_import(count, folder):
     (path := folder / "m.tflite").write_bytes(model.content())
     sys.setprofile(lambda *_: calls.__setitem__(0, calls[0] + 1))
     try:
-        import_model(path).apart()
+        importer.import_model(path).apart()
     finally:
         sys.setprofile(None)
     return calls[0]

@@ -28,6 +28,8 @@ def pytest_configure(config):
     scratch = tempfile.TemporaryDirectory(prefix="relaylite-tests-")
     config.add_cleanup(scratch.cleanup)
     set_hypothesis_home_dir(Path(scratch.name, "hypothesis"))
+    if hasattr(config, "workerinput"):  # pytest-xdist's workers inherit the cache that is set below
+        return
     # In the environment, so that the processes that tests start share the cache too.
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)

@@ -34,7 +34,8 @@ def affine(request):
 
 
 def test_the_public_names():
-    functions = "parse load check transform to_text load_params compile from_onnx to_onnx quantize"
+    functions = "parse load check transform to_text load_params compile quantize"
+    functions += " from_onnx to_onnx from_tflite"
     assert sorted(relaylite.__all__) == sorted(
         ["Error", "Executable", "Module", *functions.split()]
     )

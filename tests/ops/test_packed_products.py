@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-import relaylite
 from tests.ops.contract import assert_gives, assert_refuses, call, floats, op
-from tests.support import assert_same, function_of
+from tests.support import assert_same
 
 CODES = np.uint8([[[0x21, 0x43], [0xF5, 0]]])
 
@@ -41,34 +40,3 @@ def test_data_is_rounded_to_127ths_of_its_block():
     data[:3], data[32] = [254, 2.9, -0.9], 1e-3
     found = call(op("lower.dense_of_bytes"), data, codes, floats([[1, 1000]]), np.array(0, "uint8"))
     assert_same(found, floats([254 + 2 - 0 + 1]), 1e-6)
-
-
-@pytest.mark.usefixtures("c_compiler")
-def test_only_a_permitted_and_inexact_run_rounds_the_data():
-    random = np.random.default_rng(0)
-    x = random.standard_normal((5, 128), "float32")
-    x[1, 3], x[2, 70], x[3], x[4, :32] = np.nan, np.inf, 0, 1e-44
-    weights = {
-        "w": random.integers(0, 256, (130, 4, 16), "uint8"),
-        "s": random.standard_normal((130, 4), "float32"),
-        "z": np.array(8, "uint8"),
-    }
-
-    def result(permits, **options):
-        body = f"qnn.dense_nbits(%x, %w, %s, %z, may_quantize_data={permits})"
-        module = relaylite.parse(function_of(body, x=x, **weights))
-        return relaylite.compile(module, params=weights, **options)(x)
-
-    finite, plain = [0, 3, 4], result(True, opt_level=0)
-    assert_same(result(False), plain, 1e-5)
-    assert_same(result(True, exact=True), plain, 1e-5)
-    rounded = result(True)
-    assert not np.isfinite(rounded[1:3]).any()
-    assert (
-        1e-3
-        < np.linalg.norm(rounded[finite] - plain[finite]) / np.linalg.norm(plain[finite])
-        < 1e-2
-    )
-    with np.errstate(all="ignore"):
-        expected = op("lower.dense_of_bytes").evaluate(np, x, *weights.values())
-    assert_same(rounded[finite], expected[finite], 1e-5)

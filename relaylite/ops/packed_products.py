@@ -5,7 +5,7 @@ from typing import Literal
 from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, Op, Precision, printed
-from relaylite.ir.types import TensorType
+from relaylite.ir.types import TensorType, is_number
 from relaylite.ops import rules
 from relaylite.ops.matmul import Dense
 from relaylite.ops.registry import operator
@@ -74,7 +74,9 @@ class QnnDenseNbits(PackedProduct):
 
     def decompose(
         self, b: Builder, data: Value, codes: Value, scales: Value, zeros: Value
-    ) -> Value:
+    ) -> Value | None:
+        if not (codes.type.is_static and is_number(data.shape[-1])):
+            return None
         (units, blocks, _), real = codes.type.sizes, data.widened()
         if self.bits < 8:
             shifted = [b.op("right_shift", codes, n) for n in range(0, 8, self.bits)]

@@ -163,6 +163,16 @@ def test_tflite_rounding_is_within_a_step(name):
     assert_refuses(op(f"qnn.{name}", rounding="TFLITE"), wide, "int8")
 
 
+@pytest.mark.parametrize(("dtype", "zero"), [("int8", -128), ("uint8", 0)])
+def test_micro_softmax_is_within_a_step(dtype, zero):
+    data = BYTES.astype(dtype).reshape(8, 32).T
+    powers = np.exp(0.02 * 1.5 * data.astype(float))
+    expected = np.minimum(256 * powers / powers.sum(1, keepdims=True), 255) + zero
+    found = call(op("qnn.micro_softmax", scale=0.02, beta=1.5), data)
+    assert found.dtype == dtype
+    assert np.abs(found - expected).max() < 1
+
+
 @pytest.mark.parametrize(
     ("name", "attributes", "data", "weight", "zeros"),
     [

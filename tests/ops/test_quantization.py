@@ -219,3 +219,12 @@ def test_a_sum_that_was_pickled_before_it_had_a_rounding():
     old = op("qnn.add", lhs_axis=0)
     del vars(old)["rounding"]
     assert pickle.loads(pickle.dumps(old)) == op("qnn.add", lhs_axis=0)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["abs", "erf", "exp", "hardswish", "leaky_relu", "log", "rsqrt", "sigmoid", "sqrt", "tanh"],
+)
+def test_functions_are_where_pickles_of_version_1_name_them(name):
+    stored = f"crelaylite.ops.quantized_arithmetic\nQnn{name.title().replace('_', '')}\n."
+    assert pickle.loads(stored.encode()) is type(op(f"qnn.{name}"))

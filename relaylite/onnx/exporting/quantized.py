@@ -16,6 +16,7 @@ from relaylite.ops.arrays import along
 from relaylite.ops.convolution import Conv
 from relaylite.ops.fixed_point import Rounding, fixed_point, nudges, scale_ratio
 from relaylite.ops.joining import Concatenate
+from relaylite.ops.quantized_functions import QuantizedUnary
 
 
 def _centred(g: Graph, data: Tensor, zero: Tensor, axis: int = -1) -> Tensor:
@@ -119,7 +120,7 @@ def _concatenate(g: Graph, op: arithmetic.QnnConcatenate, *operands: Any) -> Any
     return g.apply(Concatenate(axis=op.axis), tuple(parts))
 
 
-@exports(arithmetic.QuantizedUnary)
+@exports(QuantizedUnary)
 def _by_table(g: Graph, op: Op, data: Tensor, *others: Tensor) -> Tensor:
     if data.dtype.size > 2:
         raise Refusal("for integers of over 16 bits")

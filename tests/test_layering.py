@@ -19,7 +19,7 @@ LAYERS = [
     "api",
     "workbench",
     "editor view quantizing",
-    "inputs",
+    "inputs standalone",
     "onnx tflite",
     "importing",
     "runtime",

@@ -2,7 +2,7 @@
 
 A record is a `NamedTuple`. Each field takes whole words of 8 bytes, as its annotation says:
 
-    int, bool                       i64, which may be a traced size
+    int, bool                       idx, which may be a traced size
     float                           double
     Ref                             where a view starts
     a record R                      the struct itself
@@ -133,13 +133,13 @@ def _list(item: _Kind) -> _Kind:
         packer.words.append(len(values))
         packer.pointer(values, item)
 
-    return _Kind(f"i64 {{0}}_count; const {item.declaration.format('*{0}')}", write, ())
+    return _Kind(f"idx {{0}}_count; const {item.declaration.format('*{0}')}", write, ())
 
 
 def _read_kind(annotation: Any) -> _Kind:
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation in (int, bool):
-        return _Kind("i64 {0}", Packer.number, 0)
+        return _Kind("idx {0}", Packer.number, 0)
     if annotation is float:
         return _Kind("double {0}", Packer.real, 0.0)
     if annotation in (View, Ref):

@@ -125,7 +125,7 @@ class Program(NamedTuple):
     patches: list[Patch]
 
 
-# ---- Maps, reductions and copies: map.c
+# ---- Maps, reductions and copies
 
 
 class Layout(NamedTuple):
@@ -495,7 +495,7 @@ class Rows(NamedTuple):
 
 
 class TopK(NamedTuple):
-    """The first k of each row in sorted order, with int32 positions."""
+    """The first k of each row in sorted order, with positions of int32, or of int64 if wide."""
 
     data: Ref
     values: Ref
@@ -504,9 +504,10 @@ class TopK(NamedTuple):
     length: int
     k: int
     ascending: bool
+    is_wide: bool
 
 
-# ---- Indices: gather.c and resize.c
+# ---- Indices: indexing.h, sampling.c and resize.c
 
 
 class Index(NamedTuple):

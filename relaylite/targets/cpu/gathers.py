@@ -1,4 +1,4 @@
-"""Launching gather.c. Each operator only has to say which axes its indices stand for."""
+"""Launching the kernels of indexing.h. Each operator only has to say which axes its indices stand for."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Launching the kernels of map.c: maps, reductions, scans, copies and progressions."""
+"""Launching the core kernels: maps, reductions, scans, copies and progressions."""
 
 import math
 from collections.abc import Sequence

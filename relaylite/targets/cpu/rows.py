@@ -97,14 +97,13 @@ class TopKLauncher(AnchorLauncher[TopK | DynTopK]):
             raise Unsupported("sorting is faster for so large a k")
         data = draft.contiguous(data.transposed(order))
         values = draft.allocate(TensorType((*data.shape[:-1], k), DType.FLOAT32))
-        indices = draft.allocate(values.type.with_dtype(DType.INT32))
-        top_k = fields.TopK(
-            data, values, indices, math.prod(data.shape[:-1]), length, k, self.op.is_ascend
-        )
+        is_wide, rows = wanted[-1].dtype is DType.INT64, math.prod(data.shape[:-1])
+        indices = draft.allocate(values.type.with_dtype(DType.INT64 if is_wide else DType.INT32))
+        top_k = fields.TopK(data, values, indices, rows, length, k, self.op.is_ascend, is_wide)
         draft.launch("rl_top_k", top_k, [values, indices])
         if self.op.ret_type == "values":
             return values.transposed(inverse)
         indices = indices.transposed(inverse)
-        if wanted[-1].dtype is not DType.INT32:
+        if wanted[-1].dtype is not indices.dtype:
             draft.steps.append(Copy(indices, indices := draft.allocate(wanted[-1])))
         return indices if self.op.ret_type == "indices" else (values.transposed(inverse), indices)

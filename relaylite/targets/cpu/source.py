@@ -14,7 +14,10 @@ from relaylite.targets.cpu import fields
 
 # Each is compiled once for a machine, and only when a program first needs it.
 LIBRARIES = {
-    "core": ("threads.c", "plan.c", "map.c", "stream.c"),
+    "core": (
+        *("threads.c", "plan.c", "map.c", "stream.c", "reduce.c", "scan.c", "copy.c"),
+        *("progression.c", "recast.c"),
+    ),
     "products": ("product.c", "few_rows.c", "thin.c", "winograd.c", "attention.c"),
     "signals": ("winograd_1d.c",),
     "windows": ("window.c",),
@@ -22,7 +25,7 @@ LIBRARIES = {
     "integer windows": ("integer_window.c",),
     "nibbles": ("nibbles.c",),
     "planes": ("planes.c",),
-    "gathers": ("gather.c", "resize.c"),
+    "gathers": ("gather.c", "scatter.c", "in_order.c", "sampling.c", "resize.c"),
     "rows": ("rows.c", "top_k.c"),
 }
 
@@ -80,11 +83,11 @@ class CSource:
             return None
         inputs = [c_type(leaf.var.tensor.dtype) for leaf in map.leaves]
         lines = [
-            "RL_EXPORT void @(i64 count, const void *const *in, void *out) {",
+            "RL_EXPORT void @(idx count, const void *const *in, void *out) {",
             *(f"    const {type} *in{i} = in[{i}];" for i, type in enumerate(inputs)),
             f"    {c_type(map.root.tensor.dtype)} *result = out;",
             "#pragma omp simd",
-            "    for (i64 i = 0; i < count; i++) {",
+            "    for (idx i = 0; i < count; i++) {",
             *(f"        const {type} x{i} = in{i}[i];" for i, type in enumerate(inputs)),
             *(f"        {statement}" for statement in statements),
             f"        result[i] = {root};",
@@ -99,7 +102,7 @@ class CSource:
         count = "(uint64_t)count" if dtype.is_unsigned else "count"
         lines = [
             *combine,
-            f"RL_INLINE {c_type(dtype)} @_conclude({total} total, i64 count) {{",
+            f"RL_INLINE {c_type(dtype)} @_conclude({total} total, idx count) {{",
             f"    return ({c_type(dtype)})({f'total / {count}' if op.averages else 'total'});",
             "}",
             f"DEFINE_FOLD({arguments}, @_conclude);",

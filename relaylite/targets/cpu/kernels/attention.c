@@ -14,18 +14,18 @@ enum { SHARING_ROWS = TILE_ROWS / 2, SPAN = 4 };
 /* Values are added up in blocks of this many, which stay in the L1 cache. */
 enum { VALUE_BLOCK = 64 };
 
-RL_INLINE float *head_of(Call *call, const Heads *tensor, i64 batch, i64 head) {
+RL_INLINE float *head_of(Call *call, const Heads *tensor, idx batch, idx head) {
     return (float *)resolve(call, tensor->data) + batch * tensor->batch + head * tensor->head;
 }
 
 /* A task's rows, from `first` to before `last`, and the keys and values that they share. */
 typedef struct {
-    i64 batch, first_head, first, last;
+    idx batch, first_head, first, last;
     const float *key, *value;
 } Portion;
 
 RL_INLINE float *row_of(Call *call, const Attention *a, const Heads *tensor, const Portion *own,
-                        i64 row) {
+                        idx row) {
     return head_of(call, tensor, own->batch, own->first_head + row / a->queries) +
            row % a->queries * tensor->position;
 }
@@ -37,16 +37,16 @@ RL_INLINE int has_few_queries(const Attention *a) {
 }
 
 /* The tasks for one head of keys. Heads that share it part only if threads would stand idle. */
-static i64 parts_of(const Call *call, const Attention *a) {
-    i64 shared = a->batches * a->heads / a->heads_per_key, rows = a->heads_per_key * a->queries;
-    return max64(ceil_div(rows, has_few_queries(a) ? SHARING_ROWS : TASK_QUERIES),
-                 min64(a->heads_per_key, ceil_div(call->threads, shared)));
+static idx parts_of(const Call *call, const Attention *a) {
+    idx shared = a->batches * a->heads / a->heads_per_key, rows = a->heads_per_key * a->queries;
+    return maxof(ceil_div(rows, has_few_queries(a) ? SHARING_ROWS : TASK_QUERIES),
+                 minof(a->heads_per_key, ceil_div(call->threads, shared)));
 }
 
-static Portion portion_of(Call *call, const Attention *a, i64 index) {
-    i64 parts = parts_of(call, a), part = index % parts, rows = a->heads_per_key * a->queries;
-    i64 shared = a->heads / a->heads_per_key, head = index / parts % shared;
-    i64 batch = index / parts / shared;
+static Portion portion_of(Call *call, const Attention *a, idx index) {
+    idx parts = parts_of(call, a), part = index % parts, rows = a->heads_per_key * a->queries;
+    idx shared = a->heads / a->heads_per_key, head = index / parts % shared;
+    idx batch = index / parts / shared;
     return (Portion){batch, head * a->heads_per_key,
                      part_start(rows, parts, part), part_start(rows, parts, part + 1),
                      head_of(call, &a->key, batch, head), head_of(call, &a->value, batch, head)};
@@ -87,19 +87,19 @@ typedef struct {
     Vector lanes;
 } Ending;
 
-RL_INLINE Vector mask_at(const float *from, i64 count, Ending *ending) {
+RL_INLINE Vector mask_at(const float *from, idx count, Ending *ending) {
     if (count >= LANES) return load(from);
     if (ending->from != from) *ending = (Ending){from, load_some(from, count)};
     return ending->lanes;
 }
 
 /* Scale and mask a row, and fill up its last vector with -infinity. Returns its maximum. */
-RL_INLINE float mask_row(const Attention *a, float *scores, i64 length, const float *bias,
+RL_INLINE float mask_row(const Attention *a, float *scores, idx length, const float *bias,
                          const float *seen, Ending *endings) {
     Vector most = splat(-INFINITY), scale = splat((float)a->scale);
     Mask lanes;
     UNROLLED(lane, LANES) lanes[lane] = lane;
-    for (i64 i = 0, masks = a->masks; i < length; i += LANES) {
+    for (idx i = 0, masks = a->masks; i < length; i += LANES) {
         Vector score = load(scores + i) * scale;
         if (masks > 1)
             score = choose(mask_at(seen + i, a->keys - i, endings + 1) != 0, score, splat(0));
@@ -113,51 +113,51 @@ RL_INLINE float mask_row(const Attention *a, float *scores, i64 length, const fl
 }
 
 /* Divide a row of whole vectors by its sum. */
-RL_INLINE void normalise_row(float *x, i64 length, int clears_nan) {
+RL_INLINE void normalise_row(float *x, idx length, int clears_nan) {
     Vector sums = splat(0);
-    for (i64 i = 0; length <= SUM_BLOCK && i < length; i += LANES) sums += load(x + i);
+    for (idx i = 0; length <= SUM_BLOCK && i < length; i += LANES) sums += load(x + i);
     float total = length <= SUM_BLOCK ? total_of(sums) : (float)row_sum(x, length, 0, 0);
     if (clears_nan && total != total) memset(x, 0, length * sizeof(float));
     else
-        for (i64 i = 0; i < length; i += LANES) store(x + i, load(x + i) * (1 / total));
+        for (idx i = 0; i < length; i += LANES) store(x + i, load(x + i) * (1 / total));
 }
 
 /* Turn scores into weights, for `rows` queries of one head from `row` on. Each step goes over all
  * of them, since a short row alone would wait for its own maximum and sum. */
-static void weigh(Call *call, const Attention *a, const Portion *own, i64 row, i64 rows,
-                  float *scores, i64 width) {
+static void weigh(Call *call, const Attention *a, const Portion *own, idx row, idx rows,
+                  float *scores, idx width) {
     const float *bias = row_of(call, a, &a->bias, own, row);
     const float *seen = row_of(call, a, &a->seen, own, row);
     Ending endings[2] = {0};
     float most[BAND_QUERIES];
-    i64 ends[BAND_QUERIES];
-    for (i64 r = 0, query = row % a->queries; r < rows; r++) {
-        i64 length = a->causal ? min64(query + r + 1, a->keys) : a->keys;
+    idx ends[BAND_QUERIES];
+    for (idx r = 0, query = row % a->queries; r < rows; r++) {
+        idx length = a->causal ? minof(query + r + 1, a->keys) : a->keys;
         ends[r] = round_up(length, LANES);
         most[r] = mask_row(a, scores + r * width, length, bias + r * a->bias.position,
                            seen + r * a->seen.position, endings);
     }
-    for (i64 r = 0; r < rows; r++)
+    for (idx r = 0; r < rows; r++)
         row_exponentials(scores + r * width, scores + r * width, ends[r] & -LANES, most[r]);
-    for (i64 r = 0; r < rows; r++) {
+    for (idx r = 0; r < rows; r++) {
         normalise_row(scores + r * width, ends[r], (int)a->clears_nan);
-        for (i64 i = ends[r]; i < a->keys; i += LANES) store(scores + r * width + i, splat(0));
+        for (idx i = ends[r]; i < a->keys; i += LANES) store(scores + r * width + i, splat(0));
     }
 }
 
-static void attention_task(Call *call, const void *job, i64 index) {
+static void attention_task(Call *call, const void *job, idx index) {
     const Attention *a = job;
     Portion own = portion_of(call, a, index);
-    i64 width = round_up(a->keys, PANEL), value_width = round_up(a->value_size, PANEL);
-    i64 floats = width * (a->size + BAND_QUERIES) + value_width * a->keys;
+    idx width = round_up(a->keys, PANEL), value_width = round_up(a->value_size, PANEL);
+    idx floats = width * (a->size + BAND_QUERIES) + value_width * a->keys;
     float *keys = call->scratch(call, KERNEL_SCRATCH, floats * sizeof(float));
     if (!keys) return;
     float *values = keys + width * a->size, *scores = values + value_width * a->keys;
     pack_panels(keys, own.key, a->size, a->keys, a->key.feature, a->key.position);
     pack_panels(values, own.value, a->keys, a->value_size, a->value.position, a->value.feature);
     const Depth features = plain_depth(a->size), positions = plain_depth(a->keys);
-    for (i64 row = own.first, rows; row < own.last; row += rows) {
-        rows = min64(BAND_QUERIES, min64(own.last - row, a->queries - row % a->queries));
+    for (idx row = own.first, rows; row < own.last; row += rows) {
+        rows = minof(BAND_QUERIES, minof(own.last - row, a->queries - row % a->queries));
         Epilogue to_scores = {.out = scores, .row_stride = width};
         Epilogue to_out = {.out = row_of(call, a, &a->out, &own, row),
                            .row_stride = a->out.position};
@@ -171,12 +171,12 @@ static void attention_task(Call *call, const void *job, i64 index) {
 /* The products of some rows with SPAN keys from `first` on, each spread over a quarter of a
  * vector. The last key is repeated to fill the span. */
 RL_INLINE void score_span(const int rows, const Attention *a, float *const *queries,
-                          const float *key, i64 first, Vector *spans) {
+                          const float *key, idx first, Vector *spans) {
     const float *from[SPAN];
     Vector sums[SHARING_ROWS][SPAN];
-    UNROLLED(j, SPAN) from[j] = key + min64(first + j, a->keys - 1) * a->key.position;
+    UNROLLED(j, SPAN) from[j] = key + minof(first + j, a->keys - 1) * a->key.position;
     UNROLLED(r, rows) UNROLLED(j, SPAN) sums[r][j] = splat(0);
-    for (i64 k = 0; k < a->size; k += LANES) {
+    for (idx k = 0; k < a->size; k += LANES) {
         Vector features[SHARING_ROWS];
         UNROLLED(r, rows) features[r] = load_to_register(queries[r] + k);
         UNROLLED(j, SPAN) {
@@ -190,8 +190,8 @@ RL_INLINE void score_span(const int rows, const Attention *a, float *const *quer
 
 /* The products of some rows with every key, a vector of results at a time. */
 RL_INLINE void score_rows(const int rows, const Attention *a, float *const *queries,
-                          const float *key, float *scores, i64 width) {
-    for (i64 n = 0; n < a->keys; n += LANES) {
+                          const float *key, float *scores, idx width) {
+    for (idx n = 0; n < a->keys; n += LANES) {
         Vector spans[LANES / SPAN][SHARING_ROWS];
         for (int s = 0; s < LANES / SPAN; s++)
             score_span(rows, a, queries, key, n + s * SPAN, spans[s]);
@@ -204,13 +204,13 @@ RL_INLINE void score_rows(const int rows, const Attention *a, float *const *quer
 }
 
 /* Add a block of weighted values to SPAN vectors of some rows, from `column` on. */
-RL_INLINE void mix_span(const int rows, const Attention *a, const float *weights, i64 width,
-                        const float *value, i64 first, i64 column, float *const *outs) {
-    i64 at[SPAN];
+RL_INLINE void mix_span(const int rows, const Attention *a, const float *weights, idx width,
+                        const float *value, idx first, idx column, float *const *outs) {
+    idx at[SPAN];
     Vector sums[SHARING_ROWS][SPAN];
-    UNROLLED(j, SPAN) at[j] = min64(column + j * LANES, a->value_size - LANES);
+    UNROLLED(j, SPAN) at[j] = minof(column + j * LANES, a->value_size - LANES);
     UNROLLED(r, rows) UNROLLED(j, SPAN) sums[r][j] = splat(0);
-    for (i64 n = first, end = min64(first + VALUE_BLOCK, a->keys); n < end; n++) {
+    for (idx n = first, end = minof(first + VALUE_BLOCK, a->keys); n < end; n++) {
         Vector factors[SHARING_ROWS];
         UNROLLED(r, rows) factors[r] = splat(weights[r * width + n]);
         UNROLLED(j, SPAN) {
@@ -223,10 +223,10 @@ RL_INLINE void mix_span(const int rows, const Attention *a, const float *weights
     UNROLLED(r, rows) UNROLLED(j, SPAN) store(outs[r] + at[j], sums[r][j]);
 }
 
-RL_INLINE void mix_rows(const int rows, const Attention *a, const float *weights, i64 width,
+RL_INLINE void mix_rows(const int rows, const Attention *a, const float *weights, idx width,
                         const float *value, float *const *outs) {
-    for (i64 first = 0; first < a->keys; first += VALUE_BLOCK)
-        for (i64 column = 0; column < a->value_size; column += SPAN * LANES)
+    for (idx first = 0; first < a->keys; first += VALUE_BLOCK)
+        for (idx column = 0; column < a->value_size; column += SPAN * LANES)
             mix_span(rows, a, weights, width, value, first, column, outs);
 }
 
@@ -237,33 +237,33 @@ RL_INLINE void mix_rows(const int rows, const Attention *a, const float *weights
      : rows == 3 ? function(3, __VA_ARGS__)           \
                  : function(SHARING_ROWS, __VA_ARGS__))
 
-RL_INLINE int is_in_vectors(const Heads *tensor, i64 size) {
+RL_INLINE int is_in_vectors(const Heads *tensor, idx size) {
     return tensor->feature == 1 && size % LANES == 0 && size <= DEPTH_BLOCK;
 }
 
-static void thin_attention_task(Call *call, const void *job, i64 index) {
+static void thin_attention_task(Call *call, const void *job, idx index) {
     const Attention *a = job;
     Portion own = portion_of(call, a, index);
-    i64 rows = own.last - own.first, width = round_up(a->keys, LANES);
+    idx rows = own.last - own.first, width = round_up(a->keys, LANES);
     float *scores = call->scratch(call, KERNEL_SCRATCH, rows * width * sizeof(float));
     if (!scores) return;
     float *queries[SHARING_ROWS] = {0}, *outs[SHARING_ROWS] = {0};
-    for (i64 r = 0; r < rows; r++) {
+    for (idx r = 0; r < rows; r++) {
         queries[r] = row_of(call, a, &a->query, &own, own.first + r);
         outs[r] = row_of(call, a, &a->out, &own, own.first + r);
     }
     if (is_in_vectors(&a->key, a->size))
         WITH_ROWS(score_rows, rows, a, queries, own.key, scores, width);
     else
-        for (i64 r = 0; r < rows; r++)
+        for (idx r = 0; r < rows; r++)
             multiply_vector(queries[r], a->size, own.key, a->key.feature, a->key.position,
                             a->keys, scores + r * width);
-    for (i64 r = 0; r < rows; r++)
+    for (idx r = 0; r < rows; r++)
         weigh(call, a, &own, own.first + r, 1, scores + r * width, width);
     if (is_in_vectors(&a->value, a->value_size))
         WITH_ROWS(mix_rows, rows, a, scores, width, own.value, outs);
     else
-        for (i64 r = 0; r < rows; r++)
+        for (idx r = 0; r < rows; r++)
             multiply_vector(scores + r * width, a->keys, own.value, a->value.position,
                             a->value.feature, a->value_size, outs[r]);
 }

@@ -4,42 +4,59 @@
  * them, so one compiled kernel serves every shape.
  */
 #pragma once
-#include <stdatomic.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+
+#include "settings.h"
 
 #if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__
 #error "these kernels need NaN, infinity and exact rounding: compile them without -ffast-math"
 #endif
 
-#define RL_EXPORT __attribute__((visibility("default")))
+/* Fields that an initializer leaves out are meant to be 0, and pragmas for loops are only hints. */
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+
 #define RL_INLINE static inline __attribute__((always_inline, unused))
+#define UNUSED __attribute__((unused))
 
 /* A loop of a few turns, known at compile time, so that arrays that it indexes can be registers.
  * Clang takes GCC's pragma for a factor, and applies it before the count is known. */
-#ifdef __clang__
+#if SMALL
+#define UNROLL
+#elif defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
 #define UNROLLED(i, count) UNROLL for (int i = 0; i < (count); i++)
 
-typedef int64_t i64;
+/* An `idx` is a size, a stride or a position. */
+#if SMALL
+typedef int32_t idx;
+typedef int Status;
+#else
+typedef int64_t idx;
+typedef _Atomic int Status;
+#endif
 
-/* A place in memory: bytes into one of the call's slots. Slot 0 starts at address 0. */
+/* A place in memory: bytes into one of the call's slots. Slot 0 has the constants. */
 typedef struct {
-    i64 slot, offset;
+    idx slot, offset;
 } Ref;
 
 typedef struct Call Call;
 typedef struct Fold Fold;
+typedef struct Summing Summing;
 typedef void Kernel(Call *call, const void *fields);
-typedef void Task(Call *call, const void *job, i64 index);
+typedef void Task(Call *call, const void *job, idx index);
 /* The generated part of a map: a vectorised loop over contiguous runs. */
-typedef void Body(i64 count, const void *const *in, void *out);
+typedef void Body(idx count, const void *const *in, void *out);
 /* The generated part of a scan. `totals` are kept between calls, and set by one that `starts`. */
-typedef void Running(int starts, i64 rows, i64 columns, const void *in, void *totals, void *out);
+typedef void Running(int starts, idx rows, idx columns, const void *in, void *totals, void *out);
 
 #include "fields.h"
 
@@ -51,16 +68,16 @@ enum { KERNEL_SCRATCH, MAP_SCRATCH };
 /* The functions are those of the core library, which is compiled apart from the others. */
 struct Call {
     uintptr_t *slots;
-    i64 threads;
-    atomic_int status;
+    idx threads;
+    Status status;
     /* Run task(0) to task(count - 1), in any order and on any threads. */
-    void (*parallel)(Call *, Task *task, const void *job, i64 count);
+    void (*parallel)(Call *, Task *task, const void *job, idx count);
     /* This thread's memory, aligned to a cache line; or NULL, with the status set. */
     void *(*scratch)(Call *, int area, size_t bytes);
     /* A map's values at `count` positions: in `buffer`, or where they already are. */
-    const void *(*fetch)(Call *, const Map *, i64 begin, i64 count, void *buffer);
+    const void *(*fetch)(Call *, const Map *, idx begin, idx count, void *buffer);
     /* The same values, written to the map's own output. */
-    void (*store)(Call *, const Map *, i64 begin, i64 count);
+    void (*store)(Call *, const Map *, idx begin, idx count);
     int is_odd_turn; /* of the innermost loop */
 };
 
@@ -68,23 +85,23 @@ RL_INLINE void *resolve(const Call *call, Ref ref) {
     return (void *)(call->slots[ref.slot] + ref.offset);
 }
 
-RL_INLINE i64 min64(i64 a, i64 b) { return a < b ? a : b; }
-RL_INLINE i64 max64(i64 a, i64 b) { return a > b ? a : b; }
-RL_INLINE i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
-RL_INLINE i64 round_up(i64 a, i64 b) { return ceil_div(a, b) * b; }
+RL_INLINE idx minof(idx a, idx b) { return a < b ? a : b; }
+RL_INLINE idx maxof(idx a, idx b) { return a > b ? a : b; }
+RL_INLINE idx ceil_div(idx a, idx b) { return (a + b - 1) / b; }
+RL_INLINE idx round_up(idx a, idx b) { return ceil_div(a, b) * b; }
 
 /* Where part `index` starts when `total` is cut into `parts` that differ by at most one. */
-RL_INLINE i64 part_start(i64 total, i64 parts, i64 index) { return total * index / parts; }
+RL_INLINE idx part_start(idx total, idx parts, idx index) { return total * index / parts; }
 
 /* A position in a layout, which can step to the next without dividing. */
 typedef struct {
-    i64 offset, index[MAX_RANK];
+    idx offset, index[MAX_RANK];
 } Odometer;
 
-RL_INLINE Odometer odometer_at(const Layout *layout, i64 position) {
+RL_INLINE Odometer odometer_at(const Layout *layout, idx position) {
     Odometer odometer;
     odometer.offset = 0;
-    for (i64 axis = layout->rank - 1; axis > 0; axis--) {
+    for (idx axis = layout->rank - 1; axis > 0; axis--) {
         odometer.index[axis] = position % layout->sizes[axis];
         odometer.offset += odometer.index[axis] * layout->strides[axis];
         position /= layout->sizes[axis];
@@ -95,8 +112,8 @@ RL_INLINE Odometer odometer_at(const Layout *layout, i64 position) {
 }
 
 /* Move on by `count` positions, which must not pass the end of the innermost axis. */
-RL_INLINE void odometer_advance(Odometer *odometer, const Layout *layout, i64 count) {
-    i64 axis = layout->rank - 1;
+RL_INLINE void odometer_advance(Odometer *odometer, const Layout *layout, idx count) {
+    idx axis = layout->rank - 1;
     odometer->index[axis] += count;
     odometer->offset += count * layout->strides[axis];
     for (; axis > 0 && odometer->index[axis] == layout->sizes[axis]; axis--) {

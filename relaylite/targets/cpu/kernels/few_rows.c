@@ -14,30 +14,30 @@ enum { TASK_BYTES = 128 << 10 };
 
 typedef struct {
     const Product *product;
-    i64 task_columns, tasks; /* of one batch */
+    idx task_columns, tasks; /* of one batch */
 } Split;
 
 /* Some rows of one batch, from `row` on, and its weights. */
 typedef struct {
     const float *left[MOST_ROWS];
     const char *right;
-    i64 row, depth, block, panel_bytes;
+    idx row, depth, block, panel_bytes;
 } Few;
 
 /* The first three arguments are constants wherever this is inlined, so sums stay in registers. */
 RL_INLINE void sum_panels(const int format, const int rows, const int panels, const Few *f,
-                          i64 column, Vector *tile) {
+                          idx column, Vector *tile) {
     const char *right = f->right + column / PANEL * f->panel_bytes;
-    i64 apart = f->panel_bytes;
+    idx apart = f->panel_bytes;
     const float *left[MOST_ROWS];
     UNROLLED(r, rows) left[r] = f->left[r];
     UNROLLED(i, rows * panels * 2) tile[i] = splat(0);
-    for (i64 k = 0; k < f->depth;) {
+    for (idx k = 0; k < f->depth;) {
         Scaling scalings[MOST_PANELS];
         const char *header = right;
         UNROLLED(n, panels)
             right = open_block(format, header + n * apart, &scalings[n]) - n * apart;
-        i64 stop = has_scales(format) ? min64(k + f->block, f->depth) : f->depth;
+        idx stop = has_scales(format) ? minof(k + f->block, f->depth) : f->depth;
         for (; k < stop; k++, right += row_bytes_of(format)) {
             /* Whichever are fewer stay in registers: the rows' factors, or a panel's weights. */
             Vector kept[MOST_ROWS];
@@ -58,7 +58,7 @@ RL_INLINE void sum_panels(const int format, const int rows, const int panels, co
 }
 
 RL_INLINE void multiply_few(const int format, const int rows, const Few *given, const Epilogue *e,
-                            i64 column, i64 end) {
+                            idx column, idx end) {
     const int panels = rows == 1 ? MOST_PANELS : rows == 2 || format == FLOATS_32 ? 2 : 1;
     const Few f = *given;
     Vector tile[4 * MOST_ROWS];
@@ -71,14 +71,14 @@ RL_INLINE void multiply_few(const int format, const int rows, const Few *given, 
         sum_panels(format, rows, 1, &f, column, tile);
         UNROLLED(i, rows * 2) store(edge + i * LANES, tile[i]);
         for (int r = 0; r < rows; r++)
-            finish_edge(e, edge + r * PANEL, min64(PANEL, end - column), f.row + r, column);
+            finish_edge(e, edge + r * PANEL, minof(PANEL, end - column), f.row + r, column);
     }
 }
 
 /* A function for each format and number of rows, as in product.c. */
-typedef void FewRows(const Few *f, const Epilogue *e, i64 column, i64 end);
+typedef void FewRows(const Few *f, const Epilogue *e, idx column, idx end);
 #define DEFINE_FEW(format, n)                                                                  \
-    static void few_##format##_##n(const Few *f, const Epilogue *e, i64 column, i64 end) {     \
+    static void few_##format##_##n(const Few *f, const Epilogue *e, idx column, idx end) {     \
         if (n <= few_rows_for(format)) multiply_few(format, n, f, e, column, end);             \
     }
 #define LIST_FEW(format, n) [format][n - 1] = few_##format##_##n,
@@ -91,15 +91,15 @@ typedef void FewRows(const Few *f, const Epilogue *e, i64 column, i64 end);
 EACH_FEW(DEFINE_FEW)
 static FewRows *const FEW_BY_FORMAT[][MOST_ROWS] = {EACH_FEW(LIST_FEW)};
 
-static void multiply_columns(Call *call, const Product *p, i64 batch, i64 column, i64 end) {
+static void multiply_columns(Call *call, const Product *p, idx batch, idx column, idx end) {
     const float *left = left_of(call, p, batch) + p->depth.runs[0];
     Few f = {{left}, packed_of(call, p, batch), .depth = p->depth.run_length, .block = p->block,
              .panel_bytes = packed_panel_bytes(p)};
     Epilogue e = epilogue_of(call, &p->output, batch);
-    for (i64 rows; f.row < p->rows; f.row += rows) {
-        i64 rest = p->rows - f.row;
+    for (idx rows; f.row < p->rows; f.row += rows) {
+        idx rest = p->rows - f.row;
         rows = rest > MOST_ROWS ? ceil_div(rest, ceil_div(rest, MOST_ROWS)) : rest;
-        for (i64 r = f.row ? 0 : 1; r < rows; r++)
+        for (idx r = f.row ? 0 : 1; r < rows; r++)
             f.left[r] = left + odometer_at(&p->left_rows, f.row + r).offset;
         FEW_BY_FORMAT[p->format][rows - 1](&f, &e, column, end);
     }
@@ -108,18 +108,18 @@ static void multiply_columns(Call *call, const Product *p, i64 batch, i64 column
 
 /* In every other turn of a loop the order is reversed. A turn then starts on the weights that the
  * last one left in the cache, where the same order would find each of them just evicted. */
-static void few_rows_task(Call *call, const void *job, i64 index) {
+static void few_rows_task(Call *call, const void *job, idx index) {
     const Split *split = job;
     const Product *p = split->product;
-    i64 place = index % split->tasks;
+    idx place = index % split->tasks;
     if (call->is_odd_turn && call->threads == 1) place = split->tasks - 1 - place;
-    i64 column = place * split->task_columns;
+    idx column = place * split->task_columns;
     multiply_columns(call, p, index / split->tasks, column,
-                     min64(column + split->task_columns, p->columns));
+                     minof(column + split->task_columns, p->columns));
 }
 
 void multiply_few_rows(Call *call, const Product *p) {
-    i64 column_bytes = ceil_div(packed_panel_bytes(p), PANEL);
+    idx column_bytes = ceil_div(packed_panel_bytes(p), PANEL);
     if (p->batches == 1 && p->columns * column_bytes <= TASK_BYTES) {
         multiply_columns(call, p, 0, 0, p->columns);
         return;

@@ -35,11 +35,11 @@ RL_INLINE uint16_t to_float16(float value) {
     return (uint16_t)(magnitude | (bits_of(value) >> 16 & 0x8000));
 }
 
-static inline void widen(i64 format, const uint16_t *from, float *to, i64 count) {
-    i64 done = 0;
+static inline void widen(idx format, const uint16_t *from, float *to, idx count) {
+    idx done = 0;
     if (format == BFLOAT16) {
 #pragma omp simd
-        for (i64 i = 0; i < count; i++) to[i] = float_of((uint32_t)from[i] << 16);
+        for (idx i = 0; i < count; i++) to[i] = float_of((uint32_t)from[i] << 16);
         return;
     }
 #ifdef __F16C__
@@ -47,14 +47,14 @@ static inline void widen(i64 format, const uint16_t *from, float *to, i64 count)
         *(Floats *)(to + done) = widen_eight(*(const Halves *)(from + done));
 #endif
 #pragma omp simd
-    for (i64 i = done; i < count; i++) to[i] = from_float16(from[i]);
+    for (idx i = done; i < count; i++) to[i] = from_float16(from[i]);
 }
 
-static inline void narrow(i64 format, const float *from, uint16_t *to, i64 count) {
-    i64 done = 0;
+static inline void narrow(idx format, const float *from, uint16_t *to, idx count) {
+    idx done = 0;
     if (format == BFLOAT16) {
 #pragma omp simd
-        for (i64 i = 0; i < count; i++) to[i] = (uint16_t)(bits_of(rl_to_bfloat16(from[i])) >> 16);
+        for (idx i = 0; i < count; i++) to[i] = (uint16_t)(bits_of(rl_to_bfloat16(from[i])) >> 16);
         return;
     }
 #ifdef __F16C__
@@ -62,5 +62,5 @@ static inline void narrow(i64 format, const float *from, uint16_t *to, i64 count
         *(Halves *)(to + done) = narrow_eight(*(const Floats *)(from + done));
 #endif
 #pragma omp simd
-    for (i64 i = done; i < count; i++) to[i] = to_float16(from[i]);
+    for (idx i = done; i < count; i++) to[i] = to_float16(from[i]);
 }

@@ -13,16 +13,16 @@ enum { UP_TWICE = -1, COARSE = -2 };
 /* One batch of an Output whose elements take `size` bytes, with its addresses worked out. */
 typedef struct {
     char *out;
-    i64 size, row_bytes;
+    idx size, row_bytes;
     int addend_count, fine_rounding;
     const int32_t *addends[MAX_ADDENDS];
-    i64 addend_strides[MAX_ADDENDS];
+    idx addend_strides[MAX_ADDENDS];
     const Requantization *how;
     const int32_t *factors, *shifts;
     Ints offset, low, high; /* as the way of rounding wants them */
 } Finish;
 
-RL_INLINE Finish finish_of(const Call *call, const Output *output, i64 size, i64 batch) {
+RL_INLINE Finish finish_of(const Call *call, const Output *output, idx size, idx batch) {
     const Requantization *how = output->requantization;
     size = how ? 1 : size;
     char *out = resolve(call, output->out.data);
@@ -53,12 +53,12 @@ RL_INLINE Finish finish_of(const Call *call, const Output *output, i64 size, i64
 }
 
 /* A ratio of a quarter or more needs the lower half of the product too. That is rare. */
-static __attribute__((noinline, unused)) void requantize_coarsely(const Finish *f, i64 count,
-                                                                  i64 width, Ints *sums,
-                                                                  i64 column, i64 lanes) {
+static __attribute__((noinline, unused)) void requantize_coarsely(const Finish *f, idx count,
+                                                                  idx width, Ints *sums,
+                                                                  idx column, idx lanes) {
     const Requantization *how = f->how;
-    for (i64 i = 0; i < count; i++)
-        for (i64 lane = 0, at = column + i % width * LANES; lane < min64(lanes, LANES); lane++)
+    for (idx i = 0; i < count; i++)
+        for (idx lane = 0, at = column + i % width * LANES; lane < minof(lanes, LANES); lane++)
             sums[i][lane] = rl_requantize(sums[i][lane], f->factors[at + lane],
                                           f->shifts[at + lane], (int)how->rounding,
                                           how->zero, how->low, how->high);
@@ -84,8 +84,8 @@ RL_INLINE Ints requantized_finely(const int rounding, const Finish *f, Ints sum,
 }
 
 /* All but the store, for a tile of `rows` x `width` vectors that have `lanes` columns each. */
-RL_INLINE void adjust_sums(const Finish *f, const int rows, const int width, Ints *tile, i64 row,
-                           i64 column, i64 lanes) {
+RL_INLINE void adjust_sums(const Finish *f, const int rows, const int width, Ints *tile, idx row,
+                           idx column, idx lanes) {
 #define EACH_ROW UNROLL for (int r = 0, i = v; r < rows; r++, i += width)
 #define EACH_VECTOR UNROLLED(v, width) EACH_ROW
 #define COLUMNS_OF(vector) load_some_ints(INT32, (vector) + column + v * LANES, lanes)
@@ -96,7 +96,7 @@ RL_INLINE void adjust_sums(const Finish *f, const int rows, const int width, Int
         EACH_ROW tile[i] = requantized_finely(rounding, f, tile[i], factors, bits); \
     }
     for (int n = 0; n < f->addend_count; n++) {
-        i64 stride = f->addend_strides[n];
+        idx stride = f->addend_strides[n];
         if (stride == 0) EACH_VECTOR tile[i] += COLUMNS_OF(f->addends[n]);
         else EACH_VECTOR tile[i] += COLUMNS_OF(f->addends[n] + (row + r) * stride);
     }
@@ -119,32 +119,32 @@ RL_INLINE void adjust_sums(const Finish *f, const int rows, const int width, Int
 #undef EACH_ROW
 }
 
-RL_INLINE void store_sums(i64 size, const int width, char *to, const Ints *sums) {
+RL_INLINE void store_sums(idx size, const int width, char *to, const Ints *sums) {
     if (size == 1) store_bytes(width, to, sums);
     else if (size == 4) UNROLLED(v, width) ((Unaligned *)to)[v] = sums[v];
     else UNROLLED(v, width) ((Int16s *)to)[v] = __builtin_convertvector(sums[v], Int16s);
 }
 
-RL_INLINE void store_tile_of_sums(const Finish *f, const i64 size, const int rows, const int width,
-                                  const Ints *tile, i64 row, i64 column) {
-    i64 stride = f->row_bytes;
+RL_INLINE void store_tile_of_sums(const Finish *f, const idx size, const int rows, const int width,
+                                  const Ints *tile, idx row, idx column) {
+    idx stride = f->row_bytes;
     char *out = f->out + row * stride + column * size;
     UNROLLED(r, rows) store_sums(size, width, out + r * stride, tile + r * width);
 }
 
 /* Finish and store a tile of `rows` x `width` whole vectors, both known at compile time. */
-RL_INLINE void finish_sums(const Finish *f, const int rows, const int width, Ints *tile, i64 row,
-                           i64 column) {
+RL_INLINE void finish_sums(const Finish *f, const int rows, const int width, Ints *tile, idx row,
+                           idx column) {
     adjust_sums(f, rows, width, tile, row, column, LANES);
     if (f->how) store_tile_of_sums(f, 1, rows, width, tile, row, column);
     else store_tile_of_sums(f, sizeof(int32_t), rows, width, tile, row, column);
 }
 
 /* Store the first `count` of a vector's sums, which may be all. */
-RL_INLINE void store_some_sums(const Finish *f, Ints value, i64 count, i64 row, i64 column) {
+RL_INLINE void store_some_sums(const Finish *f, Ints value, idx count, idx row, idx column) {
     char *to = f->out + row * f->row_bytes + column * f->size;
 #ifdef HAS_MASKS
-    __mmask16 mask = (1u << min64(count, LANES)) - 1;
+    __mmask16 mask = (1u << minof(count, LANES)) - 1;
     if (f->size == 1) _mm512_mask_cvtepi32_storeu_epi8(to, mask, (Native)value);
     else if (f->size == 2) _mm512_mask_cvtepi32_storeu_epi16(to, mask, (Native)value);
     else _mm512_mask_storeu_epi32(to, mask, (Native)value);
@@ -155,8 +155,8 @@ RL_INLINE void store_some_sums(const Finish *f, Ints value, i64 count, i64 row, 
 #endif
 }
 
-RL_INLINE void finish_some_sums(const Finish *f, const int rows, const Ints *sums, i64 stride,
-                                i64 count, i64 row, i64 column) {
+RL_INLINE void finish_some_sums(const Finish *f, const int rows, const Ints *sums, idx stride,
+                                idx count, idx row, idx column) {
     Ints tile[4];
     UNROLLED(r, rows) tile[r] = sums[r * stride];
     adjust_sums(f, rows, 1, tile, row, column, count);
@@ -164,11 +164,11 @@ RL_INLINE void finish_some_sums(const Finish *f, const int rows, const Ints *sum
 }
 
 /* `finish_sums` for the last `count` columns, which need not fill the tile's `width`. */
-static __attribute__((noinline, unused)) void finish_last_sums(const Finish *f, i64 rows, i64 width,
-                                                               const Ints *tile, i64 count, i64 row,
-                                                               i64 column) {
+static __attribute__((noinline, unused)) void finish_last_sums(const Finish *f, idx rows, idx width,
+                                                               const Ints *tile, idx count, idx row,
+                                                               idx column) {
     for (; count > 0; count -= LANES, column += LANES, tile++) {
-        i64 r = 0;
+        idx r = 0;
         for (; r + 4 <= rows; r += 4)
             finish_some_sums(f, 4, tile + r * width, width, count, row + r, column);
         for (; r < rows; r++) finish_some_sums(f, 1, tile + r * width, 0, count, row + r, column);

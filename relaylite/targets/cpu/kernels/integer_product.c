@@ -11,13 +11,13 @@ RL_INLINE int rows_for(const int step) {
     return step != BY_PAIRS && QUADS == SATURATING_QUADS && X86_BITS == 256 ? 4 : TILE_ROWS;
 }
 
-RL_INLINE i64 element_size(const int step) { return step == BY_PAIRS ? 2 : 1; }
+RL_INLINE idx element_size(const int step) { return step == BY_PAIRS ? 2 : 1; }
 
 /* What the tiles of one block share. */
 typedef struct {
     const Depth *depth;
     const char *panels;
-    i64 column, end;
+    idx column, end;
     Finish finish;
     const int32_t *spill_starts, *spill_places; /* the former from the block's first panel on */
     const char *spill_weights;
@@ -30,7 +30,7 @@ RL_INLINE Ints weights_at(const char *weights, int vector) {
 
 /* One step, for `rows` x `width` sums, from byte `k` of each row. */
 RL_INLINE void take_step(const int step, const int rows, const int width, Ints *tile,
-                         const char *const *left, i64 k, const char *right) {
+                         const char *const *left, idx k, const char *right) {
     Ints weights[4];
     UNROLLED(v, width) weights[v] = weights_at(right, v);
     if (step == BY_OCTETS) UNROLLED(v, width) weights[2 + v] = weights_at(right, 2 + v);
@@ -54,10 +54,10 @@ RL_INLINE void take_step(const int step, const int rows, const int width, Ints *
 
 /* The first three arguments are constants wherever this is inlined. */
 RL_INLINE void multiply_strip(const int step, const int rows, const int width, Strip *s,
-                              const char *const *left, i64 row, i64 column, i64 end) {
-    const i64 size = element_size(step), bytes = step == BY_OCTETS ? 8 : 4;
+                              const char *const *left, idx row, idx column, idx end) {
+    const idx size = element_size(step), bytes = step == BY_OCTETS ? 8 : 4;
     const Depth *depth = s->depth;
-    const i64 column_bytes = depth->runs_count * depth->run_length * size;
+    const idx column_bytes = depth->runs_count * depth->run_length * size;
     const char *right = s->panels + (column - s->column) * column_bytes;
     for (; column < end; column += PANEL) {
         Ints tile[2 * TILE_ROWS];
@@ -66,8 +66,8 @@ RL_INLINE void multiply_strip(const int step, const int rows, const int width, S
         UNROLLED(r, rows) from[r] = left[r];
         uintptr_t ahead = s->prefetch.address;
         uintptr_t pace = (uintptr_t)s->prefetch.step * bytes / 8;
-        for (i64 run = 0; run < depth->runs_count; run++) {
-            i64 k = depth->runs[run] * size, stop = k + depth->run_length * size;
+        for (idx run = 0; run < depth->runs_count; run++) {
+            idx k = depth->runs[run] * size, stop = k + depth->run_length * size;
             do {
                 __builtin_prefetch((const void *)ahead, 0, 2);
                 take_step(step, rows, width, tile, from, k, right);
@@ -77,8 +77,8 @@ RL_INLINE void multiply_strip(const int step, const int rows, const int width, S
         s->prefetch.address = ahead;
         if (step != BY_PAIRS && QUADS == SATURATING_QUADS && s->spill_starts) {
             const int32_t *starts = s->spill_starts + (uint64_t)(column - s->column) / PANEL;
-            for (i64 n = starts[0]; n < starts[1]; n++) {
-                i64 k = depth->runs[s->spill_places[2 * n]] + s->spill_places[2 * n + 1];
+            for (idx n = starts[0]; n < starts[1]; n++) {
+                idx k = depth->runs[s->spill_places[2 * n]] + s->spill_places[2 * n + 1];
                 take_step(BY_QUADS, rows, width, tile, from, k, s->spill_weights + n * 4 * PANEL);
             }
         }
@@ -93,9 +93,9 @@ RL_INLINE void multiply_strip(const int step, const int rows, const int width, S
 }
 
 /* A function for each case, as in product.c. A tile has 1, 2 or 4 rows, or all that fit. */
-typedef void Tile(Strip *s, const char *const *left, i64 row, i64 column, i64 end);
+typedef void Tile(Strip *s, const char *const *left, idx row, idx column, idx end);
 #define DEFINE_STRIP(name, step, rows, width)                                           \
-    static void name(Strip *s, const char *const *left, i64 row, i64 column, i64 end) { \
+    static void name(Strip *s, const char *const *left, idx row, idx column, idx end) { \
         if (rows <= rows_for(step))                                                     \
             multiply_strip(step, rows, width, s, left, row, column, end);               \
     }
@@ -127,33 +127,33 @@ static Tile *const (*const TILES_BY_STEP[])[2] = {
 };
 
 /* The next tile's height, with so many rows left. Two of 4 beat one of 6 and one of 2. */
-RL_INLINE i64 next_strip_height(i64 most, i64 rows) {
+RL_INLINE idx next_strip_height(idx most, idx rows) {
     if (rows >= most && !(most == 6 && rows / 2 == 4)) return most;
-    return rows >= 4 ? 4 : min64(rows, 2);
+    return rows >= 4 ? 4 : minof(rows, 2);
 }
 
-RL_INLINE Tile *const *tiles_for(int step, i64 height) {
-    return TILES_BY_STEP[step][min64(height / 2, 3)];
+RL_INLINE Tile *const *tiles_for(int step, idx height) {
+    return TILES_BY_STEP[step][minof(height / 2, 3)];
 }
 
-void multiply_pairs(i64 rows, const int16_t *left, i64 depth, const int16_t *panels, i64 columns,
-                    int32_t *out, i64 out_stride, const int16_t *upcoming) {
+void multiply_pairs(idx rows, const int16_t *left, idx depth, const int16_t *panels, idx columns,
+                    int32_t *out, idx out_stride, const int16_t *upcoming) {
     Depth whole = plain_depth(depth);
     Strip s = {&whole, (const char *)panels, 0, columns,
                {.out = (char *)out, .size = sizeof *out, .row_bytes = out_stride * sizeof *out},
                .prefetch = prefetch_over(upcoming, ceil_div(rows, TILE_ROWS))};
-    for (i64 row = 0, height; row < rows; row += height) {
+    for (idx row = 0, height; row < rows; row += height) {
         const char *from[TILE_ROWS];
         height = next_strip_height(TILE_ROWS, rows - row);
-        for (i64 r = 0; r < height; r++) from[r] = (const char *)(left + (row + r) * depth);
+        for (idx r = 0; r < height; r++) from[r] = (const char *)(left + (row + r) * depth);
         tiles_for(BY_PAIRS, height)[0](&s, from, row, 0, columns);
     }
 }
 
 /* `width` columns of int16 weights that are no constants. `run` is a run's true length. */
-static void pack_pairs(const Product *p, i64 run, const int16_t *matrix, i64 width,
+static void pack_pairs(const Product *p, idx run, const int16_t *matrix, idx width,
                        int16_t *panel) {
-    i64 down = p->depth_stride, across = p->column_stride, padded = p->depth.run_length;
+    idx down = p->depth_stride, across = p->column_stride, padded = p->depth.run_length;
     if (width < PANEL || run < padded)
         memset(panel, 0, p->depth.runs_count * padded * PANEL * sizeof *panel);
     if (down == 1 && run == padded && across % 2 == 0) { /* the pairs are there already */
@@ -161,8 +161,8 @@ static void pack_pairs(const Product *p, i64 run, const int16_t *matrix, i64 wid
                         p->depth.runs_count * run / 2, width);
         return;
     }
-    for (i64 n = 0; n < p->depth.runs_count; n++)
-        for (i64 k = 0; k < run; k += 2, panel += 2 * PANEL) {
+    for (idx n = 0; n < p->depth.runs_count; n++)
+        for (idx k = 0; k < run; k += 2, panel += 2 * PANEL) {
             const int16_t *first = matrix + (n * run + k) * down;
             if (across == 1 && width == PANEL && k + 1 < run) {
 #pragma omp simd
@@ -170,7 +170,7 @@ static void pack_pairs(const Product *p, i64 run, const int16_t *matrix, i64 wid
                     panel[2 * j] = first[j], panel[2 * j + 1] = first[down + j];
                 continue;
             }
-            for (i64 j = 0; j < width; j++) {
+            for (idx j = 0; j < width; j++) {
                 panel[2 * j] = first[j * across];
                 if (k + 1 < run) panel[2 * j + 1] = first[down + j * across];
             }
@@ -178,18 +178,18 @@ static void pack_pairs(const Product *p, i64 run, const int16_t *matrix, i64 wid
 }
 
 /* Find or pack the panels of a block. Returns whether there was memory for that. */
-static int open_strip(Call *call, const Blocking *b, i64 batch, i64 tiles, Strip *s) {
+static int open_strip(Call *call, const Blocking *b, idx batch, idx tiles, Strip *s) {
     const IntegerProduct *whole = (const IntegerProduct *)b->product;
     const Product *p = b->product;
-    i64 size = element_size(whole->step), offset = odometer_at(&p->right_batches, batch).offset;
-    i64 column_bytes = b->depth * size, bytes = round_up(s->end - s->column, PANEL) * column_bytes;
+    idx size = element_size(whole->step), offset = odometer_at(&p->right_batches, batch).offset;
+    idx column_bytes = b->depth * size, bytes = round_up(s->end - s->column, PANEL) * column_bytes;
     const char *right = (const char *)resolve(call, p->right) + offset * size;
     s->prefetch = (Prefetch){(uintptr_t)right, 0};
     if (!p->is_packed) {
         char *panels = call->scratch(call, KERNEL_SCRATCH, bytes);
-        for (i64 n = s->column; panels && n < s->end; n += PANEL)
+        for (idx n = s->column; panels && n < s->end; n += PANEL)
             pack_pairs(p, whole->run, (const int16_t *)right + n * p->column_stride,
-                       min64(PANEL, s->end - n),
+                       minof(PANEL, s->end - n),
                        (int16_t *)(panels + (n - s->column) * column_bytes));
         return (s->panels = panels) != NULL;
     }
@@ -197,7 +197,7 @@ static int open_strip(Call *call, const Blocking *b, i64 batch, i64 tiles, Strip
     if (b->panel_blocks > 1)
         s->prefetch = prefetch_over(s->end < p->columns ? s->panels + bytes : right, tiles);
     if (whole->spills) {
-        i64 panel = (offset / b->depth + s->column) / PANEL;
+        idx panel = (offset / b->depth + s->column) / PANEL;
         s->spill_starts = (const int32_t *)resolve(call, whole->spills->starts) + panel;
         s->spill_places = resolve(call, whole->spills->places);
         s->spill_weights = resolve(call, whole->spills->weights);
@@ -205,24 +205,24 @@ static int open_strip(Call *call, const Blocking *b, i64 batch, i64 tiles, Strip
     return 1;
 }
 
-static void multiply_integer_block(Call *call, const Blocking *b, i64 batch, i64 first, i64 last,
-                                   i64 block) {
+static void multiply_integer_block(Call *call, const Blocking *b, idx batch, idx first, idx last,
+                                   idx block) {
     const Product *p = b->product;
     int step = (int)((const IntegerProduct *)p)->step;
-    i64 most = rows_for(step), size = element_size(step);
+    idx most = rows_for(step), size = element_size(step);
     Strip s = {.depth = &p->depth,
                .column = first_column(b, block),
-               .end = min64(first_column(b, block + 1), p->columns),
+               .end = minof(first_column(b, block + 1), p->columns),
                .finish = finish_of(call, &p->output, sizeof(int32_t), batch)};
     if (!open_strip(call, b, batch, ceil_div(last - first, most), &s)) return;
-    i64 rest = s.end % PANEL, halved = rest <= LANES ? s.end - rest : s.end;
+    idx rest = s.end % PANEL, halved = rest <= LANES ? s.end - rest : s.end;
     const char *left = resolve(call, p->left);
     left += odometer_at(&p->left_batches, batch).offset * size;
     Odometer odometer = odometer_at(&p->left_rows, first);
-    for (i64 row = first, height; row < last; row += height) {
+    for (idx row = first, height; row < last; row += height) {
         const char *from[TILE_ROWS];
         height = next_strip_height(most, last - row);
-        for (i64 r = 0; r < height; r++, odometer_advance(&odometer, &p->left_rows, 1))
+        for (idx r = 0; r < height; r++, odometer_advance(&odometer, &p->left_rows, 1))
             from[r] = left + odometer.offset * size;
         Tile *const *tiles = tiles_for(step, height);
         if (s.column < halved) tiles[0](&s, from, row, s.column, halved);

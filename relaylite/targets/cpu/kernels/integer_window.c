@@ -19,7 +19,7 @@ enum { TILES_FEW_CHANNELS = 0 };
 typedef struct {
     const char *in;
     const int32_t *weights;
-    i64 rows, columns, pixel, row_stride, column_stride, pixel_stride, channels, weight_row;
+    idx rows, columns, pixel, row_stride, column_stride, pixel_stride, channels, weight_row;
     double divisor;
 } Patches;
 
@@ -30,13 +30,13 @@ typedef struct {
 } Shape;
 
 RL_INLINE void fold_integer_tap(const Shape s, const Patches *p, const char *in,
-                                const int32_t *weights, i64 x, i64 lanes, Ints *tile) {
+                                const int32_t *weights, idx x, idx lanes, Ints *tile) {
     UNROLLED(v, s.width) {
         Ints weight = splat_ints(0);
         if (s.kind == WEIGHTED)
             weight = load_some_ints(INT32, weights + x * p->channels + v * LANES, lanes);
         UNROLLED(n, s.pixels) {
-            i64 at = x * p->column_stride + n * p->pixel_stride;
+            idx at = x * p->column_stride + n * p->pixel_stride;
             Ints value = load_some_ints(s.element, in + at + v * LANES * size_of(s.element), lanes);
             Ints *total = &tile[n * s.width + v];
             if (s.kind == WEIGHTED) *total = held(add_short_pairs(*total, value, weight));
@@ -47,7 +47,7 @@ RL_INLINE void fold_integer_tap(const Shape s, const Patches *p, const char *in,
 
 /* A whole line of taps, of windows that overlap. */
 RL_INLINE void weigh_line(const Shape s, const Patches *p, const char *in, const int32_t *weights,
-                          i64 lanes, Ints *tile) {
+                          idx lanes, Ints *tile) {
     UNROLLED(v, s.width) {
         Ints taps[3];
         UNROLLED(x, s.taps)
@@ -65,13 +65,13 @@ RL_INLINE void weigh_line(const Shape s, const Patches *p, const char *in, const
 }
 
 /* Doubles hold the sum of int32 values exactly, and their quotient truncates as it should. */
-RL_INLINE Ints average_of(const int element, const Patches *p, i64 c, i64 lanes) {
+RL_INLINE Ints average_of(const int element, const Patches *p, idx c, idx lanes) {
     const char *in = p->in + c * size_of(element);
     Doubles total = {0};
     const int is_short = element != INT32 && p->rows * p->columns <= 1 << 15;
     Ints short_total = {0};
-    for (i64 y = 0; y < p->rows; y++)
-        for (i64 x = 0; x < p->columns; x++) {
+    for (idx y = 0; y < p->rows; y++)
+        for (idx x = 0; x < p->columns; x++) {
             const char *at = in + y * p->row_stride + x * p->column_stride;
             if (is_short) short_total += load_some_ints(element, at, lanes);
             else total += __builtin_convertvector(load_some_ints(element, at, lanes), Doubles);
@@ -81,18 +81,18 @@ RL_INLINE Ints average_of(const int element, const Patches *p, i64 c, i64 lanes)
 }
 
 /* A tile of `pixels` x `width` vectors, from channel `c` on. */
-RL_INLINE void fold_patches(const Shape s, const Patches *p, i64 c, i64 lanes, Ints *tile) {
+RL_INLINE void fold_patches(const Shape s, const Patches *p, idx c, idx lanes, Ints *tile) {
     if (s.kind == AVERAGE) {
         tile[0] = average_of(s.element, p, c, lanes);
         return;
     }
     int32_t least = s.element == UINT8 ? 0 : (int32_t)(~0u << (8 * size_of(s.element) - 1));
     UNROLLED(i, s.pixels * s.width) tile[i] = splat_ints(s.kind == MAXIMUM ? least : 0);
-    for (i64 y = 0; y < p->rows; y++) {
+    for (idx y = 0; y < p->rows; y++) {
         const char *in = p->in + y * p->row_stride + c * size_of(s.element);
         const int32_t *weights = s.kind == WEIGHTED ? p->weights + y * p->weight_row + c : NULL;
         if (s.taps) weigh_line(s, p, in, weights, lanes, tile);
-        for (i64 x = 0; !s.taps && x < p->columns; x++)
+        for (idx x = 0; !s.taps && x < p->columns; x++)
             fold_integer_tap(s, p, in, weights, x, lanes, tile);
     }
 }
@@ -100,7 +100,7 @@ RL_INLINE void fold_patches(const Shape s, const Patches *p, i64 c, i64 lanes, I
 /* All channels of some pixels. The last tile may overlap, or be the part of a single vector. */
 RL_INLINE void fold_across(const Shape s, const Patches *p, const Finish *f) {
     Ints tile[2 * NEIGHBOURS];
-    i64 width = s.width * LANES;
+    idx width = s.width * LANES;
     if (s.width == 1 && (s.pixels == 1 || TILES_FEW_CHANNELS) && p->channels < LANES) {
         Ints edge[NEIGHBOURS];
         fold_patches(s, p, 0, p->channels, tile);
@@ -108,8 +108,8 @@ RL_INLINE void fold_across(const Shape s, const Patches *p, const Finish *f) {
         finish_last_sums(f, s.pixels, 1, edge, p->channels, p->pixel, 0);
         return;
     }
-    for (i64 next = 0; next < p->channels; next += width) {
-        i64 c = min64(next, p->channels - width);
+    for (idx next = 0; next < p->channels; next += width) {
+        idx c = minof(next, p->channels - width);
         fold_patches(s, p, c, LANES, tile);
         if (s.kind == WEIGHTED) finish_sums(f, s.pixels, s.width, tile, p->pixel, c);
         else store_tile_of_sums(f, size_of(s.element), s.pixels, s.width, tile, p->pixel, c);
@@ -117,17 +117,17 @@ RL_INLINE void fold_across(const Shape s, const Patches *p, const Finish *f) {
 }
 
 /* `count` windows, and no fewer than a tile has. The last tile may overlap. */
-RL_INLINE void fold_along(const Shape s, i64 count, const Patches *first, const Finish *f) {
+RL_INLINE void fold_along(const Shape s, idx count, const Patches *first, const Finish *f) {
     Patches p = *first;
-    for (i64 next = 0; next < count; next += s.pixels) {
-        i64 x = min64(next, count - s.pixels);
+    for (idx next = 0; next < count; next += s.pixels) {
+        idx x = minof(next, count - s.pixels);
         p.in = first->in + x * p.pixel_stride, p.pixel = first->pixel + x;
         fold_across(s, &p, f);
     }
 }
 
 /* Up to `count` windows that have the same taps. Returns how many. */
-RL_INLINE i64 fold_some(const int kind, const int element, const Axis *x, i64 count,
+RL_INLINE idx fold_some(const int kind, const int element, const Axis *x, idx count,
                         const Patches *p, const Finish *f) {
     const int is_wide = kind != AVERAGE && p->channels >= 2 * LANES;
     if (kind == AVERAGE || count < NEIGHBOURS || (p->channels < LANES && !TILES_FEW_CHANNELS)) {
@@ -145,9 +145,9 @@ RL_INLINE i64 fold_some(const int kind, const int element, const Axis *x, i64 co
     return count;
 }
 
-typedef i64 Folder(const Axis *x, i64 count, const Patches *p, const Finish *f);
+typedef idx Folder(const Axis *x, idx count, const Patches *p, const Finish *f);
 #define DEFINE_FOLDER(kind, element)                                               \
-    static i64 fold_##kind##_##element(const Axis *x, i64 count, const Patches *p, \
+    static idx fold_##kind##_##element(const Axis *x, idx count, const Patches *p, \
                                        const Finish *f) {                          \
         return fold_some(kind, element, x, count, p, f);                           \
     }
@@ -161,10 +161,10 @@ EACH_FOLDER(DEFINE_FOLDER)
 static Folder *const FOLDERS[3][4] = {EACH_FOLDER(LIST_FOLDER)};
 
 /* `whole_end` is the position after the last window that meets no padding. */
-static void fold_integer_line(Call *call, const Window *w, i64 element, const Finish *f, i64 line,
-                              i64 whole_end) {
-    i64 y = line % w->y.out_size, width = w->x.out_size;
-    i64 pixel_bytes = w->channels * size_of((int)element);
+static void fold_integer_line(Call *call, const Window *w, idx element, const Finish *f, idx line,
+                              idx whole_end) {
+    idx y = line % w->y.out_size, width = w->x.out_size;
+    idx pixel_bytes = w->channels * size_of((int)element);
     Taps down = taps_of(&w->y, y);
     Axis counted_y = counted(w->y), counted_x = counted(w->x);
     const char *in = resolve(call, w->data);
@@ -176,7 +176,7 @@ static void fold_integer_line(Call *call, const Window *w, i64 element, const Fi
                  .pixel_stride = w->x.stride * pixel_bytes,
                  .channels = w->channels,
                  .weight_row = w->x.taps * w->channels};
-    for (i64 x = 0; x < width;) {
+    for (idx x = 0; x < width;) {
         Taps across = taps_of(&w->x, x);
         p.in = in + across.start * pixel_bytes, p.columns = across.count;
         p.pixel = line * width + x;
@@ -188,16 +188,16 @@ static void fold_integer_line(Call *call, const Window *w, i64 element, const Fi
     }
 }
 
-static void integer_window_task(Call *call, const void *job, i64 index) {
+static void integer_window_task(Call *call, const void *job, idx index) {
     const IntegerWindow *whole = job;
     const Window *w = &whole->window;
-    i64 size = w->kind == WEIGHTED ? 4 : size_of((int)whole->element), width = w->x.out_size;
+    idx size = w->kind == WEIGHTED ? 4 : size_of((int)whole->element), width = w->x.out_size;
     Finish f = finish_of(call, &w->output, size, 0);
-    i64 first = index * lines_per_task(w);
-    i64 last = min64(first + lines_per_task(w), w->images * w->y.out_size);
-    i64 whole_end = width;
+    idx first = index * lines_per_task(w);
+    idx last = minof(first + lines_per_task(w), w->images * w->y.out_size);
+    idx whole_end = width;
     while (whole_end > 0 && !are_whole(&w->x, whole_end - 1, 1)) whole_end--;
-    for (i64 line = first; line < last; line++)
+    for (idx line = first; line < last; line++)
         fold_integer_line(call, w, whole->element, &f, line, whole_end);
     run_tail(call, &w->output, 0, first * width, (last - first) * width, 0, w->channels);
 }

@@ -56,13 +56,13 @@ RL_INLINE void transform_sums(const int size, const Ints *m, int step, Ints *y) 
 
 /* Transform a tile into one row of each point's plane. */
 RL_INLINE void load_byte_tile(const int size, const int element, const Winograd *w, const char *in,
-                              const char *zeros, Place at, int16_t *to, i64 plane) {
+                              const char *zeros, Place at, int16_t *to, idx plane) {
     const int span = size + 2;
     const char *pixels[MAX_SPAN][MAX_SPAN];
     for (int i = 0; i < span; i++)
         for (int j = 0; j < span; j++) pixels[i][j] = pixel_of(w, in, 1, zeros, at, i, j);
-    for (i64 next = 0, channels = w->channels; next < channels; next += SHORTS) {
-        i64 c = min64(next, channels - SHORTS); /* the last vector overlaps the one before */
+    for (idx next = 0, channels = w->channels; next < channels; next += SHORTS) {
+        idx c = minof(next, channels - SHORTS); /* the last vector overlaps the one before */
         Shorts half[MAX_SPAN * MAX_SPAN], line[MAX_SPAN];
         for (int i = 0; i < span; i++) {
             UNROLLED(j, span) line[j] = load_shorts(element, pixels[i][j] + c);
@@ -77,9 +77,9 @@ RL_INLINE void load_byte_tile(const int size, const int element, const Winograd 
 
 /* The way back, for `count` channels, of which two vectors are finished together. */
 RL_INLINE void store_sum_tile(const int size, const Winograd *w, const Finish *f,
-                              const int32_t *from, i64 plane, Place at, i64 channel, i64 count) {
+                              const int32_t *from, idx plane, Place at, idx channel, idx count) {
     const int span = size + 2;
-    for (i64 c = 0; c < count; c += PANEL) {
+    for (idx c = 0; c < count; c += PANEL) {
         Ints half[2][MAX_SPAN * 4], line[MAX_SPAN], tile[2 * 4];
         for (int v = 0; v < 2; v++)
             for (int j = 0; j < span; j++) {
@@ -88,7 +88,7 @@ RL_INLINE void store_sum_tile(const int size, const Winograd *w, const Finish *f
                 transform_sums(size, line, 1, half[v] + j * size);
             }
         for (int i = 0; i < at.rows; i++) {
-            i64 row = at.pixel + i * w->out_width;
+            idx row = at.pixel + i * w->out_width;
             UNROLLED(v, 2) {
                 transform_sums(size, half[v] + i, size, line);
                 if (size == 2) UNROLLED(j, size) tile[2 * j + v] = line[j] >> 2;
@@ -100,17 +100,17 @@ RL_INLINE void store_sum_tile(const int size, const Winograd *w, const Finish *f
             }
             Ints edge[2 * 4];
             UNROLLED(n, 2 * size) edge[n] = tile[n];
-            finish_last_sums(f, at.columns, 2, edge, min64(PANEL, count - c), row, channel + c);
+            finish_last_sums(f, at.columns, 2, edge, minof(PANEL, count - c), row, channel + c);
         }
     }
 }
 
-RL_INLINE void convolve_bytes(const int size, Call *call, const Tiling *t, i64 index) {
+RL_INLINE void convolve_bytes(const int size, Call *call, const Tiling *t, idx index) {
     const Winograd *w = t->w;
     const TileTask p = tile_task_of(t, index);
-    i64 points = (size + 2) * (size + 2), depth = round_up(w->channels, 2);
-    i64 in_plane = round_up(p.tiles * depth, 32) + 2 * PLANE_GAP;
-    i64 out_plane = p.tiles * w->group_width + PLANE_GAP;
+    idx points = (size + 2) * (size + 2), depth = round_up(w->channels, 2);
+    idx in_plane = round_up(p.tiles * depth, 32) + 2 * PLANE_GAP;
+    idx out_plane = p.tiles * w->group_width + PLANE_GAP;
     int16_t *inputs =
         call->scratch(call, KERNEL_SCRATCH, points * (2 * in_plane + 4 * out_plane) + depth);
     if (!inputs) return;
@@ -118,7 +118,7 @@ RL_INLINE void convolve_bytes(const int size, Call *call, const Tiling *t, i64 i
     const char *zeros = memset(products + points * out_plane, 0, depth);
     const char *data = resolve(call, w->data);
 
-    for (i64 tile = 0; tile < p.tiles; tile++) {
+    for (idx tile = 0; tile < p.tiles; tile++) {
         Place at = place_of(size, t, p.first + tile);
         if (((const IntegerWinograd *)w)->element == INT8)
             load_byte_tile(size, INT8, w, data, zeros, at, inputs + tile * depth, in_plane);
@@ -127,21 +127,21 @@ RL_INLINE void convolve_bytes(const int size, Call *call, const Tiling *t, i64 i
 
     Finish f = finish_of(call, &w->output, sizeof(int32_t), 0);
     const int16_t *weights = (int16_t *)resolve(call, w->weights) + p.begin * points * depth;
-    for (i64 channel = p.begin, matrix = depth * w->group_width; channel < p.end;
+    for (idx channel = p.begin, matrix = depth * w->group_width; channel < p.end;
          channel += w->group_width) {
-        i64 count = min64(w->group_width, p.end - channel);
-        for (i64 point = 0; point < points; point++, weights += matrix)
+        idx count = minof(w->group_width, p.end - channel);
+        for (idx point = 0; point < points; point++, weights += matrix)
             multiply_pairs(p.tiles, inputs + point * in_plane, depth, weights,
                            round_up(count, PANEL), products + point * out_plane, w->group_width,
                            weights + matrix);
-        for (i64 tile = 0; tile < p.tiles; tile++)
+        for (idx tile = 0; tile < p.tiles; tile++)
             store_sum_tile(size, w, &f, products + tile * w->group_width, out_plane,
                            place_of(size, t, p.first + tile), channel, count);
     }
     run_tile_tails(size, call, t, p);
 }
 
-static void integer_winograd_task(Call *call, const void *job, i64 index) {
+static void integer_winograd_task(Call *call, const void *job, idx index) {
     const Tiling *t = job;
     if (t->w->size == 4) convolve_bytes(4, call, t, index);
     else convolve_bytes(2, call, t, index);

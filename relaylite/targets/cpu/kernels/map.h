@@ -7,18 +7,21 @@
 #pragma once
 #include "call.h"
 
-RL_INLINE i64 stored_size(i64 format) { return format < 0 ? 2 : format; }
-RL_INLINE i64 local_size(i64 format) { return format < 0 ? 4 : format; }
+/* Elements in a task: enough to hide the cost of handing it to a thread. */
+enum { TASK_ELEMENTS = 16 * CHUNK, CHUNK_BYTES = 8 * CHUNK };
+
+RL_INLINE idx stored_size(idx format) { return format < 0 ? 2 : format; }
+RL_INLINE idx local_size(idx format) { return format < 0 ? 4 : format; }
 
 /* The generated part of a reduction; see reduction.h. */
 struct Fold {
-    i64 total_size;
-    void (*start)(i64 count, void *totals);
-    void (*fold_rows)(i64 rows, i64 length, const void *values, void *totals);
-    void (*fold_columns)(i64 rows, i64 length, const void *values, void *totals);
-    void (*finish)(i64 count, const void *totals, i64 folded, void *out);
+    idx total_size;
+    void (*start)(idx count, void *totals);
+    void (*fold_rows)(idx rows, idx length, const void *values, void *totals);
+    void (*fold_columns)(idx rows, idx length, const void *values, void *totals);
+    void (*finish)(idx count, const void *totals, idx folded, void *out);
 };
 
-const void *map_fetch(Call *call, const Map *map, i64 begin, i64 count, void *buffer);
-void map_store(Call *call, const Map *map, i64 begin, i64 count);
+const void *map_fetch(Call *call, const Map *map, idx begin, idx count, void *buffer);
+void map_store(Call *call, const Map *map, idx begin, idx count);
 void map_stream(Call *call, const Map *map);

@@ -11,15 +11,15 @@ typedef uint8_t Codes __attribute__((vector_size(LANES), aligned(1), may_alias))
 
 RL_INLINE int has_scales(const int format) { return format == CODES_8 || format == CODES_4; }
 
-RL_INLINE i64 row_bytes_of(const int format) {
+RL_INLINE idx row_bytes_of(const int format) {
     if (has_scales(format)) return format == CODES_8 ? PANEL : PANEL / 2;
     return format == FLOATS_32 ? 4 * PANEL : 2 * PANEL;
 }
 
 enum { SCALES_BYTES = PANEL * (sizeof(float) + 1) };
 
-RL_INLINE i64 panel_bytes_of(const int format, i64 depth, i64 block) {
-    i64 blocks = has_scales(format) ? ceil_div(depth, block) : 0;
+RL_INLINE idx panel_bytes_of(const int format, idx depth, idx block) {
+    idx blocks = has_scales(format) ? ceil_div(depth, block) : 0;
     return depth * row_bytes_of(format) + blocks * SCALES_BYTES;
 }
 
@@ -82,10 +82,10 @@ RL_INLINE Vector decode(const int format, const char *row, const int v, const Sc
 }
 
 /* The bytes of each panel of a product's packed weights, and where a batch's panels start. */
-RL_INLINE i64 packed_panel_bytes(const Product *p) {
+RL_INLINE idx packed_panel_bytes(const Product *p) {
     return panel_bytes_of((int)p->format, p->depth.runs_count * p->depth.run_length, p->block);
 }
 
-RL_INLINE const char *packed_of(const Call *call, const Product *p, i64 batch) {
+RL_INLINE const char *packed_of(const Call *call, const Product *p, idx batch) {
     return (const char *)resolve(call, p->right) + odometer_at(&p->right_batches, batch).offset;
 }

@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
     const Nibbles *whole;
     DataBlock *data;
-    i64 blocks, block_bytes, task_columns, column_tasks, row_tasks;
+    idx blocks, block_bytes, task_columns, column_tasks, row_tasks;
 } NibbleJob;
 
 /* A NaN or an infinity becomes the scale, and so reaches every result of its row. */
@@ -47,13 +47,13 @@ RL_INLINE void block_to_bytes(const float *values, DataBlock *out) {
     out->negated_sum = -sum & 0xffff;
 }
 
-static void rows_to_bytes(Call *call, const void *given, i64 index) {
+static void rows_to_bytes(Call *call, const void *given, idx index) {
     const NibbleJob *job = given;
     const Product *p = &job->whole->product;
-    i64 depth = p->depth.run_length, end = part_start(p->rows, job->row_tasks, index + 1);
-    for (i64 row = part_start(p->rows, job->row_tasks, index); row < end; row++) {
+    idx depth = p->depth.run_length, end = part_start(p->rows, job->row_tasks, index + 1);
+    for (idx row = part_start(p->rows, job->row_tasks, index); row < end; row++) {
         const float *values = left_of(call, p, 0) + odometer_at(&p->left_rows, row).offset;
-        for (i64 n = 0; n < job->blocks; n++) {
+        for (idx n = 0; n < job->blocks; n++) {
             const float *block = values + n * BLOCK;
             float last[BLOCK];
             if (depth - n * BLOCK < BLOCK) {
@@ -85,7 +85,7 @@ RL_INLINE Ints add_block(Ints sum, const Ints *quads, const int8_t *data) {
 #endif
 }
 
-RL_INLINE Vector scales_at(i64 format, const char *block, const int v) {
+RL_INLINE Vector scales_at(idx format, const char *block, const int v) {
     return format == BFLOATS_16  ? decode(BFLOATS_16, block, v, NULL)
            : format == FLOATS_16 ? decode(FLOATS_16, block, v, NULL)
                                  : decode(FLOATS_32, block, v, NULL);
@@ -94,11 +94,11 @@ RL_INLINE Vector scales_at(i64 format, const char *block, const int v) {
 /* `rows` x 2 vectors of results. `rows` is a constant wherever this is inlined. */
 RL_INLINE void sum_nibbles(const int rows, const NibbleJob *job, const DataBlock *data,
                            const char *block, Vector *tile) {
-    const i64 format = job->whole->product.format, zero = job->whole->zero;
-    const i64 blocks = job->blocks, block_bytes = job->block_bytes;
-    const i64 head = block_bytes - BLOCK / 2 * PANEL;
+    const idx format = job->whole->product.format, zero = job->whole->zero;
+    const idx blocks = job->blocks, block_bytes = job->block_bytes;
+    const idx head = block_bytes - BLOCK / 2 * PANEL;
     UNROLLED(i, 2 * rows) tile[i] = splat(0);
-    for (i64 n = 0; n < blocks; n++, block += block_bytes) {
+    for (idx n = 0; n < blocks; n++, block += block_bytes) {
         UNROLLED(line, (BLOCK / 2 + 4) * PANEL / 64)
             __builtin_prefetch((const void *)((uintptr_t)block + NIBBLES_AHEAD + 64 * line));
         UNROLLED(v, 2) {
@@ -122,9 +122,9 @@ RL_INLINE void sum_nibbles(const int rows, const NibbleJob *job, const DataBlock
 }
 
 RL_INLINE void multiply_nibbles(const int rows, const NibbleJob *job, const char *panel,
-                                const Epilogue *e, i64 row, i64 column) {
+                                const Epilogue *e, idx row, idx column) {
     Vector tile[2 * MOST_NIBBLE_ROWS];
-    i64 columns = job->whole->product.columns - column;
+    idx columns = job->whole->product.columns - column;
     sum_nibbles(rows, job, job->data + row * job->blocks, panel, tile);
     if (columns >= PANEL) return finish_tile(e, rows, 2, tile, row, column);
     float edge[MOST_NIBBLE_ROWS * PANEL];
@@ -132,18 +132,18 @@ RL_INLINE void multiply_nibbles(const int rows, const NibbleJob *job, const char
     for (int r = 0; r < rows; r++) finish_edge(e, edge + r * PANEL, columns, row + r, column);
 }
 
-static void nibbles_task(Call *call, const void *given, i64 index) {
+static void nibbles_task(Call *call, const void *given, idx index) {
     const NibbleJob *job = given;
     const Product *p = &job->whole->product;
-    i64 first = part_start(p->rows, job->row_tasks, index / job->column_tasks);
-    i64 last = part_start(p->rows, job->row_tasks, index / job->column_tasks + 1);
-    i64 begin = index % job->column_tasks * job->task_columns;
-    i64 end = min64(begin + job->task_columns, p->columns);
+    idx first = part_start(p->rows, job->row_tasks, index / job->column_tasks);
+    idx last = part_start(p->rows, job->row_tasks, index / job->column_tasks + 1);
+    idx begin = index % job->column_tasks * job->task_columns;
+    idx end = minof(begin + job->task_columns, p->columns);
     Epilogue e = epilogue_of(call, &p->output, 0);
-    for (i64 column = begin; column < end; column += PANEL) {
+    for (idx column = begin; column < end; column += PANEL) {
         const char *panel = resolve(call, p->right);
         panel += column / PANEL * job->blocks * job->block_bytes;
-        i64 row = first;
+        idx row = first;
         for (; row + MOST_NIBBLE_ROWS <= last; row += MOST_NIBBLE_ROWS)
             multiply_nibbles(MOST_NIBBLE_ROWS, job, panel, &e, row, column);
         for (; row < last; row++) multiply_nibbles(1, job, panel, &e, row, column);

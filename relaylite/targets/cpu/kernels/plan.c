@@ -25,7 +25,7 @@ void poll_host(Call *call) {
 RL_INLINE void run_block(Call *call, const Block *block) {
     Program *program = ((Run *)call)->program;
     program->ran += block->ran, program->skipped += block->skipped;
-    for (i64 i = 0; i < block->steps_count && call->status == RUNNING; i++)
+    for (idx i = 0; i < block->steps_count && call->status == RUNNING; i++)
         block->steps[i].kernel(call, block->steps[i].fields);
 }
 
@@ -36,23 +36,23 @@ RL_EXPORT void rl_branch(Call *call, const Branch *branch) {
 
 RL_EXPORT void rl_loop(Call *call, const Loop *loop) {
     const Cursor *cursors = loop->cursors;
-    for (i64 i = 0; i < loop->cursors_count; i++)
+    for (idx i = 0; i < loop->cursors_count; i++)
         call->slots[cursors[i].slot] = (uintptr_t)resolve(call, cursors[i].start);
-    i64 turn = 0;
+    idx turn = 0;
     for (; turn < loop->turns; turn++) {
         call->is_odd_turn = turn & 1;
         run_block(call, &loop->body);
         if (call->status != RUNNING) break;
-        for (i64 i = 0; i < loop->cursors_count; i++)
+        for (idx i = 0; i < loop->cursors_count; i++)
             call->slots[cursors[i].slot] += cursors[i].stride;
         if (turn % POLL_TURNS == POLL_TURNS - 1 || loop->body.steps_count > POLL_TURNS)
             poll_host(call);
     }
     if (call->status == LEAVING) call->status = RUNNING;
-    if (loop->taken.slot) *(i64 *)resolve(call, loop->taken) = turn;
+    if (loop->taken.slot) *(idx *)resolve(call, loop->taken) = turn;
 }
 
-RL_EXPORT void rl_leave(Call *call, const void *nothing) { call->status = LEAVING; }
+RL_EXPORT void rl_leave(Call *call, UNUSED const void *nothing) { call->status = LEAVING; }
 
 RL_EXPORT void rl_point(Call *call, const Point *point) {
     call->slots[point->slot] = (uintptr_t)resolve(call, point->target);
@@ -77,9 +77,9 @@ RL_EXPORT void rl_timed(Call *call, const Timed *timed) {
     totals[0] += now() - start;
 }
 
-int run_program(Program *program, const i64 *sizes, Host *host) {
-    i64 *image = (i64 *)program - program->position;
-    for (i64 i = 0; i < program->patches_count; i++)
+int run_program(Program *program, const idx *sizes, Host *host) {
+    idx *image = (idx *)program - program->position;
+    for (idx i = 0; i < program->patches_count; i++)
         image[program->patches[i].word] = sizes[program->patches[i].size];
     Run run = {{(uintptr_t *)program->slots, program->threads, RUNNING, parallel, scratch,
                 map_fetch, map_store},

@@ -6,15 +6,15 @@
 typedef struct Host Host;
 struct Host {
     int (*is_interrupted)(Host *); /* asked about ten times a second */
-    int (*take_step)(Host *, i64 number);
+    int (*take_step)(Host *, idx number);
 };
 
 /* The program's slots have to be set, and it serves one call at a time. Returns the status. */
-int run_program(Program *program, const i64 *sizes, Host *host);
+int run_program(Program *program, const idx *sizes, Host *host);
 
 void poll_host(Call *call);
 
 /* In threads.c. */
 double now(void);
-void parallel(Call *call, Task *task, const void *job, i64 count);
+void parallel(Call *call, Task *task, const void *job, idx count);
 void *scratch(Call *call, int area, size_t bytes);

@@ -9,7 +9,7 @@ enum { THIN_COLUMNS = 1024 };
 enum { PACK_AHEAD = 16, PACK_COLUMNS = 128 };
 
 RL_INLINE void accumulate(const int rows, const int width, Vector *tile, const float *const *left,
-                          i64 k, const float *right) {
+                          idx k, const float *right) {
     Vector weights[2];
     UNROLLED(v, width) weights[v] = load_to_register(right + v * LANES);
     UNROLLED(r, rows) {
@@ -23,20 +23,20 @@ RL_INLINE void accumulate(const int rows, const int width, Vector *tile, const f
  * have length 1: a table of every offset. */
 RL_INLINE void multiply_fixed(const int rows, const int width, const int single_steps,
                               const float *const *left, const Depth *depth, const float *right,
-                              i64 columns, const Epilogue *e, i64 row, i64 column,
+                              idx columns, const Epilogue *e, idx row, idx column,
                               Prefetch *prefetch) {
-    for (i64 end = column + columns; column < end; column += PANEL) {
+    for (idx end = column + columns; column < end; column += PANEL) {
         Vector tile[2 * TILE_ROWS];
         const float *from[TILE_ROWS];
         UNROLLED(i, width * rows) tile[i] = splat(0);
         UNROLLED(r, rows) from[r] = left[r];
         uintptr_t ahead = prefetch->address;
-        i64 step = prefetch->step;
-        for (i64 run = 0, count = depth->runs_count; single_steps && run < count;
+        idx step = prefetch->step;
+        for (idx run = 0, count = depth->runs_count; single_steps && run < count;
              run++, right += PANEL)
             accumulate(rows, width, tile, from, depth->runs[run], right);
-        for (i64 run = 0; !single_steps && run < depth->runs_count; run++) {
-            i64 k = depth->runs[run], stop = k + depth->run_length;
+        for (idx run = 0; !single_steps && run < depth->runs_count; run++) {
+            idx k = depth->runs[run], stop = k + depth->run_length;
             for (; k + 2 <= stop; k += 2, right += 2 * PANEL, ahead += step) {
                 __builtin_prefetch((const void *)ahead, 0, 2);
                 accumulate(rows, width, tile, from, k, right);
@@ -58,8 +58,8 @@ RL_INLINE void multiply_fixed(const int rows, const int width, const int single_
 
 /* A function for each case: in one large function, compilers spill sums to the stack. */
 #define TILE_PARAMETERS                                                             \
-    const float *const *left, const Depth *depth, const float *panels, i64 columns, \
-        const Epilogue *e, i64 row, i64 column, Prefetch *prefetch
+    const float *const *left, const Depth *depth, const float *panels, idx columns, \
+        const Epilogue *e, idx row, idx column, Prefetch *prefetch
 #define TILE_ARGUMENTS left, depth, panels, columns, e, row, column, prefetch
 #define DEFINE_TILE(name, n, width, single_steps)                                   \
     static void name##_##n(TILE_PARAMETERS) {                                       \
@@ -75,38 +75,38 @@ enum { BY_RUNS, BY_STEPS, HALF_PANEL };
 static void (*const BY_HEIGHT[][3])(TILE_PARAMETERS) = {EACH_HEIGHT(LIST_HEIGHT)};
 
 /* One panel of a deep product. A block is some whole runs, or a piece of a long one. */
-static void sum_blocks(i64 rows, const float *const *left, const Depth *depth, const float *panel,
+static void sum_blocks(idx rows, const float *const *left, const Depth *depth, const float *panel,
                        Prefetch *prefetch, double *totals) {
     float sums[TILE_ROWS * PANEL];
     Epilogue to_sums = {.out = sums, .row_stride = PANEL};
-    i64 length = depth->run_length, together = max64(1, DEPTH_BLOCK / length);
-    for (i64 run = 0; run < depth->runs_count; run += together)
-        for (i64 k = 0; k < length; k += DEPTH_BLOCK) {
-            Depth block = {min64(together, depth->runs_count - run), depth->runs + run,
-                           min64(DEPTH_BLOCK, length - k)};
+    idx length = depth->run_length, together = maxof(1, DEPTH_BLOCK / length);
+    for (idx run = 0; run < depth->runs_count; run += together)
+        for (idx k = 0; k < length; k += DEPTH_BLOCK) {
+            Depth block = {minof(together, depth->runs_count - run), depth->runs + run,
+                           minof(DEPTH_BLOCK, length - k)};
             const float *from[TILE_ROWS];
-            for (i64 r = 0; r < rows; r++) from[r] = left[r] + k;
+            for (idx r = 0; r < rows; r++) from[r] = left[r] + k;
             multiply_tile(rows, from, &block, panel + (run * length + k) * PANEL, PANEL, &to_sums,
                           0, 0, prefetch);
-            for (i64 i = 0; i < rows * PANEL; i++) totals[i] += sums[i];
+            for (idx i = 0; i < rows * PANEL; i++) totals[i] += sums[i];
         }
 }
 
-static __attribute__((noinline)) void multiply_deep(i64 rows, TILE_PARAMETERS) {
-    for (i64 n = 0; n < columns; n += PANEL) {
+static __attribute__((noinline)) void multiply_deep(idx rows, TILE_PARAMETERS) {
+    for (idx n = 0; n < columns; n += PANEL) {
         double totals[TILE_ROWS * PANEL] = {0};
         sum_blocks(rows, left, depth, panels + n * depth->runs_count * depth->run_length, prefetch,
                    totals);
-        for (i64 r = 0; r < rows; r++) {
+        for (idx r = 0; r < rows; r++) {
             float values[PANEL];
             for (int i = 0; i < PANEL; i++) values[i] = (float)totals[r * PANEL + i];
-            finish_edge(e, values, min64(PANEL, columns - n), row + r, column + n);
+            finish_edge(e, values, minof(PANEL, columns - n), row + r, column + n);
         }
     }
 }
 
-void multiply_tile(i64 rows, TILE_PARAMETERS) {
-    i64 terms = depth->runs_count * depth->run_length, rest = (uint64_t)columns % PANEL;
+void multiply_tile(idx rows, TILE_PARAMETERS) {
+    idx terms = depth->runs_count * depth->run_length, rest = (uint64_t)columns % PANEL;
     if (terms > DEPTH_BLOCK) multiply_deep(rows, TILE_ARGUMENTS);
     else if (depth->run_length == 1) BY_HEIGHT[rows - 1][BY_STEPS](TILE_ARGUMENTS);
     else if (rest == 0 || rest > LANES) BY_HEIGHT[rows - 1][BY_RUNS](TILE_ARGUMENTS);
@@ -118,38 +118,38 @@ void multiply_tile(i64 rows, TILE_PARAMETERS) {
 }
 
 /* Tiles differ by at most one row, since a last tile of one or two would wait on its own sums. */
-RL_INLINE i64 next_height(i64 rows_left) {
+RL_INLINE idx next_height(idx rows_left) {
     return rows_left >= TILE_ROWS * TILE_ROWS ? TILE_ROWS
                                               : ceil_div(rows_left, ceil_div(rows_left, TILE_ROWS));
 }
 
-void multiply_rows(i64 rows, const float *left, i64 stride, const Depth *depth, const float *panels,
-                   i64 columns, const Epilogue *e, const float *upcoming) {
+void multiply_rows(idx rows, const float *left, idx stride, const Depth *depth, const float *panels,
+                   idx columns, const Epilogue *e, const float *upcoming) {
     Prefetch prefetch = upcoming ? prefetch_over(upcoming, ceil_div(rows, TILE_ROWS))
                                  : (Prefetch){(uintptr_t)panels, 0};
-    for (i64 row = 0, height; row < rows; row += height) {
+    for (idx row = 0, height; row < rows; row += height) {
         const float *from[TILE_ROWS];
         height = next_height(rows - row);
-        for (i64 r = 0; r < height; r++) from[r] = left + (row + r) * stride;
+        for (idx r = 0; r < height; r++) from[r] = left + (row + r) * stride;
         multiply_tile(height, from, depth, panels, columns, e, row, 0, &prefetch);
     }
 }
 
 /* For kernels that are compiled apart. */
-RL_EXPORT void rl_multiply_rows(i64 rows, const float *left, i64 stride, const Depth *depth,
-                                const float *panels, i64 columns, const Epilogue *e,
+RL_EXPORT void rl_multiply_rows(idx rows, const float *left, idx stride, const Depth *depth,
+                                const float *panels, idx columns, const Epilogue *e,
                                 const float *upcoming) {
     multiply_rows(rows, left, stride, depth, panels, columns, e, upcoming);
 }
 
-void pack_panels(float *panels, const float *matrix, i64 depth, i64 columns, i64 depth_stride,
-                 i64 column_stride) {
-    i64 whole = columns / PANEL * PANEL;
+void pack_panels(float *panels, const float *matrix, idx depth, idx columns, idx depth_stride,
+                 idx column_stride) {
+    idx whole = columns / PANEL * PANEL;
     if (whole < columns) memset(panels + whole * depth, 0, depth * PANEL * sizeof(float));
     if (column_stride == 1) {
-        for (i64 k = 0; k < depth; k++) {
+        for (idx k = 0; k < depth; k++) {
             const float *from = matrix + k * depth_stride;
-            for (i64 n = 0; n < whole; n += PANEL) {
+            for (idx n = 0; n < whole; n += PANEL) {
                 uintptr_t ahead = (uintptr_t)(from + n) + PACK_AHEAD * depth_stride * sizeof(float);
                 __builtin_prefetch((const void *)(ahead + PANEL * sizeof(float) - 1));
                 __builtin_prefetch((const void *)ahead);
@@ -160,26 +160,26 @@ void pack_panels(float *panels, const float *matrix, i64 depth, i64 columns, i64
         }
         return;
     }
-    for (i64 n = 0; n < columns; n += PANEL) {
+    for (idx n = 0; n < columns; n += PANEL) {
         const float *from = matrix + n * column_stride;
         float *to = panels + n * depth;
-        i64 width = min64(PANEL, columns - n);
+        idx width = minof(PANEL, columns - n);
         if (depth_stride == 1) transpose_block(to, PANEL, from, column_stride, depth, width);
         else
-            for (i64 k = 0; k < depth; k++)
-                for (i64 j = 0; j < width; j++)
+            for (idx k = 0; k < depth; k++)
+                for (idx j = 0; j < width; j++)
                     to[k * PANEL + j] = from[k * depth_stride + j * column_stride];
     }
 }
 
-RL_INLINE void decode_panels(const int format, const Blocking *b, const char *from, i64 columns,
+RL_INLINE void decode_panels(const int format, const Blocking *b, const char *from, idx columns,
                              float *to) {
-    i64 block = has_scales(format) ? b->product->block : b->depth;
-    for (i64 n = 0; n < columns; n += PANEL)
-        for (i64 k = 0; k < b->depth;) {
+    idx block = has_scales(format) ? b->product->block : b->depth;
+    for (idx n = 0; n < columns; n += PANEL)
+        for (idx k = 0; k < b->depth;) {
             Scaling scaling;
             from = open_block(format, from, &scaling);
-            for (i64 stop = min64(k + block, b->depth); k < stop; k++) {
+            for (idx stop = minof(k + block, b->depth); k < stop; k++) {
                 UNROLLED(v, 2) store(to + v * LANES, decode(format, from, v, &scaling));
                 from += row_bytes_of(format), to += PANEL;
             }
@@ -187,7 +187,7 @@ RL_INLINE void decode_panels(const int format, const Blocking *b, const char *fr
 }
 
 /* A block's panels as floats: in scratch memory, if there is any, unless they are stored so. */
-static const float *panels_of(Call *call, const Blocking *b, i64 batch, i64 column, i64 columns) {
+static const float *panels_of(Call *call, const Blocking *b, idx batch, idx column, idx columns) {
     const Product *p = b->product;
     const char *packed = NULL;
     if (p->is_packed) packed = packed_of(call, p, batch) + column / PANEL * packed_panel_bytes(p);
@@ -205,50 +205,50 @@ static const float *panels_of(Call *call, const Blocking *b, i64 batch, i64 colu
     return panels;
 }
 
-static void multiply_block(Call *call, const Blocking *b, i64 batch, i64 first, i64 last,
-                           i64 block) {
+static void multiply_block(Call *call, const Blocking *b, idx batch, idx first, idx last,
+                           idx block) {
     const Product *p = b->product;
-    i64 column = first_column(b, block), end = first_column(b, block + 1);
-    i64 columns = min64(end, p->columns) - column;
+    idx column = first_column(b, block), end = first_column(b, block + 1);
+    idx columns = minof(end, p->columns) - column;
     const float *left = left_of(call, p, batch);
     const float *panels = panels_of(call, b, batch, column, columns);
     if (!panels) return;
     Prefetch prefetch = {(uintptr_t)panels, 0};
     if (p->is_packed && b->panel_blocks > 1) {
-        i64 bytes = packed_panel_bytes(p), next = end < p->columns ? end / PANEL * bytes : 0;
-        i64 narrowing = b->depth * PANEL * sizeof(float) / bytes;
+        idx bytes = packed_panel_bytes(p), next = end < p->columns ? end / PANEL * bytes : 0;
+        idx narrowing = b->depth * PANEL * sizeof(float) / bytes;
         prefetch = prefetch_over(packed_of(call, p, batch) + next,
-                                 max64(1, narrowing) * ceil_div(last - first, TILE_ROWS));
+                                 maxof(1, narrowing) * ceil_div(last - first, TILE_ROWS));
     }
 
     Epilogue e = epilogue_of(call, &p->output, batch);
     Odometer odometer = odometer_at(&p->left_rows, first);
-    for (i64 row = first, height; row < last; row += height) {
+    for (idx row = first, height; row < last; row += height) {
         const float *from[TILE_ROWS];
         height = next_height(last - row);
-        for (i64 r = 0; r < height; r++, odometer_advance(&odometer, &p->left_rows, 1))
+        for (idx r = 0; r < height; r++, odometer_advance(&odometer, &p->left_rows, 1))
             from[r] = left + odometer.offset;
         multiply_tile(height, from, &p->depth, panels, columns, &e, row, column, &prefetch);
     }
 }
 
 /* Columns in a task of a thin product. If each is contiguous, they stay in L2 for the next row. */
-static i64 thin_columns(const Call *call, const Product *p) {
-    i64 cached = p->depth_stride == 1 ? PANEL_BLOCK_BYTES / sizeof(float) / p->depth.run_length
+static idx thin_columns(const Call *call, const Product *p) {
+    idx cached = p->depth_stride == 1 ? PANEL_BLOCK_BYTES / sizeof(float) / p->depth.run_length
                                       : THIN_COLUMNS;
-    return min64(THIN_COLUMNS,
-                 round_up(max64(1, min64(cached, p->columns / call->threads)), LANES));
+    return minof(THIN_COLUMNS,
+                 round_up(maxof(1, minof(cached, p->columns / call->threads)), LANES));
 }
 
-static void thin_task(Call *call, const void *job, i64 index) {
+static void thin_task(Call *call, const void *job, idx index) {
     const Product *p = job;
-    i64 width = thin_columns(call, p), across = ceil_div(p->columns, width), batch = index / across;
-    i64 column = index % across * width, columns = min64(width, p->columns - column);
+    idx width = thin_columns(call, p), across = ceil_div(p->columns, width), batch = index / across;
+    idx column = index % across * width, columns = minof(width, p->columns - column);
     const float *left = left_of(call, p, batch) + p->depth.runs[0];
     const float *right = right_of(call, p, batch) + column * p->column_stride;
     Epilogue e = epilogue_of(call, &p->output, batch);
     float values[THIN_COLUMNS];
-    for (i64 row = 0; row < p->rows; row++) {
+    for (idx row = 0; row < p->rows; row++) {
         multiply_vector(left + odometer_at(&p->left_rows, row).offset, p->depth.run_length, right,
                         p->depth_stride, p->column_stride, columns, values);
         finish_edge(&e, values, columns, row, column);

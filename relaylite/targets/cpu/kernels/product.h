@@ -20,41 +20,41 @@ enum { PANEL = 2 * LANES };
  * summed in blocks of this depth, which are added up in doubles. */
 enum { DEPTH_BLOCK = 1 << 13 };
 
-static const i64 NO_OFFSET[] = {0};
-RL_INLINE Depth plain_depth(i64 length) { return (Depth){1, NO_OFFSET, length}; }
+static const idx NO_OFFSET[] = {0};
+RL_INLINE Depth plain_depth(idx length) { return (Depth){1, NO_OFFSET, length}; }
 
-RL_INLINE const float *left_of(const Call *call, const Product *p, i64 batch) {
+RL_INLINE const float *left_of(const Call *call, const Product *p, idx batch) {
     return (float *)resolve(call, p->left) + odometer_at(&p->left_batches, batch).offset;
 }
 
 /* Of weights that are not packed. */
-RL_INLINE const float *right_of(const Call *call, const Product *p, i64 batch) {
+RL_INLINE const float *right_of(const Call *call, const Product *p, idx batch) {
     return (float *)resolve(call, p->right) + odometer_at(&p->right_batches, batch).offset;
 }
 
 /* Weights come from main memory, so those needed next are fetched at a steady pace meanwhile. */
 typedef struct {
     uintptr_t address;
-    i64 step; /* bytes for every two steps of depth */
+    idx step; /* bytes for every two steps of depth */
 } Prefetch;
 
 /* The pace at which `passes` passes over some panels fetch as many bytes, from `address` on. */
-RL_INLINE Prefetch prefetch_over(const void *address, i64 passes) {
-    return (Prefetch){(uintptr_t)address, min64(64, ceil_div(2 * PANEL * sizeof(float), passes))};
+RL_INLINE Prefetch prefetch_over(const void *address, idx passes) {
+    return (Prefetch){(uintptr_t)address, minof(64, ceil_div(2 * PANEL * sizeof(float), passes))};
 }
 
 /* One tile of rows, across `columns` columns of packed panels. The results go to `e`, from
  * (`row`, `column`) on. */
-void multiply_tile(i64 rows, const float *const *left, const Depth *depth, const float *panels,
-                   i64 columns, const Epilogue *e, i64 row, i64 column, Prefetch *prefetch);
+void multiply_tile(idx rows, const float *const *left, const Depth *depth, const float *panels,
+                   idx columns, const Epilogue *e, idx row, idx column, Prefetch *prefetch);
 
 /* `rows` rows, `stride` apart, in tiles of nearly equal height. */
-void multiply_rows(i64 rows, const float *left, i64 stride, const Depth *depth, const float *panels,
-                   i64 columns, const Epilogue *e, const float *upcoming);
+void multiply_rows(idx rows, const float *left, idx stride, const Depth *depth, const float *panels,
+                   idx columns, const Epilogue *e, const float *upcoming);
 
 /* Pack a strided `depth` x `columns` matrix. The last panel is filled up with zeros. */
-void pack_panels(float *panels, const float *matrix, i64 depth, i64 columns, i64 depth_stride,
-                 i64 column_stride);
+void pack_panels(float *panels, const float *matrix, idx depth, idx columns, idx depth_stride,
+                 idx column_stride);
 
 /* A whole product of up to so many rows by packed weights, in few_rows.c. Narrow ones are decoded
  * by a tile, or by each of a few, sooner than a buffer could take them. */
@@ -65,10 +65,10 @@ void multiply_few_rows(Call *call, const Product *p);
 
 /* With no more rows than this, the right-hand matrix is not packed if one of its strides is 1. */
 enum { THIN_ROWS = 4 };
-RL_INLINE int is_thin(i64 rows, i64 depth_stride, i64 column_stride) {
+RL_INLINE int is_thin(idx rows, idx depth_stride, idx column_stride) {
     return rows <= THIN_ROWS && (depth_stride == 1 || column_stride == 1);
 }
 
 /* One row of such a product, in thin.c. */
-void multiply_vector(const float *x, i64 depth, const float *matrix, i64 depth_stride,
-                     i64 column_stride, i64 columns, float *out);
+void multiply_vector(const float *x, idx depth, const float *matrix, idx depth_stride,
+                     idx column_stride, idx columns, float *out);

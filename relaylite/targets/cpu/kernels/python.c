@@ -1,5 +1,9 @@
 /* Python as the host of a plan. No other file knows of it, and it needs none of its headers. */
 #include "plan.h"
+#include "product.h"
+#include "quads.h"
+
+RL_EXPORT const idx rl_panel_width = PANEL, rl_quads = QUADS;
 
 /* Parts of Python's C API. */
 typedef struct {
@@ -8,7 +12,7 @@ typedef struct {
     int (*check_signals)(void);
     void *(*call_function)(void *, const char *, ...);
     void (*release_object)(void *);
-    i64 data_offset; /* of the address within a NumPy array object */
+    idx data_offset; /* of the address within a NumPy array object */
 } Api;
 static Api api;
 
@@ -27,7 +31,7 @@ static int is_interrupted(Host *host) {
     return failed;
 }
 
-static int take_step(Host *host, i64 number) {
+static int take_step(Host *host, idx number) {
     Python *python = (Python *)host;
     api.take_lock(python->thread_state);
     void *result = api.call_function(python->take_step, "L", (long long)number);
@@ -39,9 +43,9 @@ static int take_step(Host *host, i64 number) {
 /* `words` are the objects of a function that takes steps and of the NumPy arrays from slot 1 on,
  * and then the sizes. Python's lock is held on entry and on return. After INTERRUPTED, Python's
  * exception is set. */
-RL_EXPORT int rl_call(Program *program, const i64 *words) {
-    i64 *slots = (i64 *)program->slots;
-    for (i64 slot = 1; slot < program->arrays; slot++)
+RL_EXPORT int rl_call(Program *program, const idx *words) {
+    idx *slots = (idx *)program->slots;
+    for (idx slot = 1; slot < program->arrays; slot++)
         slots[slot] = *(const intptr_t *)(intptr_t)(words[slot] + api.data_offset);
     Python python = {{is_interrupted, take_step}, api.release_lock(), (void *)(intptr_t)words[0]};
     int status = run_program(program, words + program->arrays, &python.host);

@@ -18,7 +18,12 @@ _Static_assert(NO_QUADS == 0 && SATURATING_QUADS == 1 && UNSIGNED_QUADS == 2 && 
 #define X86_BITS 0
 #endif
 
-#if (X86_BITS == 512 && defined(__AVX512VNNI__)) || (X86_BITS == 256 && defined(__AVXVNNI__))
+/* A built model names the kind that its weights are packed for. */
+#ifdef QUADS
+#if QUADS != NO_QUADS && !X86_BITS && !defined(__ARM_FEATURE_DOTPROD)
+#error "these weights are packed for another CPU: compile with the MODEL_FLAGS of the Makefile"
+#endif
+#elif (X86_BITS == 512 && defined(__AVX512VNNI__)) || (X86_BITS == 256 && defined(__AVXVNNI__))
 #define QUADS UNSIGNED_QUADS
 #elif X86_BITS
 #define QUADS SATURATING_QUADS

@@ -9,15 +9,15 @@
 enum { PARTIALS = 32 };
 
 #define DEFINE_FOLD(name, Value, Total, identity, combine, conclude)                             \
-    static void name##_start(i64 count, void *totals) {                                          \
-        for (i64 i = 0; i < count; i++) ((Total *)totals)[i] = identity;                         \
+    static void name##_start(idx count, void *totals) {                                          \
+        for (idx i = 0; i < count; i++) ((Total *)totals)[i] = identity;                         \
     }                                                                                            \
                                                                                                  \
-    static void name##_rows(i64 rows, i64 length, const void *values, void *totals) {            \
+    static void name##_rows(idx rows, idx length, const void *values, void *totals) {            \
         const Value *row = values;                                                               \
         for (Total *slot = totals; rows--; slot++, row += length) {                              \
             Total total = *slot, partial[PARTIALS];                                              \
-            i64 done = 0;                                                                        \
+            idx done = 0;                                                                        \
             if (length >= PARTIALS) {                                                            \
                 for (int i = 0; i < PARTIALS; i++) partial[i] = identity;                        \
                 for (; done + PARTIALS <= length; done += PARTIALS)                              \
@@ -33,15 +33,15 @@ enum { PARTIALS = 32 };
         }                                                                                        \
     }                                                                                            \
                                                                                                  \
-    static void name##_columns(i64 rows, i64 length, const void *values, void *totals) {         \
+    static void name##_columns(idx rows, idx length, const void *values, void *totals) {         \
         Total *slots = totals;                                                                   \
         for (const Value *row = values; rows--; row += length)                                   \
-            _Pragma("omp simd") for (i64 i = 0; i < length; i++)                                 \
+            _Pragma("omp simd") for (idx i = 0; i < length; i++)                                 \
                 slots[i] = combine(slots[i], row[i]);                                            \
     }                                                                                            \
                                                                                                  \
-    static void name##_finish(i64 count, const void *totals, i64 folded, void *out) {            \
-        for (i64 i = 0; i < count; i++)                                                          \
+    static void name##_finish(idx count, const void *totals, idx folded, void *out) {            \
+        for (idx i = 0; i < count; i++)                                                          \
             ((Value *)out)[i] = conclude(((const Total *)totals)[i], folded);                    \
     }                                                                                            \
                                                                                                  \
@@ -57,8 +57,8 @@ enum { PARTIALS = 32 };
         uint32_t position, seen;                                                                 \
     } name##_Total;                                                                              \
                                                                                                  \
-    static void name##_start(i64 count, void *totals) {                                          \
-        for (i64 i = 0; i < count; i++) ((name##_Total *)totals)[i] = (name##_Total){identity};  \
+    static void name##_start(idx count, void *totals) {                                          \
+        for (idx i = 0; i < count; i++) ((name##_Total *)totals)[i] = (name##_Total){identity};  \
     }                                                                                            \
                                                                                                  \
     RL_INLINE int name##_beats(Value value, Value best) {                                        \
@@ -66,7 +66,7 @@ enum { PARTIALS = 32 };
         return takes_last ? SAME(better, value) : !SAME(better, best);                           \
     }                                                                                            \
                                                                                                  \
-    static void name##_rows(i64 rows, i64 length, const void *values, void *totals) {            \
+    static void name##_rows(idx rows, idx length, const void *values, void *totals) {            \
         const Value *row = values;                                                               \
         for (name##_Total *slot = totals; rows--; slot++->seen += length, row += length) {       \
             Value top = identity;                                                                \
@@ -81,10 +81,10 @@ enum { PARTIALS = 32 };
         }                                                                                        \
     }                                                                                            \
                                                                                                  \
-    static void name##_columns(i64 rows, i64 length, const void *values, void *totals) {         \
+    static void name##_columns(idx rows, idx length, const void *values, void *totals) {         \
         name##_Total *slots = totals;                                                            \
         for (const Value *row = values; rows--; row += length)                                   \
-            _Pragma("omp simd") for (i64 i = 0; i < length; i++) {                               \
+            _Pragma("omp simd") for (idx i = 0; i < length; i++) {                               \
                 const name##_Total old = slots[i];                                               \
                 const int beats = name##_beats(row[i], old.best);                                \
                 slots[i].best = beats ? row[i] : old.best;                                       \
@@ -93,8 +93,8 @@ enum { PARTIALS = 32 };
             }                                                                                    \
     }                                                                                            \
                                                                                                  \
-    static void name##_finish(i64 count, const void *totals, i64 folded, void *out) {            \
-        for (i64 i = 0; i < count; i++)                                                          \
+    static void name##_finish(idx count, const void *totals, idx folded, void *out) {            \
+        for (idx i = 0; i < count; i++)                                                          \
             ((uint32_t *)out)[i] = ((const name##_Total *)totals)[i].position;                   \
     }                                                                                            \
                                                                                                  \
@@ -102,15 +102,15 @@ enum { PARTIALS = 32 };
                                  name##_columns, name##_finish}
 
 #define DEFINE_RUNNING(name, Value, Total, identity, combine, is_exclusive)                      \
-    RL_EXPORT void name(int starts, i64 rows, i64 columns, const void *in, void *totals,         \
+    RL_EXPORT void name(int starts, idx rows, idx columns, const void *in, void *totals,         \
                         void *out) {                                                             \
         const Value *from = in;                                                                  \
         Value *to = out;                                                                         \
         Total *slots = totals;                                                                   \
-        for (i64 i = 0; starts && i < columns; i++) slots[i] = identity;                         \
+        for (idx i = 0; starts && i < columns; i++) slots[i] = identity;                         \
         if (columns == 1) {                                                                      \
             Total total = *slots;                                                                \
-            for (i64 i = 0; i < rows; i++) {                                                     \
+            for (idx i = 0; i < rows; i++) {                                                     \
                 const Total next = combine(total, from[i]);                                      \
                 to[i] = (Value)(is_exclusive ? total : next), total = next;                      \
             }                                                                                    \
@@ -118,7 +118,7 @@ enum { PARTIALS = 32 };
             return;                                                                              \
         }                                                                                        \
         for (; rows--; from += columns, to += columns)                                           \
-            _Pragma("omp simd") for (i64 i = 0; i < columns; i++) {                              \
+            _Pragma("omp simd") for (idx i = 0; i < columns; i++) {                              \
                 const Total total = slots[i], next = combine(total, from[i]);                    \
                 to[i] = (Value)(is_exclusive ? total : next), slots[i] = next;                   \
             }                                                                                    \

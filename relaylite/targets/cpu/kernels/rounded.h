@@ -7,14 +7,14 @@
 #include "half.h"
 #include "vector.h"
 
-RL_INLINE float *batch_of(const Call *call, const Matrices *matrices, i64 batch) {
+RL_INLINE float *batch_of(const Call *call, const Matrices *matrices, idx batch) {
     return (float *)resolve(call, matrices->data) + batch * matrices->batch_stride;
 }
 
 /* Vectors that take each term together, to share the cost of finding out what it is. */
 enum { ROUNDED_WIDTH = 4 };
 
-RL_INLINE Vector round_vector(const i64 format, Vector value) {
+RL_INLINE Vector round_vector(const idx format, Vector value) {
     if (format == BFLOAT16) {
         Mask bits = (Mask)value;
         return choose(value != value, value,
@@ -32,11 +32,11 @@ RL_INLINE Vector round_vector(const i64 format, Vector value) {
 }
 
 /* `width` vectors of one row, from `column` on; `lanes` is less than LANES at the row's end. */
-RL_INLINE void round_vectors(const i64 format, const int width, const Rounded *r,
-                             const float *const *operands, float *row, i64 column, i64 lanes) {
+RL_INLINE void round_vectors(const idx format, const int width, const Rounded *r,
+                             const float *const *operands, float *row, idx column, idx lanes) {
     Vector values[ROUNDED_WIDTH];
     UNROLLED(v, width) values[v] = round_vector(format, load_some(row + column + v * LANES, lanes));
-    for (i64 term = 0; term < r->terms_count; term++) {
+    for (idx term = 0; term < r->terms_count; term++) {
         const float *operand = operands[term] + column;
         if (r->terms[term].multiplies) {
             UNROLLED(v, width) values[v] *= load_some(operand + v * LANES, lanes);
@@ -51,16 +51,16 @@ RL_INLINE void round_vectors(const i64 format, const int width, const Rounded *r
         store_some(row + column + v * LANES, raised_to(at_most(values[v], high), low), lanes);
 }
 
-RL_INLINE void round_rows(const i64 format, const Call *call, const Rounded *r, const Matrices *out,
-                          i64 batch, i64 row, i64 rows, i64 column, i64 columns) {
+RL_INLINE void round_rows(const idx format, const Call *call, const Rounded *r, const Matrices *out,
+                          idx batch, idx row, idx rows, idx column, idx columns) {
     const float *operands[r->terms_count + 1];
-    for (i64 last = row + rows, end = column + columns; row < last; row++) {
-        for (i64 term = 0; term < r->terms_count; term++) {
+    for (idx last = row + rows, end = column + columns; row < last; row++) {
+        for (idx term = 0; term < r->terms_count; term++) {
             const Matrices *operand = &r->terms[term].operand;
             operands[term] = batch_of(call, operand, batch) + row * operand->row_stride;
         }
         float *values = batch_of(call, out, batch) + row * out->row_stride;
-        i64 at = column;
+        idx at = column;
         for (; at + ROUNDED_WIDTH * LANES <= end; at += ROUNDED_WIDTH * LANES)
             round_vectors(format, ROUNDED_WIDTH, r, operands, values, at, LANES);
         for (; at < end; at += LANES) round_vectors(format, 1, r, operands, values, at, end - at);
@@ -69,8 +69,8 @@ RL_INLINE void round_rows(const i64 format, const Call *call, const Rounded *r, 
 
 /* Rework a block of `out` where it lies. */
 static __attribute__((noinline, unused)) void round_block(const Call *call, const Rounded *r,
-                                                          const Matrices *out, i64 batch, i64 row,
-                                                          i64 rows, i64 column, i64 columns) {
+                                                          const Matrices *out, idx batch, idx row,
+                                                          idx rows, idx column, idx columns) {
     if (r->format == FLOAT16) round_rows(FLOAT16, call, r, out, batch, row, rows, column, columns);
     else round_rows(BFLOAT16, call, r, out, batch, row, rows, column, columns);
 }

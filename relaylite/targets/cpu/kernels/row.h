@@ -7,24 +7,24 @@
 enum { SUM_BLOCK = 1024 };
 
 enum { ROW_TASK_ELEMENTS = 1 << 13 };
-RL_INLINE i64 rows_per_task(i64 length) { return ceil_div(ROW_TASK_ELEMENTS, length); }
+RL_INLINE idx rows_per_task(idx length) { return ceil_div(ROW_TASK_ELEMENTS, length); }
 
 /* For a row whose sum overflows a float, although its terms may not. */
-static __attribute__((noinline, unused)) double wide_row_sum(const float *x, i64 length,
+static __attribute__((noinline, unused)) double wide_row_sum(const float *x, idx length,
                                                              float centre, int squares) {
     double total = 0;
-    for (i64 i = 0; i < length; i++)
+    for (idx i = 0; i < length; i++)
         total += squares ? (x[i] - centre) * (x[i] - centre) : x[i] - centre;
     return total;
 }
 
 /* The sum of (x - centre), or of its squares. Four vectors hide the latency of adding. */
-RL_INLINE double row_sum(const float *x, i64 length, float centre, const int squares) {
+RL_INLINE double row_sum(const float *x, idx length, float centre, const int squares) {
     double total = 0;
-    i64 i = 0;
+    idx i = 0;
     while (i + 4 * LANES <= length) {
         Vector sums[4] = {0};
-        for (i64 end = min64(length, i + SUM_BLOCK); i + 4 * LANES <= end; i += 4 * LANES)
+        for (idx end = minof(length, i + SUM_BLOCK); i + 4 * LANES <= end; i += 4 * LANES)
             UNROLLED(v, 4) {
                 Vector value = load(x + i + v * LANES) - centre;
                 if (squares) value *= value;
@@ -34,16 +34,16 @@ RL_INLINE double row_sum(const float *x, i64 length, float centre, const int squ
     }
     float rest = 0;
 #pragma omp simd reduction(+ : rest)
-    for (i64 j = i; j < length; j++)
+    for (idx j = i; j < length; j++)
         rest += squares ? (x[j] - centre) * (x[j] - centre) : x[j] - centre;
     total += rest;
     return __builtin_expect(isfinite(total), 1) ? total : wide_row_sum(x, length, centre, squares);
 }
 
 /* The greatest element that is not NaN. A NaN reaches the result through the sum anyway. */
-RL_INLINE float row_maximum(const float *x, i64 length) {
+RL_INLINE float row_maximum(const float *x, idx length) {
     Vector even = splat(-INFINITY), odd = even;
-    i64 i = 0;
+    idx i = 0;
     for (; i + 2 * LANES <= length; i += 2 * LANES)
         even = at_least(even, load(x + i)), odd = at_least(odd, load(x + i + LANES));
     even = at_least(even, odd);
@@ -59,17 +59,17 @@ enum { EXPONENTIALS_SHIFT = 32 };
 
 /* Write exp(x - most) * 2^EXPONENTIALS_SHIFT to `out`, which may be `x`. The exponent is never
  * positive, which saves half of `rl_expf`. */
-RL_INLINE void row_exponentials(const float *x, float *out, i64 length, float most) {
+RL_INLINE void row_exponentials(const float *x, float *out, idx length, float most) {
 #pragma omp simd
-    for (i64 i = 0; i < length; i++) {
+    for (idx i = 0; i < length; i++) {
         int32_t n;
         float shifted = x[i] - most, value = exp_reduced(shifted, &n);
         out[i] = shifted < -104.0f ? 0.0f : value * power_of_two(n + EXPONENTIALS_SHIFT);
     }
 }
 
-RL_INLINE void row_normalise(float *x, i64 length) {
+RL_INLINE void row_normalise(float *x, idx length) {
     float factor = (float)(1 / row_sum(x, length, 0, 0));
 #pragma omp simd
-    for (i64 i = 0; i < length; i++) x[i] *= factor;
+    for (idx i = 0; i < length; i++) x[i] *= factor;
 }

@@ -9,6 +9,14 @@
 #include "call.h"
 #include "coefficients.h"
 
+/* A constant that the compiler may not rely on. With bounds that it knows, GCC turns a clamp of two
+ * instructions into masks and blends. */
+#if SMALL
+#define OPAQUE static const UNUSED
+#else
+#define OPAQUE __attribute__((weak, visibility("hidden"))) const
+#endif
+
 RL_INLINE uint32_t bits_of(float value) {
     return (union { float value; uint32_t bits; }){.value = value}.bits;
 }
@@ -117,10 +125,9 @@ RL_INLINE float rl_log2f(float x) {
     return MULTIPLY_ADD(rest, 1.44269504f, n);
 }
 
-/* erf and tanh are odd rational functions, which first reach exactly 1 at their limits. The limits
- * are variables: with constants, GCC turns a clamp of two instructions into masks and blends. */
-__attribute__((used)) static float erf_limits[] = {-ERF_LIMIT(FUSED), ERF_LIMIT(FUSED)};
-__attribute__((used)) static float tanh_limits[] = {-TANH_LIMIT(FUSED), TANH_LIMIT(FUSED)};
+/* erf and tanh are odd rational functions, which first reach exactly 1 at their limits. */
+OPAQUE float erf_limits[] = {-ERF_LIMIT(FUSED), ERF_LIMIT(FUSED)};
+OPAQUE float tanh_limits[] = {-TANH_LIMIT(FUSED), TANH_LIMIT(FUSED)};
 
 RL_INLINE float clamped(float x, float low, float high) {
     x = high < x ? high : x;
@@ -138,7 +145,7 @@ RL_INLINE float rl_tanhf(float x) {
 }
 
 /* Above the one limit the sigmoid rounds to 1; at the other 2^-n is infinite, which gives 0. */
-__attribute__((used)) static float sigmoid_limits[] = {-88.5f, 32.0f};
+OPAQUE float sigmoid_limits[] = {-88.5f, 32.0f};
 
 /* 1 / (1 + 2^-n e^-r). There is a division anyway, so e^-r is Pade's quotient (even - odd) /
  * (even + odd), whose chain of dependent steps is half as long as the polynomial's. */
@@ -210,7 +217,7 @@ RL_INLINE double wide_power_of_two(double shifted) {
 }
 
 /* Powers of two that are well outside the range of float. */
-__attribute__((used)) static double exp2_limits[] = {-200.0, 200.0};
+OPAQUE double exp2_limits[] = {-200.0, 200.0};
 
 /* 2^x, to 9 digits. */
 RL_INLINE double wide_exp2(double x) {
@@ -355,8 +362,7 @@ RL_INLINE float rl_to_bfloat16(float x) {
     return x != x ? NAN : float_of((bits + 0x7fff + ((bits >> 16) & 1)) & 0xffff0000);
 }
 
-/* A variable, for the reason given at `erf_limits`. */
-__attribute__((used)) static float unknown_zero;
+OPAQUE float unknown_zero = 0;
 
 /* x within [low, high]. A NaN gives `low`. */
 RL_INLINE float rl_withinf(float x, float low, float high) {

@@ -11,7 +11,7 @@ enum { STREAM_STEP = 128, STREAM_TASK = 512 * STREAM_STEP, LINE = 64 };
 #ifdef __x86_64__
 typedef float AlignedQuad __attribute__((vector_size(16), may_alias));
 
-RL_INLINE void store_past_cache(AlignedQuad *to, const AlignedQuad *from, i64 lines) {
+RL_INLINE void store_past_cache(AlignedQuad *to, const AlignedQuad *from, idx lines) {
     for (; lines--; to += 4, from += 4) {
 #ifdef __clang__
         UNROLLED(i, 4) __builtin_nontemporal_store(from[i], to + i);
@@ -22,15 +22,15 @@ RL_INLINE void store_past_cache(AlignedQuad *to, const AlignedQuad *from, i64 li
 }
 
 /* Returns how many positions it has done: whole steps, or none if the map works in place. */
-static i64 stream(Call *call, const Map *map, i64 begin, i64 count) {
+static idx stream(Call *call, const Map *map, idx begin, idx count) {
     char *out = resolve(call, map->out);
     if ((uintptr_t)out % sizeof(AlignedQuad)) return 0;
-    for (i64 i = 0; i < map->operands_count; i++)
+    for (idx i = 0; i < map->operands_count; i++)
         if (resolve(call, map->operands[i].data) == out) return 0;
     _Alignas(LINE) AlignedQuad values[STREAM_STEP * sizeof(double) / sizeof(AlignedQuad)];
     const void *in[map->operands_count];
-    for (i64 at = begin; at + STREAM_STEP <= begin + count; at += STREAM_STEP) {
-        for (i64 i = 0; i < map->operands_count; i++)
+    for (idx at = begin; at + STREAM_STEP <= begin + count; at += STREAM_STEP) {
+        for (idx i = 0; i < map->operands_count; i++)
             in[i] = (char *)resolve(call, map->operands[i].data) + at * map->operands[i].format;
         map->body(STREAM_STEP, in, values);
         store_past_cache((void *)(out + at * map->format), values,
@@ -41,13 +41,13 @@ static i64 stream(Call *call, const Map *map, i64 begin, i64 count) {
 }
 #else
 /* Arm cores notice on their own that whole lines are being replaced. */
-static i64 stream(Call *call, const Map *map, i64 begin, i64 count) { return 0; }
+#define stream(call, map, begin, count) 0
 #endif
 
-static void stream_task(Call *call, const void *job, i64 index) {
+static void stream_task(Call *call, const void *job, idx index) {
     const Map *map = job;
-    i64 begin = index * STREAM_TASK, count = min64(STREAM_TASK, map->size - begin);
-    i64 done = stream(call, map, begin, count);
+    idx begin = index * STREAM_TASK, count = minof(STREAM_TASK, map->size - begin);
+    idx done = stream(call, map, begin, count);
     map_store(call, map, begin + done, count - done);
 }
 

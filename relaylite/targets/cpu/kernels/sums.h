@@ -137,7 +137,7 @@ RL_INLINE Ints greater(Ints a, Ints b) { return b ^ ((a ^ b) & (a > b)); }
 RL_INLINE Ints lesser(Ints a, Ints b) { return b ^ ((a ^ b) & (a < b)); }
 #endif
 
-RL_INLINE i64 size_of(const int element) { return element == INT32 ? 4 : element == INT16 ? 2 : 1; }
+RL_INLINE idx size_of(const int element) { return element == INT32 ? 4 : element == INT16 ? 2 : 1; }
 
 /* A vector's worth of elements, each widened to its lane. */
 RL_INLINE Ints load_ints(const int element, const void *from) {
@@ -160,7 +160,7 @@ RL_INLINE Ints load_ints(const int element, const void *from) {
 }
 
 /* The first `count` of them, or all if it is LANES or more. */
-RL_INLINE Ints load_some_ints(const int element, const void *from, i64 count) {
+RL_INLINE Ints load_some_ints(const int element, const void *from, idx count) {
     if (__builtin_expect(count >= LANES, 1)) return load_ints(element, from);
 #ifdef HAS_MASKS
     __mmask16 mask = (1u << count) - 1;

@@ -2,14 +2,11 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
 
 #include "plan.h"
-#include "product.h"
-#include "quads.h"
-
-RL_EXPORT const i64 rl_panel_width = PANEL, rl_quads = QUADS;
 
 enum { MAX_THREADS = 256 };
 /* Kernels follow each other within microseconds, and waking a parked thread takes tens. */
@@ -20,7 +17,7 @@ enum { POLL_TASKS = 8 }; /* reading the clock takes as long as a small task */
  * takes from the shares of the others. */
 typedef struct {
     _Alignas(64) atomic_llong next;
-    i64 end;
+    idx end;
 } Share;
 
 static struct {
@@ -31,7 +28,7 @@ static struct {
     Call *call;
     Task *task;
     const void *job;
-    i64 share_count;
+    idx share_count;
     Share shares[MAX_THREADS];
     _Alignas(64) atomic_llong generation;
     atomic_int open, busy, parked;
@@ -53,18 +50,18 @@ static void relax(unsigned turn) {
     if (turn % 256 == 0) sched_yield();
 }
 
-static void take_tasks(i64 thread) {
+static void take_tasks(idx thread) {
     Call *call = pool.call;
-    for (i64 turn = 0; turn < pool.share_count; turn++) {
+    for (idx turn = 0; turn < pool.share_count; turn++) {
         Share *share = &pool.shares[(thread + turn) % pool.share_count];
-        for (i64 index; call->status == RUNNING && (index = share->next++) < share->end;) {
+        for (idx index; call->status == RUNNING && (index = share->next++) < share->end;) {
             pool.task(call, pool.job, index);
             if (thread == 0) poll_host(call);
         }
     }
 }
 
-static void await_generation(i64 seen, int spin) {
+static void await_generation(idx seen, int spin) {
     double deadline = spin ? now() + SPIN_SECONDS : 0;
     for (unsigned turn = 1; pool.generation == seen; turn++) {
         relax(turn);
@@ -79,7 +76,7 @@ static void await_generation(i64 seen, int spin) {
 
 /* A worker joins a job only while it is open, so the caller never waits for one that is late. */
 static void *work(void *argument) {
-    i64 thread = (intptr_t)argument, seen = 0;
+    idx thread = (intptr_t)argument, seen = 0;
     for (int wanted = 1;;) {
         await_generation(seen, wanted);
         seen = pool.generation;
@@ -90,7 +87,7 @@ static void *work(void *argument) {
     return NULL;
 }
 
-static void start_workers(i64 count) {
+static void start_workers(idx count) {
     sigset_t all, previous; /* signals are for the host's own threads */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
@@ -101,10 +98,10 @@ static void start_workers(i64 count) {
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
-void parallel(Call *call, Task *task, const void *job, i64 count) {
-    i64 threads = min64(min64(call->threads, count), MAX_THREADS);
+void parallel(Call *call, Task *task, const void *job, idx count) {
+    idx threads = minof(minof(call->threads, count), MAX_THREADS);
     if (threads <= 1 || atomic_flag_test_and_set(&pool.in_use)) {
-        for (i64 index = 0; index < count && call->status == RUNNING; index++) {
+        for (idx index = 0; index < count && call->status == RUNNING; index++) {
             task(call, job, index);
             if (index % POLL_TASKS == 1) poll_host(call);
         }
@@ -112,7 +109,7 @@ void parallel(Call *call, Task *task, const void *job, i64 count) {
     }
     if (pool.workers < threads - 1) start_workers(threads - 1);
     pool.call = call, pool.task = task, pool.job = job, pool.share_count = threads;
-    for (i64 thread = 0; thread < threads; thread++) {
+    for (idx thread = 0; thread < threads; thread++) {
         pool.shares[thread].next = part_start(count, threads, thread);
         pool.shares[thread].end = part_start(count, threads, thread + 1);
     }

@@ -71,19 +71,19 @@ RL_INLINE Vector raised_to(Vector value, Vector low) {
 }
 
 /* The ends of rows. They are out of line so that the loops that call them stay small. */
-static __attribute__((noinline, unused)) void copy_floats(float *to, const float *from, i64 count) {
+static __attribute__((noinline, unused)) void copy_floats(float *to, const float *from, idx count) {
     memcpy(to, from, count * sizeof(float));
 }
 
 /* The first `count` lanes, or all if it is LANES or more; the others are zero. */
-RL_INLINE Vector load_some(const float *from, i64 count) {
+RL_INLINE Vector load_some(const float *from, idx count) {
     if (__builtin_expect(count >= LANES, 1)) return load(from);
     float lanes[LANES] = {0};
     copy_floats(lanes, from, count);
     return load(lanes);
 }
 
-RL_INLINE void store_some(float *to, Vector value, i64 count) {
+RL_INLINE void store_some(float *to, Vector value, idx count) {
     if (__builtin_expect(count >= LANES, 1)) {
         store(to, value);
         return;
@@ -108,7 +108,7 @@ typedef int32_t QuadIndices __attribute__((vector_size(16)));
 #endif
 
 /* Transpose a 4 x 4 block. Every CPU has these shuffles, and memory limits wider ones anyway. */
-RL_INLINE void transpose_quad(float *to, i64 to_stride, const float *from, i64 from_stride) {
+RL_INLINE void transpose_quad(float *to, idx to_stride, const float *from, idx from_stride) {
     Quad a = *(const Quad *)from, b = *(const Quad *)(from + from_stride);
     Quad c = *(const Quad *)(from + 2 * from_stride), d = *(const Quad *)(from + 3 * from_stride);
     Quad ab_low = SHUFFLE(a, b, 0, 4, 1, 5), ab_high = SHUFFLE(a, b, 2, 6, 3, 7);
@@ -120,14 +120,14 @@ RL_INLINE void transpose_quad(float *to, i64 to_stride, const float *from, i64 f
 }
 
 /* to[i][j] = from[j][i], for `rows` x `columns` elements of `to`. */
-static __attribute__((unused)) void transpose_block(float *to, i64 to_stride, const float *from,
-                                                    i64 from_stride, i64 rows, i64 columns) {
-    i64 whole_rows = rows & ~3, whole_columns = columns & ~3;
-    for (i64 i = 0; i < whole_rows; i += 4)
-        for (i64 j = 0; j < whole_columns; j += 4)
+static __attribute__((unused)) void transpose_block(float *to, idx to_stride, const float *from,
+                                                    idx from_stride, idx rows, idx columns) {
+    idx whole_rows = rows & ~3, whole_columns = columns & ~3;
+    for (idx i = 0; i < whole_rows; i += 4)
+        for (idx j = 0; j < whole_columns; j += 4)
             transpose_quad(to + i * to_stride + j, to_stride, from + j * from_stride + i,
                            from_stride);
-    for (i64 i = whole_columns < columns ? 0 : whole_rows; i < rows; i++)
-        for (i64 j = i < whole_rows ? whole_columns : 0; j < columns; j++)
+    for (idx i = whole_columns < columns ? 0 : whole_rows; i < rows; i++)
+        for (idx j = i < whole_rows ? whole_columns : 0; j < columns; j++)
             memcpy(to + i * to_stride + j, from + j * from_stride + i, sizeof(float));
 }

@@ -11,8 +11,8 @@ enum { BLOCK_FLOATS = 3 << 10 };
 /* Some neighbouring windows that have the same taps. The strides count floats. */
 typedef struct {
     const float *in, *weights;
-    i64 rows, columns, pixel, row_stride, column_stride, pixel_stride, channels, weight_row;
-    i64 begin, end; /* the channels at hand */
+    idx rows, columns, pixel, row_stride, column_stride, pixel_stride, channels, weight_row;
+    idx begin, end; /* the channels at hand */
     float divisor;
 } Reach;
 
@@ -29,8 +29,8 @@ typedef struct {
 } Form;
 
 /* One tap, `x` along a line; `lanes` is less than LANES where there are fewer channels. */
-RL_INLINE void fold_tap(const Form f, const Reach *r, const float *in, const float *weights, i64 x,
-                        i64 lanes, Vector *tile) {
+RL_INLINE void fold_tap(const Form f, const Reach *r, const float *in, const float *weights, idx x,
+                        idx lanes, Vector *tile) {
     UNROLLED(v, f.width) {
         Vector weight = splat(1);
         if (f.kind == WEIGHTED) {
@@ -38,7 +38,7 @@ RL_INLINE void fold_tap(const Form f, const Reach *r, const float *in, const flo
             weight = lanes < LANES ? load_some(from, lanes) : load_to_register(from);
         }
         UNROLLED(p, f.pixels) {
-            i64 at = f.taps ? (x + p * f.stride) * r->channels
+            idx at = f.taps ? (x + p * f.stride) * r->channels
                             : x * r->column_stride + p * r->pixel_stride;
             Vector *total = &tile[p * f.width + v];
             *total = join(f.kind, *total, load_some(in + at + v * LANES, lanes), weight);
@@ -47,13 +47,13 @@ RL_INLINE void fold_tap(const Form f, const Reach *r, const float *in, const flo
 }
 
 /* A tile of `pixels` x `width` vectors, from channel `c` on. */
-RL_INLINE void fold_windows(const Form f, const Reach *r, i64 c, i64 lanes, Vector *tile) {
+RL_INLINE void fold_windows(const Form f, const Reach *r, idx c, idx lanes, Vector *tile) {
     UNROLLED(i, f.pixels * f.width) tile[i] = splat(f.kind == MAXIMUM ? -__builtin_inff() : 0);
-    for (i64 y = 0; y < r->rows; y++) {
+    for (idx y = 0; y < r->rows; y++) {
         const float *in = r->in + y * r->row_stride + c;
         const float *weights = f.kind == WEIGHTED ? r->weights + y * r->weight_row + c : NULL;
         UNROLLED(x, f.taps) fold_tap(f, r, in, weights, x, lanes, tile);
-        for (i64 x = 0; !f.taps && x < r->columns; x++) fold_tap(f, r, in, weights, x, lanes, tile);
+        for (idx x = 0; !f.taps && x < r->columns; x++) fold_tap(f, r, in, weights, x, lanes, tile);
     }
     if (f.kind == AVERAGE)
         UNROLLED(i, f.pixels * f.width) tile[i] /= r->divisor;
@@ -61,10 +61,10 @@ RL_INLINE void fold_windows(const Form f, const Reach *r, i64 c, i64 lanes, Vect
 
 /* The channels at hand of some pixels, if there are enough for a tile. The last tile may overlap. */
 RL_INLINE int fold_channels(const Form f, const Reach *r, const Epilogue *e) {
-    i64 width = f.width * LANES;
-    for (i64 next = r->begin; width <= r->end && next < r->end; next += width) {
+    idx width = f.width * LANES;
+    for (idx next = r->begin; width <= r->end && next < r->end; next += width) {
         Vector tile[TILE_VECTORS];
-        i64 c = min64(next, r->end - width);
+        idx c = minof(next, r->end - width);
         fold_windows(f, r, c, LANES, tile);
         finish_tile(e, f.pixels, f.width, tile, r->pixel, c);
     }
@@ -87,9 +87,9 @@ RL_INLINE int fold_pixels(const int kind, const Axis *x, const Reach *r, const E
     return fold_channels((Form){kind, PIXELS, WIDTH}, r, e);
 }
 
-RL_INLINE void fold_line(const int kind, Call *call, const Window *w, const Epilogue *e, i64 line,
-                         i64 begin, i64 end) {
-    i64 y = line % w->y.out_size, channels = w->channels, width = w->x.out_size;
+RL_INLINE void fold_line(const int kind, Call *call, const Window *w, const Epilogue *e, idx line,
+                         idx begin, idx end) {
+    idx y = line % w->y.out_size, channels = w->channels, width = w->x.out_size;
     Taps down = taps_of(&w->y, y);
     Axis counted_y = counted(w->y), counted_x = counted(w->x);
     const float *in = resolve(call, w->data), *weights = resolve(call, w->weights);
@@ -102,7 +102,7 @@ RL_INLINE void fold_line(const int kind, Call *call, const Window *w, const Epil
                .weight_row = w->x.taps * channels,
                .begin = begin,
                .end = end};
-    for (i64 x = 0, step; x < width; x += step) {
+    for (idx x = 0, step; x < width; x += step) {
         Taps across = taps_of(&w->x, x);
         r.in = in + across.start * channels, r.columns = across.count, r.pixel = line * width + x;
         if (kind == WEIGHTED)
@@ -114,15 +114,15 @@ RL_INLINE void fold_line(const int kind, Call *call, const Window *w, const Epil
     }
 }
 
-static void window_task(Call *call, const void *job, i64 index) {
+static void window_task(Call *call, const void *job, idx index) {
     const Window *w = job;
     Epilogue e = epilogue_of(call, &w->output, 0);
-    i64 first = index * lines_per_task(w), width = w->x.out_size;
-    i64 last = min64(first + lines_per_task(w), w->images * w->y.out_size);
-    i64 block = round_up(ceil_div(BLOCK_FLOATS, w->y.taps * w->x.taps), 4 * LANES);
-    for (i64 begin = 0, end; begin < w->channels; begin = end) {
+    idx first = index * lines_per_task(w), width = w->x.out_size;
+    idx last = minof(first + lines_per_task(w), w->images * w->y.out_size);
+    idx block = round_up(ceil_div(BLOCK_FLOATS, w->y.taps * w->x.taps), 4 * LANES);
+    for (idx begin = 0, end; begin < w->channels; begin = end) {
         end = w->channels - begin < 2 * block ? w->channels : begin + block;
-        for (i64 line = first; line < last; line++) {
+        for (idx line = first; line < last; line++) {
             if (w->kind == WEIGHTED) fold_line(WEIGHTED, call, w, &e, line, begin, end);
             else if (w->kind == MAXIMUM) fold_line(MAXIMUM, call, w, &e, line, begin, end);
             else fold_line(AVERAGE, call, w, &e, line, begin, end);

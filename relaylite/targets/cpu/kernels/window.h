@@ -6,15 +6,15 @@ enum { WINDOW_TASK_WORK = 1 << 16 };
 
 /* The taps of one window that meet the image, and where the first of them does. */
 typedef struct {
-    i64 first, count, start;
+    idx first, count, start;
 } Taps;
 
-RL_INLINE Taps taps_of(const Axis *axis, i64 position) {
-    i64 start = position * axis->stride - axis->before, first = 0, end = axis->taps;
+RL_INLINE Taps taps_of(const Axis *axis, idx position) {
+    idx start = position * axis->stride - axis->before, first = 0, end = axis->taps;
     if (start < 0) first = ceil_div(-start, axis->dilation);
     if (start + (end - 1) * axis->dilation >= axis->size)
         end = start < axis->size ? ceil_div(axis->size - start, axis->dilation) : 0;
-    return (Taps){first, max64(0, end - first), start + first * axis->dilation};
+    return (Taps){first, maxof(0, end - first), start + first * axis->dilation};
 }
 
 /* The axis as an average counts it: with the padding that it takes for elements. */
@@ -24,15 +24,15 @@ RL_INLINE Axis counted(Axis axis) {
     return axis;
 }
 
-RL_INLINE float divisor_of(i64 down, i64 across) { return (float)max64(1, down * across); }
+RL_INLINE float divisor_of(idx down, idx across) { return (float)maxof(1, down * across); }
 
 /* Whether there are `count` windows from `position` on, and none meets the padding. */
-RL_INLINE int are_whole(const Axis *axis, i64 position, i64 count) {
-    i64 start = position * axis->stride - axis->before;
-    i64 last = start + (count - 1) * axis->stride + (axis->taps - 1) * axis->dilation;
+RL_INLINE int are_whole(const Axis *axis, idx position, idx count) {
+    idx start = position * axis->stride - axis->before;
+    idx last = start + (count - 1) * axis->stride + (axis->taps - 1) * axis->dilation;
     return start >= 0 && last < axis->size && position + count <= axis->out_size;
 }
 
-RL_INLINE i64 lines_per_task(const Window *w) {
+RL_INLINE idx lines_per_task(const Window *w) {
     return ceil_div(WINDOW_TASK_WORK, w->x.out_size * w->channels * w->y.taps * w->x.taps);
 }

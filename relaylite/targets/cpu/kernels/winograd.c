@@ -41,14 +41,14 @@ RL_INLINE void transform_output(const int size, const Vector *m, int step, Vecto
 
 /* Transform a tile into one row of each point's plane. */
 RL_INLINE void load_tile(const int size, const Winograd *w, const float *in, const float *zeros,
-                         Place at, float *to, i64 plane) {
+                         Place at, float *to, idx plane) {
     const int span = size + 2;
     const float *pixels[MAX_SPAN][MAX_SPAN];
     for (int i = 0; i < span; i++)
         for (int j = 0; j < span; j++)
             pixels[i][j] = pixel_of(w, in, sizeof(float), zeros, at, i, j);
-    for (i64 next = 0, channels = w->channels; next < channels; next += LANES) {
-        i64 c = min64(next, channels - LANES); /* the last vector overlaps the one before */
+    for (idx next = 0, channels = w->channels; next < channels; next += LANES) {
+        idx c = minof(next, channels - LANES); /* the last vector overlaps the one before */
         Vector half[MAX_SPAN * MAX_SPAN], line[MAX_SPAN];
         for (int i = 0; i < span; i++) {
             UNROLLED(j, span) line[j] = load(pixels[i][j] + c);
@@ -63,18 +63,18 @@ RL_INLINE void load_tile(const int size, const Winograd *w, const float *in, con
 
 /* The way back, for `count` channels. Returns whether all results are finite. */
 RL_INLINE int store_tile(const int size, const Winograd *w, const Epilogue *e, const float *from,
-                         i64 plane, Place at, i64 channel, i64 count) {
+                         idx plane, Place at, idx channel, idx count) {
     const int span = size + 2;
-    i64 columns = at.columns;
+    idx columns = at.columns;
     Vector poison = splat(0);
-    for (i64 c = 0; c < count; c += LANES) {
+    for (idx c = 0; c < count; c += LANES) {
         Vector half[MAX_SPAN * MAX_SPAN], line[MAX_SPAN];
         for (int j = 0; j < span; j++) {
             UNROLLED(i, span) line[i] = load(from + (i * span + j) * plane + c);
             transform_output(size, line, 1, half + j * size);
         }
         for (int i = 0; i < at.rows; i++) {
-            i64 row = at.pixel + i * w->out_width;
+            idx row = at.pixel + i * w->out_width;
             transform_output(size, half + i, size, line);
             poison +=
                 (size == 2 ? line[0] + line[1] : line[0] + line[1] + line[2] + line[3]) * 0.0f;
@@ -97,8 +97,8 @@ RL_INLINE int store_tile(const int size, const Winograd *w, const Epilogue *e, c
 /* The transforms spread an infinity or a NaN over the whole tile, and may overflow where the
  * plain sums would not. Such a tile is computed again as a direct convolution. */
 static void convolve_directly(Call *call, const Winograd *w, const Epilogue *e, const float *zeros,
-                              float *patch, Place at, i64 channel, i64 count) {
-    i64 span = w->size + 2, line = span * w->channels, offsets[] = {0, line, 2 * line};
+                              float *patch, Place at, idx channel, idx count) {
+    idx span = w->size + 2, line = span * w->channels, offsets[] = {0, line, 2 * line};
     for (int i = 0; i < span; i++)
         for (int j = 0; j < span; j++)
             copy_floats(patch + i * line + j * w->channels,
@@ -107,43 +107,43 @@ static void convolve_directly(Call *call, const Winograd *w, const Epilogue *e, 
     const float *panels = (float *)resolve(call, w->direct_weights) + channel * 9 * w->channels;
     Depth depth = {.runs_count = 3, .runs = offsets, .run_length = 3 * w->channels};
     Prefetch nothing = {(uintptr_t)panels, 0};
-    for (i64 i = 0; i < at.rows; i++) {
+    for (idx i = 0; i < at.rows; i++) {
         const float *from[TILE_ROWS];
-        for (i64 j = 0; j < at.columns; j++) from[j] = patch + i * line + j * w->channels;
+        for (idx j = 0; j < at.columns; j++) from[j] = patch + i * line + j * w->channels;
         multiply_tile(at.columns, from, &depth, panels, count, e, at.pixel + i * w->out_width,
                       channel, &nothing);
     }
 }
 
-RL_INLINE void convolve_block(const int size, Call *call, const Tiling *t, i64 index) {
+RL_INLINE void convolve_block(const int size, Call *call, const Tiling *t, idx index) {
     const Winograd *w = t->w;
     const TileTask p = tile_task_of(t, index);
-    i64 first = p.first, tiles = p.tiles, begin = p.begin, end = p.end;
-    i64 points = (size + 2) * (size + 2);
-    i64 in_plane = round_up(tiles * w->channels, 16) + PLANE_GAP;
-    i64 out_plane = tiles * w->group_width + PLANE_GAP;
-    i64 floats = points * (in_plane + out_plane + w->channels) + w->channels;
+    idx first = p.first, tiles = p.tiles, begin = p.begin, end = p.end;
+    idx points = (size + 2) * (size + 2);
+    idx in_plane = round_up(tiles * w->channels, 16) + PLANE_GAP;
+    idx out_plane = tiles * w->group_width + PLANE_GAP;
+    idx floats = points * (in_plane + out_plane + w->channels) + w->channels;
     float *inputs = call->scratch(call, KERNEL_SCRATCH, floats * sizeof(float));
     if (!inputs) return;
     float *products = inputs + points * in_plane, *patch = products + points * out_plane;
     float *zeros = memset(patch + points * w->channels, 0, w->channels * sizeof(float));
 
-    for (i64 tile = 0; tile < tiles; tile++)
+    for (idx tile = 0; tile < tiles; tile++)
         load_tile(size, w, resolve(call, w->data), zeros, place_of(size, t, first + tile),
                   inputs + tile * w->channels, in_plane);
 
     Epilogue e = epilogue_of(call, &w->output, 0);
     const Depth depth = plain_depth(w->channels);
     const float *weights = (float *)resolve(call, w->weights) + begin * points * w->channels;
-    for (i64 channel = begin, matrix = w->channels * w->group_width; channel < end;
+    for (idx channel = begin, matrix = w->channels * w->group_width; channel < end;
          channel += w->group_width) {
-        i64 count = min64(w->group_width, end - channel);
-        for (i64 point = 0; point < points; point++, weights += matrix) {
+        idx count = minof(w->group_width, end - channel);
+        for (idx point = 0; point < points; point++, weights += matrix) {
             Epilogue plain = {.out = products + point * out_plane, .row_stride = w->group_width};
             multiply_rows(tiles, inputs + point * in_plane, w->channels, &depth, weights,
                           round_up(count, PANEL), &plain, weights + matrix);
         }
-        for (i64 tile = 0; tile < tiles; tile++) {
+        for (idx tile = 0; tile < tiles; tile++) {
             Place at = place_of(size, t, first + tile);
             if (!store_tile(size, w, &e, products + tile * w->group_width, out_plane, at, channel,
                             count))
@@ -153,7 +153,7 @@ RL_INLINE void convolve_block(const int size, Call *call, const Tiling *t, i64 i
     run_tile_tails(size, call, t, p);
 }
 
-static void winograd_task(Call *call, const void *job, i64 index) {
+static void winograd_task(Call *call, const void *job, idx index) {
     const Tiling *t = job;
     if (t->w->size == 4) convolve_block(4, call, t, index);
     else convolve_block(2, call, t, index);

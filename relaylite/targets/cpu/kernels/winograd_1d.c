@@ -58,12 +58,12 @@ typedef struct {
     const Winograd1d *w;
     const float *data, *zeros;
     Epilogue e;
-    i64 first, bands;
-    i64 in_plane, out_plane;
+    idx first, bands;
+    idx in_plane, out_plane;
     float *inputs, *products;
 } Bands;
 
-RL_INLINE const float *position_of(const Bands *s, i64 x) {
+RL_INLINE const float *position_of(const Bands *s, idx x) {
     x -= s->w->before;
     return x < 0 || x >= s->w->length ? s->zeros : s->data + x * s->w->channels;
 }
@@ -72,15 +72,15 @@ RL_INLINE const float *position_of(const Bands *s, i64 x) {
 RL_INLINE Vector leaked(Vector value, Vector slope) { return at_least(value * slope, value); }
 
 RL_INLINE void load_tiles(const int points, const Bands *s) {
-    const i64 dilation = s->w->dilation, channels = s->w->channels, plane = s->in_plane;
+    const idx dilation = s->w->dilation, channels = s->w->channels, plane = s->in_plane;
     const Vector slope = splat((float)s->w->slope);
     float *to = s->inputs;
-    for (i64 band = s->first; band < s->first + s->bands + s->w->parts - 1; band++)
-        for (i64 x = band * RESULTS * dilation, end = x + dilation; x < end; x++, to += channels) {
+    for (idx band = s->first; band < s->first + s->bands + s->w->parts - 1; band++)
+        for (idx x = band * RESULTS * dilation, end = x + dilation; x < end; x++, to += channels) {
             const float *from[MOST_POINTS];
             UNROLLED(j, points) from[j] = position_of(s, x + j * dilation);
-            for (i64 next = 0; next < channels; next += LANES) {
-                i64 c = min64(next, channels - LANES); /* the last vector overlaps the one before */
+            for (idx next = 0; next < channels; next += LANES) {
+                idx c = minof(next, channels - LANES); /* the last vector overlaps the one before */
                 Vector d[MOST_POINTS], t[MOST_POINTS];
                 UNROLLED(j, points) d[j] = leaked(load(from[j] + c), slope);
                 to_points(points, d, t);
@@ -90,13 +90,13 @@ RL_INLINE void load_tiles(const int points, const Bands *s) {
 }
 
 /* The way back, for `count` channels of one band. Returns whether all results are finite. */
-RL_INLINE int store_band(const int points, const Bands *s, i64 band, i64 channel, i64 count) {
-    const i64 dilation = s->w->dilation, length = s->w->out_length, width = s->w->group_width;
+RL_INLINE int store_band(const int points, const Bands *s, idx band, idx channel, idx count) {
+    const idx dilation = s->w->dilation, length = s->w->out_length, width = s->w->group_width;
     const float *from = s->products + band * dilation * width;
     Vector poison = splat(0);
-    i64 x = (s->first + band) * RESULTS * dilation;
-    for (i64 end = min64(x + dilation, length); x < end; x++, from += width)
-        for (i64 c = 0; c < count; c += LANES) {
+    idx x = (s->first + band) * RESULTS * dilation;
+    for (idx end = minof(x + dilation, length); x < end; x++, from += width)
+        for (idx c = 0; c < count; c += LANES) {
             Vector m[MOST_POINTS], y[RESULTS];
             UNROLLED(j, points) m[j] = load(from + j * s->out_plane + c);
             from_points(points, m, y);
@@ -107,29 +107,29 @@ RL_INLINE int store_band(const int points, const Bands *s, i64 band, i64 channel
             }
             float edge[RESULTS][LANES];
             UNROLLED(i, RESULTS) store(edge[i], y[i]);
-            for (i64 i = 0; i < RESULTS && x + i * dilation < length; i++)
-                finish_edge(&s->e, edge[i], min64(LANES, count - c), x + i * dilation, channel + c);
+            for (idx i = 0; i < RESULTS && x + i * dilation < length; i++)
+                finish_edge(&s->e, edge[i], minof(LANES, count - c), x + i * dilation, channel + c);
         }
     return sum_lanes(poison) == 0;
 }
 
 /* The results from `x` on as a direct convolution, of a padded copy of their data in `patch`. */
-static void convolve_run(Call *call, const Bands *s, float *patch, i64 x, i64 rows, i64 channel,
-                         i64 count) {
+static void convolve_run(Call *call, const Bands *s, float *patch, idx x, idx rows, idx channel,
+                         idx count) {
     const Winograd1d *w = s->w;
     Multiply *multiply = (Multiply *)w->multiply;
-    i64 channels = w->channels, depth = w->taps.runs_count * channels;
-    for (i64 row = 0; row < rows + (w->taps.runs_count - 1) * w->dilation; row++)
-        for (i64 next = 0; next < channels; next += LANES) {
-            i64 c = min64(next, channels - LANES);
+    idx channels = w->channels, depth = w->taps.runs_count * channels;
+    for (idx row = 0; row < rows + (w->taps.runs_count - 1) * w->dilation; row++)
+        for (idx next = 0; next < channels; next += LANES) {
+            idx c = minof(next, channels - LANES);
             store(patch + row * channels + c,
                   leaked(load(position_of(s, x + row) + c), splat((float)w->slope)));
         }
     const float *panels = resolve(call, w->direct_weights);
-    for (i64 c = channel; c < channel + count; c += PANEL) {
+    for (idx c = channel; c < channel + count; c += PANEL) {
         Epilogue e = moved_to(s->e, x, c);
         multiply(rows, patch, channels, &w->taps, panels + c * depth,
-                 min64(PANEL, channel + count - c), &e, panels + (c + PANEL) * depth);
+                 minof(PANEL, channel + count - c), &e, panels + (c + PANEL) * depth);
     }
 }
 
@@ -141,23 +141,23 @@ static void convolve_run(Call *call, const Bands *s, float *patch, i64 x, i64 ro
 
 /* The transforms spread an infinity or a NaN over the whole tile, and may overflow where the
  * plain sums would not. Such a band is computed again directly. */
-static void convolve_bands(Call *call, const Bands *s, float *patch, i64 begin, i64 end) {
+static void convolve_bands(Call *call, const Bands *s, float *patch, idx begin, idx end) {
     const Winograd1d *w = s->w;
     Multiply *multiply = (Multiply *)w->multiply;
-    i64 matrix = w->parts * w->channels * w->group_width, band_rows = RESULTS * w->dilation;
+    idx matrix = w->parts * w->channels * w->group_width, band_rows = RESULTS * w->dilation;
     const float *weights = resolve(call, w->weights);
     weights += begin / w->group_width * w->points * matrix;
     BY_POINTS(load_tiles, s);
-    for (i64 channel = begin; channel < end; channel += w->group_width) {
-        i64 count = min64(w->group_width, end - channel);
-        for (i64 point = 0; point < w->points; point++, weights += matrix) {
+    for (idx channel = begin; channel < end; channel += w->group_width) {
+        idx count = minof(w->group_width, end - channel);
+        for (idx point = 0; point < w->points; point++, weights += matrix) {
             Epilogue to = {.out = s->products + point * s->out_plane, .row_stride = w->group_width};
             multiply(s->bands * w->dilation, s->inputs + point * s->in_plane, w->channels,
                      &w->depth, weights, round_up(count, LANES), &to, weights + matrix);
         }
-        for (i64 band = 0, x = s->first * band_rows; band < s->bands; band++, x += band_rows)
+        for (idx band = 0, x = s->first * band_rows; band < s->bands; band++, x += band_rows)
             if (!BY_POINTS(store_band, s, band, channel, count))
-                convolve_run(call, s, patch, x, min64(band_rows, w->out_length - x), channel,
+                convolve_run(call, s, patch, x, minof(band_rows, w->out_length - x), channel,
                              count);
     }
 }
@@ -166,16 +166,16 @@ static void convolve_bands(Call *call, const Bands *s, float *patch, i64 begin, 
 typedef struct {
     const Winograd1d *w;
     int is_direct;
-    i64 bands, strips, groups, shares;
+    idx bands, strips, groups, shares;
 } Cutting;
 
-static void strip_task(Call *call, const void *job, i64 index) {
+static void strip_task(Call *call, const void *job, idx index) {
     const Cutting *t = job;
     const Winograd1d *w = t->w;
-    i64 share = index % t->shares, strip = index / t->shares % t->strips;
-    i64 image = index / t->shares / t->strips, band_rows = RESULTS * w->dilation;
-    i64 begin = w->group_width * part_start(t->groups, t->shares, share);
-    i64 end = min64(w->outputs, w->group_width * part_start(t->groups, t->shares, share + 1));
+    idx share = index % t->shares, strip = index / t->shares % t->strips;
+    idx image = index / t->shares / t->strips, band_rows = RESULTS * w->dilation;
+    idx begin = w->group_width * part_start(t->groups, t->shares, share);
+    idx end = minof(w->outputs, w->group_width * part_start(t->groups, t->shares, share + 1));
     Bands s = {.w = w,
                .data = (float *)resolve(call, w->data) + image * w->length * w->channels,
                .e = moved_to(epilogue_of(call, &w->output, 0), image * w->out_length, 0),
@@ -183,28 +183,28 @@ static void strip_task(Call *call, const void *job, i64 index) {
     s.bands = part_start(t->bands, t->strips, strip + 1) - s.first;
     s.in_plane = round_up((s.bands + w->parts - 1) * w->dilation * w->channels, 16) + PLANE_GAP;
     s.out_plane = s.bands * w->dilation * w->group_width + PLANE_GAP;
-    i64 patch_rows = max64(FEWEST_RESULTS, band_rows) + w->taps.runs_count * w->dilation;
-    i64 floats = w->points * (s.in_plane + s.out_plane) + (1 + patch_rows) * w->channels;
+    idx patch_rows = maxof(FEWEST_RESULTS, band_rows) + w->taps.runs_count * w->dilation;
+    idx floats = w->points * (s.in_plane + s.out_plane) + (1 + patch_rows) * w->channels;
     if (!(s.inputs = call->scratch(call, KERNEL_SCRATCH, floats * sizeof(float)))) return;
     s.products = s.inputs + w->points * s.in_plane;
     float *zeros = s.products + w->points * s.out_plane, *patch = zeros + w->channels;
     s.zeros = memset(zeros, 0, w->channels * sizeof(float));
 
-    i64 x = s.first * band_rows, rows = min64(s.bands * band_rows, w->out_length - x);
+    idx x = s.first * band_rows, rows = minof(s.bands * band_rows, w->out_length - x);
     if (t->is_direct) convolve_run(call, &s, patch, x, rows, begin, end - begin);
     else convolve_bands(call, &s, patch, begin, end);
     run_tail(call, &w->output, 0, image * w->out_length + x, rows, begin, end - begin);
 }
 
 RL_EXPORT void rl_winograd_1d(Call *call, const Winograd1d *w) {
-    i64 band_rows = RESULTS * w->dilation, tile_bytes = w->points * w->channels * sizeof(float);
-    Cutting t = {w, w->out_length < max64(FEWEST_RESULTS, band_rows),
+    idx band_rows = RESULTS * w->dilation, tile_bytes = w->points * w->channels * sizeof(float);
+    Cutting t = {w, w->out_length < maxof(FEWEST_RESULTS, band_rows),
                  ceil_div(w->out_length, band_rows), 1, ceil_div(w->outputs, w->group_width)};
-    i64 tiles = max64(MIN_BLOCK_TILES, INPUT_BLOCK_BYTES / tile_bytes);
-    if (!t.is_direct) t.strips = max64(1, t.bands / ceil_div(tiles, w->dilation));
+    idx tiles = maxof(MIN_BLOCK_TILES, INPUT_BLOCK_BYTES / tile_bytes);
+    if (!t.is_direct) t.strips = maxof(1, t.bands / ceil_div(tiles, w->dilation));
     /* As in tiling.h, threads share the output channels only if there are too few strips. */
-    t.shares = min64(t.groups, max64(1, call->threads / (w->images * t.strips)));
+    t.shares = minof(t.groups, maxof(1, call->threads / (w->images * t.strips)));
     if (t.shares == 1 && w->images == 1 && !t.is_direct)
-        t.strips = min64(t.bands, round_up(t.strips, call->threads));
+        t.strips = minof(t.bands, round_up(t.strips, call->threads));
     call->parallel(call, strip_task, &t, w->images * t.strips * t.shares);
 }

@@ -1,0 +1,1 @@
+"""Programs as C that needs no runtime: sources with a Makefile, or a shared library."""

@@ -1,0 +1,4 @@
+/* What a built model sets for its kernels. `relaylite build` writes its own copy of this file. */
+#pragma once
+#define SMALL 0 /* 1 for microcontrollers */
+#define RL_EXPORT __attribute__((visibility("default")))

@@ -67,6 +67,8 @@ RECORDS: dict[str, type] = {
     "match": nodes.Match,
     "function": nodes.Function,
     "type definition": nodes.TypeDefinition,
+    "scale": nodes.Scale,
+    "ends": nodes.Ends,
     "program": nodes.Program,
 }
 _KINDS = {record: kind for kind, record in RECORDS.items()}

@@ -21,7 +21,7 @@ from relaylite.ir import nodes as ir
 from relaylite.ir.builder import Value, make_operator
 from relaylite.ir.dtypes import DType
 from relaylite.ir.elements import elements_of, follow, is_followed
-from relaylite.ir.nodes import Binding, Var
+from relaylite.ir.nodes import Binding, Scale, Var
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.propagation import type_of_expr
 from relaylite.ir.sizes import Formula, Size
@@ -61,6 +61,7 @@ class Builder(builder.Builder):
         # They go first in @main, so that every branch and loop sees them.
         self.constants: list[tuple[Binding, str | None]] = []
         self.origins: dict[str, tuple[Var, int]] = {}  # of each symbol: a tensor and an axis
+        self.scales: dict[Var | None, Scale | None] = {}  # None where there is no single one
         self._constant_vars: dict[Any, Var] = {}
         self._written: ChainMap[Any, Var] = ChainMap()
         self._formulas: dict[str, Formula] = {}
@@ -90,6 +91,17 @@ class Builder(builder.Builder):
                 self._formulas[symbol], self.origins[symbol] = Formula.of(symbol), (var, axis)
                 self._names[Formula.of(symbol)] = symbol
         return Value(self, type.with_shape(shape), var)
+
+    def note_scale(self, codes: Value, scale: NDArray[Any] | None, zero: Any) -> None:
+        """Keep what the model says that integers stand for. None is for what is not a constant."""
+        if codes.var is None:
+            return
+        found = None
+        if scale is not None and zero is not None and scale.size == np.size(zero) == 1:
+            step = float(scale.astype("float32").item())
+            found = Scale(step, int(np.ravel(zero)[0])) if 0 < step < np.inf else None
+        if self.scales.setdefault(codes.var, found) != found:
+            self.scales[codes.var] = None
 
     def size_named(self, dim: Dim) -> Size:
         return self._formulas[dim] if isinstance(dim, str) else dim

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from relaylite.checker.check import check_program
 from relaylite.importing.builder import Builder
 from relaylite.ir.builder import Value
-from relaylite.ir.nodes import Block, Constant, Function, Program, Var
+from relaylite.ir.nodes import Block, Constant, Ends, Function, Program, Var
 from relaylite.passes.dead_code import prune
 
 _MOST_IN_TEXT = 16  # elements of a constant that is not a weight
@@ -20,21 +20,26 @@ _RESERVED_WEIGHT_NAME = "__metadata__"  # by safetensors
 
 @dataclass(frozen=True)
 class Imported:
-    """A model as one function, and what the model calls its constants."""
+    """A model as one function, what the model calls its constants, and its ends' scales."""
 
     main: Function
     names: dict[Var, str | None]
+    ends: Ends
 
     @classmethod
     def of(cls, b: Builder, inputs: Iterable[Value], results: Sequence[Value]) -> "Imported":
         result = b.var_of(results[0] if len(results) == 1 else results)
         bindings = (*[binding for binding, _ in b.constants], *b.bindings)
         main = prune(Function(Block(tuple(map(b.var_of, inputs)), bindings, result)), set())
-        return cls(main, {binding.var: name for binding, name in b.constants})
+        ends = Ends(
+            {param.name: b.scales.get(param) for param in main.params},
+            tuple([b.scales.get(value.var) for value in results]),
+        )
+        return cls(main, {binding.var: name for binding, name in b.constants}, ends)
 
     def whole(self) -> Program:
         """The program with its weights as constants."""
-        return check_program(Program({"main": self.main}))
+        return check_program(Program({"main": self.main}, ends=self.ends))
 
     def apart(self) -> tuple[Program, dict[str, NDArray[Any]]]:
         """The program with its weights as parameters after the inputs, and their values."""
@@ -49,7 +54,7 @@ class Imported:
             else:
                 bindings.append(binding)
         body = Block(tuple(params), tuple(bindings), main.body.result)
-        return check_program(Program({"main": replace(main, body=body)})), weights
+        return check_program(Program({"main": replace(main, body=body)}, ends=self.ends)), weights
 
 
 class Names:

@@ -10,7 +10,7 @@ its kind.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -309,12 +309,30 @@ class TypeDefinition:
     span: Span | None = None
 
 
+class Scale(NamedTuple):
+    """Codes that stand for (code - zero) * scale. `scale` is the value of a float32."""
+
+    scale: float
+    zero: int
+
+
+class Ends(NamedTuple):
+    """The scales that a model's file gives the inputs of @main, by name, and its results."""
+
+    inputs: Mapping[str | None, Scale | None]
+    results: tuple[Scale | None, ...]
+
+
 @dataclass(eq=False, slots=True)
 class Program:
-    """A module's definitions, by name and in the order of the text."""
+    """A module's definitions, by name and in the order of the text.
+
+    Only an imported model has `ends`. They change no result, and are not printed.
+    """
 
     functions: Mapping[str, Function]
     types: Mapping[str, TypeDefinition] = field(default_factory=dict)
+    ends: Ends | None = None
 
     def function(self, name: str) -> Function:
         """The function that the user asked for by name."""

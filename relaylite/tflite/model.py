@@ -56,6 +56,9 @@ class _Walk:
             self._node(operator, used)
         results = [self._tensor(number) for number in self._graph.outputs]
         self._report.close(self._problems)
+        for end in filter(None, [*inputs, *results]):
+            if end.quantization:
+                self.b.note_scale(end, end.quantization.scale, end.quantization.zero)
         return Imported.of(self.b, filter(None, inputs), list(filter(None, results)))
 
     def _refuse(self, number: int, role: str, problem: Exception | str) -> None:

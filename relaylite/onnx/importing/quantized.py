@@ -31,6 +31,12 @@ def _quantized(b: Builder, steps: Value, zero: Value | None, dtype: DType) -> Va
     return b.op("clip", whole, a_min=dtype.bounds[0], a_max=dtype.bounds[1]).cast(dtype)
 
 
+def _noted(b: Builder, codes: Value, scale: Value, zero: Value | None) -> Value:
+    """The codes, after telling the builder their scale, which the program will not show."""
+    b.note_scale(codes, scale.array, zero.array if zero else 0)
+    return codes
+
+
 def _centred(data: Value, zero: Value | None) -> Value:
     if not data.dtype.is_integer:
         raise Refusal(f"expected integers, found {data.dtype}")
@@ -53,7 +59,8 @@ def quantize(
     dtype, via = zero.dtype if zero else output_dtype or DType.UINT8, precision or scale.dtype
     via = via if via.is_float else DType.FLOAT64
     steps = x.cast(via) / _spread(b, scale, x, axis, block_size).cast(via)
-    return _quantized(b, steps, zero and _spread(b, zero, x, axis, block_size), dtype)
+    codes = _quantized(b, steps, zero and _spread(b, zero, x, axis, block_size), dtype)
+    return _noted(b, codes, scale, zero)
 
 
 @imports("DequantizeLinear", "com.microsoft.DequantizeLinear", nibbles=(0, 2))
@@ -67,6 +74,7 @@ def dequantize(
     block_size: int = 0,
     output_dtype: DType | None = None,
 ) -> Value:
+    _noted(b, x, scale, zero)
     steps = _centred(x, zero and _spread(b, zero, x, axis, block_size)).cast(DType.FLOAT32)
     factor = _spread(b, scale, x, axis, block_size).cast(DType.FLOAT32)
     return (steps * factor).cast(output_dtype or scale.dtype)
@@ -93,7 +101,8 @@ def matmul_integer(
 
 def requantized(b: Builder, sums: Value, scales: list[Value], zero: Value) -> Value:
     first, second, out = (scale.cast(DType.FLOAT32) for scale in scales)
-    return _quantized(b, sums.cast(DType.FLOAT32) * (first * second / out), zero, zero.dtype)
+    codes = _quantized(b, sums.cast(DType.FLOAT32) * (first * second / out), zero, zero.dtype)
+    return _noted(b, codes, out, zero)
 
 
 @imports("QLinearMatMul")
@@ -108,6 +117,7 @@ def _qlinear_matmul(
     scale: Value,
     zero: Value,
 ) -> Value:
+    lhs, rhs = _noted(b, lhs, lhs_scale, lhs_zero), _noted(b, rhs, rhs_scale, rhs_zero)
     sums = matmul_integer(b, lhs, rhs, lhs_zero, rhs_zero)
     scales = [_by_row(b, lhs_scale), rhs_scale, _by_row(b, scale)]
     return requantized(b, sums, scales, _by_row(b, zero))
@@ -162,6 +172,8 @@ def _qlinear_conv(
     strides: Ints = (),
 ) -> Value:
     window = window_of(data, kernel_of(weight, kernel_shape), strides, dilations, pads, auto_pad)
+    _noted(b, data, data_scale, data_zero)
+    _noted(b, weight, weight_scale, weight_zero)
     sums = convolved(b, *_less_zeros(b, data, weight, data_zero, weight_zero), window, group)
     sums = b.op("nn.bias_add", sums, bias) if bias else sums
     return requantized(b, sums, [data_scale, along(b, weight_scale, 1, sums.rank), scale], zero)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from relaylite.api import (
         Executable,
         Module,
+        build,
         check,
         compile,
         from_onnx,
@@ -23,14 +24,17 @@ if TYPE_CHECKING:
         transform,
     )
     from relaylite.errors import Error
+    from relaylite.standalone.loading import load_library
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'relaylite' has no attribute {name!r}")
-        import relaylite.api
+        from importlib import import_module
 
-        return globals().setdefault(name, getattr(relaylite.api, name))
+        # A program that only calls a built library loads neither the parser nor the passes.
+        home = {"Error": "errors", "load_library": "standalone.loading"}.get(name, "api")
+        return globals().setdefault(name, getattr(import_module(f"relaylite.{home}"), name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
@@ -40,11 +44,13 @@ __all__ = [
     "Error",
     "Executable",
     "Module",
+    "build",
     "check",
     "compile",
     "from_onnx",
     "from_tflite",
     "load",
+    "load_library",
     "load_params",
     "parse",
     "quantize",

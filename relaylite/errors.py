@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 # Dumps have lines of many thousand characters; an excerpt shows this many around the caret.
 _EXCERPT_WIDTH = 110
@@ -160,6 +160,12 @@ def collect_notices() -> Iterator[list[Diagnostic]]:
     found: list[Diagnostic] = []
     with forward_notices(found.append):
         yield found
+
+
+def require_kind(value: object, kind: Any, what: str, expected: str) -> None:
+    """For an argument of a public function."""
+    if not isinstance(value, kind):
+        raise Error(f"{what}: expected {expected}, found {type(value).__name__}")
 
 
 def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:

@@ -15,6 +15,9 @@ MAX_TENSOR_BYTES = 64 << 30
 MAX_RANK = 32
 MAX_SPLIT_PARTS = 100_000
 MAX_TYPE_PARTS = 1 << 17  # of one type, written out in full
+MAX_BUILT_WEIGHT_BYTES = 2000 << 20  # linkers reach 2 GiB from the code
+MAX_BUILT_SIZE = 2**31 - 1  # the bound of a named size
+MAX_BUILT_PLANS = 512  # with the sets of sizes that the program refuses
 MAX_TYPE_DEPTH = 256  # inferring a type takes time quadratic in its depth
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relaylite.checker.check import check_program
-from relaylite.errors import Error
+from relaylite.errors import Error, require_kind
 from relaylite.formats.tensors import load_tensors
 from relaylite.ir.devices import Device
 from relaylite.ir.nodes import Program
@@ -19,6 +19,7 @@ from relaylite.limits import deep_stack
 from relaylite.passes.base import Context
 from relaylite.passes.bind import bind_params
 from relaylite.passes.pipeline import parse_pipeline, run_pipeline
+from relaylite.runtime.cores import thread_count
 from relaylite.syntax.printer import print_program
 from relaylite.syntax.reader import load_file, parse_text
 from relaylite.values.session import Session, Stats
@@ -105,13 +106,8 @@ def _unpickle_executable(table: "Table") -> Executable:
     return Executable(Runner(program, Options(**options)))
 
 
-def _require(value: object, kind: Any, what: str, expected: str) -> None:
-    if not isinstance(value, kind):
-        raise Error(f"{what}: expected {expected}, found {type(value).__name__}")
-
-
 def _program_of(module: Module) -> Program:
-    _require(module, Module, "module", "a Module, as relaylite.parse and relaylite.load give")
+    require_kind(module, Module, "module", "a Module, as relaylite.parse and relaylite.load give")
     return module._program
 
 
@@ -120,27 +116,27 @@ def checked_program(
     module: Module, params: Mapping[str, Any] | None = None, entry: str = "main"
 ) -> Program:
     """The IR behind a handle, with `params` bound. For the layers above this one."""
-    _require(params, Mapping | None, "params", "a dict of arrays by name")
+    require_kind(params, Mapping | None, "params", "a dict of arrays by name")
     return bind_params(check(module)._program, params or {}, entry)
 
 
 @deep_stack()
 def parse(text: str) -> Module:
     """Read Relay text: a module, or a dump as it was pasted."""
-    _require(text, str, "text", "a string (relaylite.load reads a file)")
+    require_kind(text, str, "text", "a string (relaylite.load reads a file)")
     return Module(parse_text(text))
 
 
 @deep_stack()
 def load(path: str | os.PathLike[str]) -> Module:
     """Read a file of Relay text. Errors name the file."""
-    _require(path, str | os.PathLike, "path", "a file's path")
+    require_kind(path, str | os.PathLike, "path", "a file's path")
     return Module(load_file(path))
 
 
 def load_params(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
     """Read the arrays of a .npz, a .safetensors or one of TVM's .params files, by name."""
-    _require(path, str | os.PathLike, "path", "a file's path")
+    require_kind(path, str | os.PathLike, "path", "a file's path")
     return load_tensors(path)
 
 
@@ -154,7 +150,7 @@ def check(module: Module) -> Module:
 @deep_stack()
 def transform(module: Module, pipeline: str, *, params: Mapping[str, Any] | None = None) -> Module:
     """Make `params` constants of @main, then run passes such as "fold-constant,fuse-ops"."""
-    _require(pipeline, str, "pipeline", "a string of passes between commas")
+    require_kind(pipeline, str, "pipeline", "a string of passes between commas")
     steps = parse_pipeline(pipeline)
     return check(Module(run_pipeline(checked_program(module, params), steps, Context())))
 
@@ -187,18 +183,16 @@ def compile(
     """
     from relaylite.runtime.runner import Options, Runner
 
-    _require(device, str, "device", 'a string such as "cpu" or "cuda:0"')
-    _require(entry, str, "entry", "a function's name")
-    _require(exact, bool | np.bool_, "exact", "True or False")
+    require_kind(device, str, "device", 'a string such as "cpu" or "cuda:0"')
+    require_kind(entry, str, "entry", "a function's name")
+    require_kind(exact, bool | np.bool_, "exact", "True or False")
     if opt_level not in (0, 1, 2):
         raise Error(f"opt_level: expected 0, 1 or 2, found {opt_level!r}")
-    if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
-        raise Error(f"threads: expected 1 or more, found {threads!r}")
+    threads = thread_count(threads)
     try:
         place = Device.parse(device).memory
     except ValueError as error:
         raise Error(f"device: {error}") from None
-    threads = threads and min(int(threads), 1 << 16)
     options = Options(int(opt_level), place, threads, entry, bool(exact))
     return Executable(Runner(checked_program(module, params, entry), options))
 
@@ -221,18 +215,50 @@ def quantize(
 
     def labelled() -> Iterator[Data]:
         for number, batch in enumerate(batches, 1):
-            _require(batch, Mapping, f"batch {number}", "a dict of inputs by name")
+            require_kind(batch, Mapping, f"batch {number}", "a dict of inputs by name")
             yield Data(f"batch {number}", batch)
 
     if isinstance(batches, Mapping):
         raise Error("batches: expected an iterable of dicts, found one dict; put it in a list")
-    _require(batches, Iterable, "batches", "an iterable of dicts of inputs")
-    _require(keep, Iterable, "keep", "a list of names")
+    require_kind(batches, Iterable, "batches", "an iterable of dicts of inputs")
+    require_kind(keep, Iterable, "keep", "a list of names")
     words = [keep] if isinstance(keep, str) else list(keep)
     for word in words:
-        _require(word, str, "keep", 'names such as "nn.dense" or "%37"')
+        require_kind(word, str, "keep", 'names such as "nn.dense" or "%37"')
     done = quantize_program(checked_program(module, params), labelled(), words)
     return Module(done.result, is_checked=True)
+
+
+@deep_stack()
+def build(
+    module: Module,
+    path: str | os.PathLike[str],
+    *,
+    params: Mapping[str, Any] | None = None,
+    name: str = "model",
+    cpu: str = "native",
+    max_sizes: Mapping[str, int] | None = None,
+) -> None:
+    """Write @main as a folder of C that needs no runtime or, if `path` ends in .so, as a library.
+
+    `cpu` may also be "x86-64-v3", "x86-64-v4", "aarch64" or "generic". `max_sizes` has the bound
+    of each named size. The Error lists, by line, all that cannot be built.
+    """
+    from relaylite.standalone.building import build_program, check_output
+    from relaylite.standalone.interface import check_name
+    from relaylite.targets.cpu.machines import machine_named
+
+    require_kind(path, str | os.PathLike, "path", "the path of a folder or of a .so")
+    require_kind(name, str, "name", "a string")
+    require_kind(cpu, str, "cpu", "a string")
+    require_kind(max_sizes, Mapping | None, "max_sizes", "a dict of bounds by name")
+    for size, most in (max_sizes or {}).items():
+        require_kind(size, str, "max_sizes", "the names of sizes as its keys")
+        require_kind(most, numbers.Integral, f"max_sizes: {size}", "a whole number")
+    check_name(name)
+    check_output(path := os.fsdecode(path), machine := machine_named(cpu))
+    bounds = {size: int(most) for size, most in (max_sizes or {}).items()}
+    build_program(checked_program(module, params), path, name, machine, bounds)
 
 
 @deep_stack()
@@ -248,7 +274,7 @@ def from_tflite(path: str | os.PathLike[str]) -> Module:
     """Import a .tflite file, with its weights as constants. The Error lists all that it lacks."""
     from relaylite.tflite.model import import_model
 
-    _require(path, str | os.PathLike, "path", "a file's path")
+    require_kind(path, str | os.PathLike, "path", "a file's path")
     return Module(import_model(path).whole(), is_checked=True)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from relaylite.cli import (
+    building,
     checking,
     console,
     editing,
@@ -37,6 +38,7 @@ app.command("check")(checking.check)
 app.command("passes")(transforming.passes)
 app.command("emit")(emitting.emit)
 app.command("quantize")(quantizing.quantize)
+app.command("build")(building.build)
 app.command("fmt")(editing.fmt)
 app.command("view")(editing.view)
 app.command("lsp")(editing.lsp)

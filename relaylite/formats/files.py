@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -24,25 +24,25 @@ def reading(path: FilePath) -> Iterator[BinaryIO]:
         raise Error(f"cannot read {os.fspath(path)}: {error.strerror or error}") from None
 
 
-def write_atomically(path: FilePath, data: bytes) -> None:
+def write_atomically(path: FilePath, *pieces: bytes | memoryview) -> None:
     """Write a file whole or not at all. One that exists keeps its permissions and its links."""
     try:
         given = Path(path)
         if given.exists() and not given.is_file():  # a pipe or a device must not be replaced
-            given.write_bytes(data)
+            given.write_bytes(b"".join(pieces))
         else:
-            _replace(Path(os.path.realpath(given)), data)
+            _replace(Path(os.path.realpath(given)), pieces)
     except OSError as error:
         raise Error(f"cannot write {os.fspath(path)}: {error.strerror or error}") from None
 
 
-def _replace(target: Path, data: bytes) -> None:
+def _replace(target: Path, pieces: Iterable[bytes | memoryview]) -> None:
     draft = target.with_name(f".relaylite-{os.urandom(8).hex()}.tmp")
     try:
         with open(draft, "xb") as file:
             with suppress(FileNotFoundError):
                 draft.chmod(stat.S_IMODE(target.stat().st_mode))
-            file.write(data)
+            file.writelines(pieces)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

@@ -6,6 +6,7 @@ type. Functions named `rl_*` are supplied by every target.
 """
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,11 @@ def c_literal(value: float, dtype: DType) -> str:
     else:
         text = "NAN" if math.isnan(rounded) else "INFINITY" if rounded > 0 else "-INFINITY"
     return f"({text})" if text.startswith("-") else text
+
+
+def in_comment(text: str) -> str:
+    """A user's text, such that it can neither end a comment nor continue its line."""
+    return re.sub(r"[^ -~]|[*\\]|(?<=\?)\?", lambda found: f"<U+{ord(found[0]):04X}>", text)
 
 
 @dataclass(frozen=True)

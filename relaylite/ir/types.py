@@ -1,7 +1,7 @@
 """Relay's types. `str` of a type is its spelling in Relay text."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeGuard, cast
 
@@ -173,3 +173,13 @@ def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
     if type(value) is tuple:
         return tuple([map_leaves(change, field) for field in value])
     return change(value)
+
+
+def nested_like(type: Type, items: Sequence[Any]) -> Any:
+    """One item for each tensor of a type, in that type's tuples."""
+    remaining = iter(items)
+
+    def nest(part: Type) -> Any:
+        return tuple(map(nest, part.fields)) if isinstance(part, TupleType) else next(remaining)
+
+    return nest(type)

@@ -18,7 +18,7 @@ import types
 import typing
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from relaylite.ir.guards import formula_of
 from relaylite.ir.sizes import Exact, Formula
@@ -38,12 +38,14 @@ class Code(NamedTuple):
 Opaque = object()
 
 
-class _Kind(NamedTuple):
+class Kind(NamedTuple):
     """How one annotation is declared and written. `declaration` has {} for the field's name."""
 
     declaration: str
     write: Callable[["Packer", Any], None]
     blank: Any  # a value that stands for nothing
+    form: Literal["value", "array", "list", "pointer", "code"] = "value"
+    item: str = ""  # the C type of what a list holds
 
 
 class Packer:
@@ -57,7 +59,7 @@ class Packer:
         self.words: list[int] = []
         self.sizes: list[tuple[int, Formula]] = []
         self.pointers: list[int] = []
-        self._pending: list[tuple[int, Iterable[Any], _Kind]] = []
+        self._pending: list[tuple[int, Iterable[Any], Kind]] = []
 
     def ref(self, view: Ref) -> None:
         raise NotImplementedError
@@ -91,7 +93,7 @@ class Packer:
     def real(self, value: float) -> None:
         self.words.extend(struct.unpack("q", struct.pack("d", value)))
 
-    def pointer(self, items: Iterable[Any], kind: _Kind) -> None:
+    def pointer(self, items: Iterable[Any], kind: Kind) -> None:
         self.pointers.append(len(self.words))
         self._pending.append((len(self.words), items, kind))
         self.words.append(0)
@@ -108,72 +110,97 @@ def _write_pointer(packer: Packer, record: Any) -> None:
         packer.pointer([record], _kind_of(type(record)))
 
 
-def _record(record: Any) -> _Kind:
-    kinds = [_kind_of(annotation) for annotation in _fields_of(record).values()]
+def _record(record: Any) -> Kind:
+    kinds = kinds_of(record).values()
     writers = [kind.write for kind in kinds]
 
     def write(packer: Packer, value: Any) -> None:
         for writer, field in zip(writers, value, strict=True):
             writer(packer, field)
 
-    return _Kind(f"{record.__name__} {{0}}", write, record(*[kind.blank for kind in kinds]))
+    return Kind(f"{record.__name__} {{0}}", write, record(*[kind.blank for kind in kinds]))
 
 
-def _array(item: _Kind, room: int) -> _Kind:
+def _array(item: Kind, room: int) -> Kind:
     def write(packer: Packer, values: Any) -> None:
         assert len(values) <= room
         for value in (*values, *[item.blank] * (room - len(values))):
             item.write(packer, value)
 
-    return _Kind(f"{item.declaration}[{room}]", write, ())
+    return Kind(f"{item.declaration}[{room}]", write, (), "array")
 
 
-def _list(item: _Kind) -> _Kind:
+def _list(item: Kind) -> Kind:
     def write(packer: Packer, values: Any) -> None:
         packer.words.append(len(values))
         packer.pointer(values, item)
 
-    return _Kind(f"idx {{0}}_count; const {item.declaration.format('*{0}')}", write, ())
+    declaration = f"idx {{0}}_count; const {item.declaration.format('*{0}')}"
+    return Kind(declaration, write, (), "list", item.declaration.format("").strip())
 
 
-def _read_kind(annotation: Any) -> _Kind:
+def _read_kind(annotation: Any) -> Kind:
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation in (int, bool):
-        return _Kind("idx {0}", Packer.number, 0)
+        return Kind("idx {0}", Packer.number, 0)
     if annotation is float:
-        return _Kind("double {0}", Packer.real, 0.0)
+        return Kind("double {0}", Packer.real, 0.0)
     if annotation in (View, Ref):
-        return _Kind("Ref {0}", lambda packer, view: packer.ref(view), None)
+        return Kind("Ref {0}", lambda packer, view: packer.ref(view), None)
     if origin is list:
         return _list(_kind_of(args[0]))
     if origin is types.UnionType or origin is typing.Union:
-        return _Kind(f"const {args[0].__name__} *{{0}}", _write_pointer, None)
+        return Kind(f"const {args[0].__name__} *{{0}}", _write_pointer, None, "pointer")
     if origin is not typing.Annotated:
         return _record(annotation)
     if isinstance(note := args[1], Room):
         return _array(_kind_of(typing.get_args(args[0])[0]), note.count)
     if isinstance(note, Code):
-        return _Kind(f"{note.c_type} *{{0}}", lambda packer, symbol: packer.code(symbol), None)
-    return _Kind("const void *{0}", _write_pointer, None)
+        return Kind(
+            f"{note.c_type} *{{0}}", lambda packer, symbol: packer.code(symbol), None, "code"
+        )
+    return Kind("const void *{0}", _write_pointer, None, "pointer")
 
 
-_kind_of: Callable[[Any], _Kind] = cache(_read_kind)
+_kind_of: Callable[[Any], Kind] = cache(_read_kind)
+
+
+@cache
+def kinds_of(record: type) -> dict[str, Kind]:
+    """Those of a record's fields, by name."""
+    return {name: _kind_of(annotation) for name, annotation in _fields_of(record).items()}
+
+
+class _Counter(Packer):
+    def ref(self, view: Ref) -> None:
+        self.words += 0, 0
+
+    def code(self, symbol: str | None) -> None:
+        self.words.append(0)
+
+    def real(self, value: float) -> None:
+        self.words += 0, 0, 0
+
+
+def words_in(record: Any) -> int:
+    """Of a record and all that it points to, where a double with its alignment takes three."""
+    (counter := _Counter()).place(record)
+    return len(counter.words)
 
 
 def _declaration(record: type) -> str:
     """The record's C struct. Those that it names have to come before it."""
-    fields = _fields_of(record).items()
-    lines = [f"    {_kind_of(kind).declaration.format(name)};" for name, kind in fields]
+    lines = [f"    {kind.declaration.format(name)};" for name, kind in kinds_of(record).items()]
     name, purpose = record.__name__, " ".join((record.__doc__ or "").split())
     return "\n".join([f"/* {purpose} */", f"typedef struct {name} {{", *lines, f"}} {name};"])
 
 
-def header(module: types.ModuleType) -> str:
-    """The constants and the records that a module declares, in C."""
+def header(module: types.ModuleType, **constants: int) -> str:
+    """The constants and the records that a module declares, in C. Some may get other values."""
     lines = []
     for name, value in vars(module).items():
         if name.isupper() and isinstance(value, int):
-            lines.append(f"enum {{ {name} = {value} }};")
+            lines.append(f"enum {{ {name} = {constants.get(name, value)} }};")
         elif hasattr(value, "_fields") and value.__module__ == module.__name__:
             lines.append(_declaration(value))
     return "\n".join([*lines, ""])

@@ -18,7 +18,15 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Constant, Project, Tuple, Var
 from relaylite.ir.operator import Movement, Op, OperandError, require_allocatable
 from relaylite.ir.propagation import type_of_expr
-from relaylite.ir.types import TensorType, TupleType, Type, leaves, map_leaves, tensors_in
+from relaylite.ir.types import (
+    TensorType,
+    TupleType,
+    Type,
+    leaves,
+    map_leaves,
+    nested_like,
+    tensors_in,
+)
 from relaylite.ops.annotations import Annotation
 from relaylite.ops.constructors import Arange, Measure, ShapeOf
 from relaylite.ops.conversion import Cast
@@ -40,6 +48,7 @@ from relaylite.values.sizes import size_mismatch
 
 # A use of an alias keeps all that it may stand for alive, so chains of them are cut short.
 _MOST_BEHIND = 8
+EMPTY = "a tensor is empty"
 
 
 def type_of_value(value: Any) -> Type:
@@ -53,16 +62,6 @@ def type_of_value(value: Any) -> Type:
 def fallback_note(binding: Binding, reason: str) -> Diagnostic:
     text = f"{call_of(binding).op.name} runs on array code: {reason}"
     return Diagnostic(text, binding.span, "note")
-
-
-def nested_like(type: Type, items: Sequence[Any]) -> Any:
-    """One item for each tensor of a type, in that type's tuples."""
-    remaining = iter(items)
-
-    def nest(part: Type) -> Any:
-        return tuple(map(nest, part.fields)) if isinstance(part, TupleType) else next(remaining)
-
-    return nest(type)
 
 
 class Planner(Draft):
@@ -267,7 +266,7 @@ class Planner(Draft):
         """Kernels are spared empty tensors, and operators that have nothing to do."""
         involved = [var for b in stage.bindings for var in (b.var, *b.expr.operands)]
         if any(0 in tensor.shape for var in involved for tensor in tensors_in(self.types[var])):
-            raise Unsupported("a tensor is empty")
+            raise Unsupported(EMPTY)
         if all(self._repeated(self.calls[b.var]) is not None for b in stage.bindings):
             raise Unsupported("it has nothing to do")
 

@@ -126,9 +126,10 @@ class KernelTarget(Target):
         return isinstance(rule := self.rule_for(binding), Rule) and rule.takes_after(binding)
 
     def choose(self, bindings: Sequence[Binding], result: Var) -> list[Choice]:
-        return [Choice(s, self._launcher(s)) for s in cut_into_stages(bindings, result, self)]
+        return [Choice(s, self.launcher_for(s)) for s in cut_into_stages(bindings, result, self)]
 
-    def _launcher(self, stage: Stage) -> Launcher | str:
+    def launcher_for(self, stage: Stage) -> Launcher | str:
+        """What runs a stage, or why nothing does."""
         try:
             if stage.anchor is None:
                 return self.map_launcher(stage)

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 from relaylite.errors import Error
 from relaylite.ir.guards import Guard, Tracer
-from relaylite.ir.types import Dim, TensorType, is_number, map_leaves, tensors_in
+from relaylite.ir.types import Dim, TensorType, is_number, map_leaves, nested_like, tensors_in
 from relaylite.limits import collector_paused
 from relaylite.planning.catalog import Catalog
 from relaylite.planning.control import BlockPlanner, Refused
 from relaylite.planning.memory import place_in_arena
-from relaylite.planning.planner import nested_like
 from relaylite.planning.segments import Segment
 from relaylite.planning.steps import Loop, Origin, Plan, Point, Symbol, walk
 from relaylite.planning.views import ARENA_SLOT, Known, Storage, View
@@ -100,7 +99,7 @@ def _planned_output(planner: BlockPlanner, segment: Segment) -> Any:
     if segment.in_chunks:
         return planner.add_chunk(segment.bindings[0])
     planner.add_all(segment.bindings)
-    outputs = tuple(planner.values[var] for var in segment.outputs)
+    outputs = tuple(map(planner.value, segment.outputs))
     return outputs[0] if len(outputs) == 1 else outputs
 
 

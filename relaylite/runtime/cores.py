@@ -1,11 +1,21 @@
 """How many threads this process can keep running at once."""
 
 import math
+import numbers
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
+
+from relaylite.errors import Error
+
+
+def thread_count(threads: int | None) -> int | None:
+    """A user's `threads` option, checked."""
+    if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
+        raise Error(f"threads: expected 1 or more, found {threads!r}")
+    return threads and min(int(threads), 1 << 16)
 
 
 def available_cores() -> int:

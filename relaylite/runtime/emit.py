@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from relaylite.errors import Diagnostic, Error
+from relaylite.errors import Diagnostic, Error, warn
 from relaylite.ir.devices import HOST, Device
 from relaylite.ir.nodes import Apply, Binding, Block, Program
+from relaylite.ir.scalar import in_comment
 from relaylite.ir.traversal import walk
 from relaylite.ir.types import tensors_in
 from relaylite.planning import steps
@@ -27,14 +28,19 @@ def _segmented(program: Program, device: Device, entry: str) -> tuple[Segmenter,
 
 
 def emit_source(program: Program, device: Device, entry: str = "main") -> str:
-    """One file with the kernels of a checked program."""
-    return _segmented(program, device, entry)[1].source()
+    """One file with the kernels of a checked program. What has none is noted, and listed in it."""
+    segmenter, target = _segmented(program, device, entry)
+    source, notes = target.source(), _notes(segmenter, entry)
+    for note in notes:
+        warn(note.message, note.span, "note")
+    lines = [f" *   {f'line {n.line}: ' * bool(n.span)}{in_comment(n.message)}\n" for n in notes]
+    return f"/* These are not in this file:\n{''.join(lines)} */\n" * bool(lines) + source
 
 
 def emit_plans(program: Program, entry: str = "main") -> str:
     """The CPU's plan for each segment, at sizes that are made up, and what is in none."""
     sections = []
-    for name, found in _plans(program, entry):
+    for name, found in plans_of(_segmented(program, HOST, entry)[0], entry):
         if isinstance(found, Diagnostic):
             sections.append(
                 f"// @{name}{f', line {found.line}' * bool(found.span)}: {found.message}"
@@ -52,8 +58,12 @@ def emit_plans(program: Program, entry: str = "main") -> str:
 
 def fallback_notes(program: Program, entry: str = "main") -> list[Diagnostic]:
     """What level 2 leaves to array code or to the interpreter on the CPU, and why."""
+    return _notes(_segmented(program, HOST, entry)[0], entry)
+
+
+def _notes(segmenter: Segmenter, entry: str) -> list[Diagnostic]:
     notes = []
-    for _, found in _plans(program, entry):
+    for _, found in plans_of(segmenter, entry):
         if isinstance(found, Diagnostic):
             notes.append(found)
         else:
@@ -65,8 +75,8 @@ def fallback_notes(program: Program, entry: str = "main") -> list[Diagnostic]:
 _Found = tuple[Segment, Plan] | Diagnostic
 
 
-def _plans(program: Program, entry: str) -> Iterator[tuple[str, _Found]]:
-    segmenter, _ = _segmented(program, HOST, entry)
+def plans_of(segmenter: Segmenter, entry: str) -> Iterator[tuple[str, _Found]]:
+    """For each function, a plan for each segment at made-up sizes, and notes on what has none."""
     whole = whole_segment(segmenter.program.functions[entry])
 
     def within(block: Block) -> Iterator[_Found]:

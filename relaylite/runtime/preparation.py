@@ -1,5 +1,6 @@
 """What happens to a program before it is run."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -85,24 +86,36 @@ def target_class(level: int, device: Device) -> type[Target]:
     return CpuTarget
 
 
+def _pipeline(passes: Sequence[str], device: Device, names_devices: bool) -> str:
+    first = ("lower.unseal", "inline", "lower.loops", SIMPLIFYING, "lower.hoist")
+    return around_planning([*first, *passes], device, names_devices=names_devices)
+
+
 def pipeline_for(
     level: int, device: Device, *, names_devices: bool = False, exact: bool = False
 ) -> str:
     """The passes that a level runs."""
+    if not level:
+        return around_planning([], device, names_devices=names_devices)
     lowering = target_class(level, device).lowering
-    passes = [
-        *("lower.unseal", "inline", "lower.loops", SIMPLIFYING, "lower.hoist"),
-        *(name for name in lowering if not (exact and name in _INEXACT)),
-    ]
-    return around_planning(passes if level else [], device, names_devices=names_devices)
+    return _pipeline([p for p in lowering if not (exact and p in _INEXACT)], device, names_devices)
 
 
 def optimised(
     program: Program, level: int, device: Device, entry: str, exact: bool = False
 ) -> Program:
     pipeline = pipeline_for(level, device, names_devices=names_devices(program), exact=exact)
-    has_kernel = target_class(level, device).has_kernel
-    context = Context(entry, has_kernel=lambda binding: is_move(binding) or has_kernel(binding))
+    return _after(pipeline, program, target_class(level, device), entry)
+
+
+def lowered(program: Program, target: Target, entry: str) -> Program:
+    """`optimised`, for a target that no level has."""
+    pipeline = _pipeline(target.lowering, target.device, names_devices(program))
+    return _after(pipeline, program, type(target), entry)
+
+
+def _after(pipeline: str, program: Program, target: type[Target], entry: str) -> Program:
+    context = Context(entry, has_kernel=lambda b: is_move(b) or target.has_kernel(b))
     return _reached(run_pipeline(program, parse_pipeline(pipeline), context), entry)
 
 

@@ -19,13 +19,11 @@ from relaylite.runtime.cache import KernelCache
 from relaylite.runtime.executor import Unavailable
 from relaylite.runtime.progress import progress
 
-_FLAGS = (
-    *("-std=gnu11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread"),
-    *("-fopenmp-simd", "-fno-strict-aliasing", "-fwrapv"),
-)
+LANGUAGE_FLAGS = ("-std=gnu11", "-fopenmp-simd", "-fno-strict-aliasing", "-fwrapv")
+LIBRARY_FLAGS = ("-O2", "-fPIC", "-fvisibility=hidden", "-pthread")
 # Fast math would lose NaN, and flush subnormal numbers in the whole process, so these overrule CC.
 # Without -fno-trapping-math, a loop with a comparison of floats is not vectorised.
-_FLOAT_FLAGS = (
+FLOAT_FLAGS = (
     *("-fno-fast-math", "-fno-unsafe-math-optimizations"),
     *("-fno-math-errno", "-fno-trapping-math"),
 )
@@ -40,6 +38,10 @@ class Unit(NamedTuple):
 
     source: str
     contracts: bool
+
+
+def contraction_flag(contracts: bool) -> str:
+    return f"-ffp-contract={'fast' if contracts else 'off'}"
 
 
 @cache
@@ -78,8 +80,9 @@ class Toolchain:
         names = [self._name] if self._name else ["cc", "gcc", "clang"]
         self._path = next(filter(None, map(shutil.which, names)), None)
         # The options of CC come after the machine's, so that they can name another instruction set.
-        options = ["-O3" if option == "-Ofast" else option for option in options]
-        self._flags = [*_FLAGS, *_machine_flags(), *options, *_FLOAT_FLAGS]
+        self.options = ["-O3" if option == "-Ofast" else option for option in options]
+        self._flags = [*LANGUAGE_FLAGS, *LIBRARY_FLAGS, "-shared", *_machine_flags()]
+        self._flags += [*self.options, *FLOAT_FLAGS]
         self._cache = KernelCache(platformdirs.user_cache_path("relaylite") / "kernels")
 
     def compiler(self) -> str:
@@ -136,25 +139,35 @@ class Toolchain:
         return self._cache.directory.parent if forbidden else None
 
     def _compile_all(self, units: dict[Path, Unit]) -> None:
+        commands = []
+        for library, unit in units.items():
+            (source := library.with_suffix(".c")).write_text(unit.source, encoding="utf-8")
+            flags = [*self._flags, contraction_flag(unit.contracts)]
+            commands.append([*flags, str(source), "-o", str(library), "-lm"])
+        self.run_all(commands)
+        if not all(library.exists() for library in units):
+            raise Unavailable(f"{self.compiler()} failed (it gave no reason)")
+
+    def run_all(self, commands: Sequence[Sequence[str]], folder: Path | None = None) -> None:
+        """`run` for each, side by side."""
         from concurrent.futures import ThreadPoolExecutor, wait
 
         showing = progress("compiling kernels", _QUIET_SECONDS)
-        with showing as show, ThreadPoolExecutor(len(units)) as pool:
-            jobs = [pool.submit(self._compile, *pair) for pair in units.items()]
+        with showing as show, ThreadPoolExecutor(len(commands)) as pool:
+            jobs = [pool.submit(self.run, arguments, folder) for arguments in commands]
             while pending := wait(jobs, timeout=0.25).not_done:
                 show(f"{len(jobs) - len(pending)} of {len(jobs)} files")
         for job in jobs:
             job.result()
 
-    def _compile(self, library: Path, unit: Unit) -> None:
+    def run(self, arguments: Sequence[str], folder: Path | None = None) -> str:
+        """What the compiler prints for those arguments; Unavailable if it fails."""
         import subprocess
 
-        source = library.with_suffix(".c")
-        source.write_text(unit.source, encoding="utf-8")
-        contract = f"-ffp-contract={'fast' if unit.contracts else 'off'}"
-        command = [self.compiler(), *self._flags, contract, str(source), "-o", str(library), "-lm"]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if done.returncode or not library.exists():
+        command = [os.path.abspath(self.compiler()), *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=folder)
+        if done.returncode:
             lines = done.stderr.splitlines()
             cause = next((line for line in lines if "error" in line), lines[0] if lines else "")
             raise Unavailable(f"{command[0]} failed ({cause or 'it gave no reason'})")
+        return done.stdout

@@ -16,6 +16,9 @@ MAX_RANK = 6  # of a layout, once its axes are merged
 CHUNK = 1024  # elements of a map at a time: with a few operands, about half of the L1 cache
 MAX_ADDENDS = 3
 MAX_K = 64
+# What decides the kernels' scratch memory, and so scratch.py. Their reasons are where C uses them.
+PANEL_BLOCK_BYTES, PACK_COLUMNS = 96 << 10, 128
+INPUT_BLOCK_BYTES, PLANE_GAP, FEWEST_RESULTS = 192 << 10, 16, 48
 # How elements are stored: their size in bytes, or one of these, which a body sees as floats.
 FLOAT16, BFLOAT16 = -1, -2
 WEIGHTED, MAXIMUM, AVERAGE = range(3)  # what becomes of a window
@@ -433,6 +436,43 @@ class Planes(NamedTuple):
     groups: int
     y: Axis
     x: Axis
+
+
+# ---- Products and windows without packing: direct.c
+
+
+class Sweep(NamedTuple):
+    """A spatial axis, with the strides of the data and of the taps along it."""
+
+    axis: Axis
+    data_bytes: int
+    weight_bytes: int
+
+
+class Direct(NamedTuple):
+    """Channels last. The strides that count bytes are those of an image, and of a pixel of `out`.
+
+    The `tail` follows each pixel. `padding` is what a pixel outside the data holds, if it counts.
+    """
+
+    summing: Annotated[str | None, Code("const Summing")]
+    data: Ref
+    weights: Ref  # (images, groups, outputs, *taps, inputs)
+    padding: Ref
+    totals: Ref
+    out: Ref
+    pixels: int
+    groups: int
+    inputs: int
+    outputs: int
+    output_stride: int
+    data_bytes: int
+    weight_bytes: int
+    out_bytes: int
+    has_padding: bool
+    is_transposed: bool
+    sweeps: list[Sweep]
+    tail: Map | None
 
 
 # ---- Integers: integer_product.c, integer_winograd.c and integer_window.c

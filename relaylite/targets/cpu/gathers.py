@@ -1,4 +1,4 @@
-"""Launching the kernels of indexing.h. Each operator only has to say which axes its indices stand for."""
+"""Launching gathers and scatters. An operator only says which axes its indices stand for."""
 
 import math
 from collections.abc import Sequence

@@ -1,5 +1,6 @@
 """What the launchers of one executable share."""
 
+from relaylite.targets.cpu.fields import CHUNK
 from relaylite.targets.cpu.source import CSource
 from relaylite.targets.cpu.weights import Weights
 
@@ -9,6 +10,7 @@ class Library:
 
     def __init__(self) -> None:
         self.source, self.weights = CSource(), Weights()
+        self.chunk = CHUNK  # as the kernels are compiled with it
 
     def require(self, name: str) -> None:
         """Ask for one of the hand-written libraries."""

@@ -32,7 +32,7 @@ class MapLauncher:
     """A map with its generated body."""
 
     def __init__(self, library: Library, map: Map) -> None:
-        self.map, self._body = map, library.source.body(map)
+        self.map, self._body, self._most = map, library.source.body(map), library.chunk
 
     def operands(self, draft: Draft, order: Sequence[int] | None = None) -> list[View]:
         """The leaves in the map's order, which with `order` is that of the transposed root."""
@@ -48,7 +48,7 @@ class MapLauncher:
         return fields.Map(
             body=self._body,
             size=math.prod(root.sizes),
-            chunk=_chunk(operands),
+            chunk=_chunk(operands, self._most),
             format=element_format(root.dtype),
             is_plain=is_plain and self._body is not None and not root.dtype.is_half,
             is_light=self.map.is_light,
@@ -63,7 +63,7 @@ class MapLauncher:
 
 
 def plain_map(view: View) -> fields.Map:
-    """The map that only reads a view."""
+    """The map that only reads a view, for a kernel that fetches less than a chunk at a time."""
     operand = _operand(view)
     return fields.Map(None, view.size, CHUNK, operand.format, False, False, None, [operand])
 
@@ -75,15 +75,15 @@ def _operand(view: View) -> fields.Operand:
     return fields.Operand(view, element_format(view.dtype), period, layout)
 
 
-def _chunk(operands: Sequence[fields.Operand]) -> int:
+def _chunk(operands: Sequence[fields.Operand], most: int) -> int:
     """Whole periods, so that what repeats is staged once; or one row, which needs no staging."""
     for *_, (rank, sizes, strides) in operands:
         is_sliced = rank > 1 and surely_equal(strides[-1], 1) and not surely_equal(strides[0], 0)
-        if is_sliced and is_fixed(sizes[-1]) and _MIN_ROW <= sizes[-1] <= CHUNK:
+        if is_sliced and is_fixed(sizes[-1]) and _MIN_ROW <= sizes[-1] <= most:
             return sizes[-1]
     periods = [operand.period for operand in operands if is_fixed(operand.period)]
-    repeat = max((period for period in periods if period <= CHUNK), default=1)
-    return CHUNK // repeat * repeat
+    repeat = max((period for period in periods if period <= most), default=1)
+    return most // repeat * repeat
 
 
 def _crosses_rows(view: View) -> bool:

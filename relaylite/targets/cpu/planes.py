@@ -10,6 +10,7 @@ from relaylite.targets.cpu.fields import WEIGHTED
 from relaylite.targets.cpu.products import AnchorLauncher
 from relaylite.targets.cpu.windows import (
     HIDDEN_MULTIPLIER,
+    axes_of,
     channels_first,
     padded,
     pooled,
@@ -38,7 +39,7 @@ class PlanesLauncher(AnchorLauncher[Conv | WindowPool]):
                 data = padded(draft, data.moved_last(1), op.pads(), is_planar=True)
                 data, slides = channels_first(data), unpadded(slides)
             kind, groups, factors = WEIGHTED, op.groups, draft.contiguous(weights)
-            axes = two_axes(slides, taps, data.shape[2:], out.shape[2:])
+            axes = two_axes(axes_of(slides, taps, data.shape[2:], out.shape[2:]))
         else:
             outputs, inputs, groups, factors = channels, 1, channels, None
             kind, axes = pooled(op, data.shape[2:], out.shape[2:])

@@ -33,7 +33,8 @@ _INCLUDE = re.compile(r'^#include "([\w./]+)"\n|^#pragma once\n', re.MULTILINE)
 
 
 @cache
-def _read(name: str) -> str:
+def kernel_text(name: str) -> str:
+    """One of the files in kernels/, by the name that others include it with."""
     if name == "fields.h":
         return header(fields)
     return (Path(__file__).parent / "kernels" / name).read_text(encoding="utf-8")
@@ -47,7 +48,9 @@ def amalgamate(files: Iterable[str]) -> str:
         if name is None or name in seen:
             return ""
         seen.add(name)
-        return f"\n/* ---- {name} ---- */\n" + _INCLUDE.sub(lambda m: expand(m[1]), _read(name))
+        return f"\n/* ---- {name} ---- */\n" + _INCLUDE.sub(
+            lambda m: expand(m[1]), kernel_text(name)
+        )
 
     return "".join(map(expand, files))
 
@@ -102,7 +105,7 @@ class CSource:
         count = "(uint64_t)count" if dtype.is_unsigned else "count"
         lines = [
             *combine,
-            f"RL_INLINE {c_type(dtype)} @_conclude({total} total, idx count) {{",
+            f"RL_INLINE {c_type(dtype)} @_conclude({total} total, UNUSED idx count) {{",
             f"    return ({c_type(dtype)})({f'total / {count}' if op.averages else 'total'});",
             "}",
             f"DEFINE_FOLD({arguments}, @_conclude);",
@@ -124,6 +127,14 @@ class CSource:
             "scan", "\n".join([*combine, f"DEFINE_RUNNING({arguments}, {is_exclusive:d})"])
         )
 
+    def summing(self, definition: str) -> str:
+        """The name of the `Summing` that one of the templates of direct.h defines."""
+        return self._define("summing", definition)
+
+    def functions(self) -> dict[str, str]:
+        """The text of each generated function, by its name. None needs a later one."""
+        return {name: text.replace("@", name) for text, name in self._names.items()}
+
     def generated(self) -> str:
         """A file with the generated functions, or nothing if there are none."""
         return self._with_files([]) if self._names else ""
@@ -134,7 +145,7 @@ class CSource:
         return self._with_files([file for name in names for file in LIBRARIES[name]])
 
     def _with_files(self, files: list[str]) -> str:
-        functions = [text.replace("@", name) for text, name in self._names.items()]
+        functions = self.functions().values()
         prelude = amalgamate(["scalar.h", "reduction.h", *files])
         return (
             "\n\n".join([prelude, "/* ---- generated for this program ---- */", *functions]) + "\n"

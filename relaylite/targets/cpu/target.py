@@ -1,7 +1,7 @@
 """Level 2 on the host: the passes that prepare a program, and which kernel runs each operator."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from relaylite.ir.devices import Device
 from relaylite.ir.dtypes import DType
@@ -122,7 +122,7 @@ def _combining(binding: Binding) -> str | None:
     return None if op.combination == "update" else "its kernel only overwrites"
 
 
-def _if_channels_last(binding: Binding) -> bool:
+def if_channels_last(binding: Binding) -> bool:
     return window_op(binding).layouts()[-1].is_channels_last
 
 
@@ -130,29 +130,31 @@ def _if_last_axis(binding: Binding) -> bool:
     return call_of(binding).op.__dict__["axis"] in (-1, binding.var.tensor.rank - 1)
 
 
-_CONVOLUTIONS = (convolution.Conv1d, convolution.Conv2d, convolution.Conv3d)
-_POOLS = (pooling.MaxPool1d, pooling.MaxPool2d, pooling.AvgPool1d, pooling.AvgPool2d)
+CONVOLUTIONS = (convolution.Conv1d, convolution.Conv2d, convolution.Conv3d)
+TRANSPOSED_CONVOLUTIONS = (
+    convolution.Conv1dTranspose,
+    convolution.Conv2dTranspose,
+    convolution.Conv3dTranspose,
+)
+POOLS = (pooling.MaxPool1d, pooling.MaxPool2d, pooling.AvgPool1d, pooling.AvgPool2d)
 _PLANES = Rule(PlanesLauncher, _planar)
 _RULES = table(
     ((Dense, Matmul), [Rule(products.DenseLauncher, _float32, takes_after=always)]),
     ((BatchMatmul,), [Rule(products.BatchMatmulLauncher, _float32, takes_after=always)]),
     ((Attention, lowered.BroadcastAttention), [Rule(products.AttentionLauncher, _float32)]),
     (
-        (*_CONVOLUTIONS, lowered.WinogradConv2d),
+        (*CONVOLUTIONS, lowered.WinogradConv2d),
         [
             _PLANES,
-            Rule(windows.ConvLauncher, _across_channels, takes_after=_if_channels_last),
-            Rule(windows.DepthwiseLauncher, _flat_window, takes_after=_if_channels_last),
+            Rule(windows.ConvLauncher, _across_channels, takes_after=if_channels_last),
+            Rule(windows.DepthwiseLauncher, _flat_window, takes_after=if_channels_last),
         ],
     ),
     ((lowered.WinogradConv1d,), [Rule(Winograd1dLauncher, takes_after=always)]),
+    (TRANSPOSED_CONVOLUTIONS, [Rule(ConvTransposeLauncher, _window)]),
     (
-        (convolution.Conv1dTranspose, convolution.Conv2dTranspose, convolution.Conv3dTranspose),
-        [Rule(ConvTransposeLauncher, _window)],
-    ),
-    (
-        _POOLS,
-        [_PLANES, Rule(windows.PoolLauncher, _flat_window, takes_after=_if_channels_last)],
+        POOLS,
+        [_PLANES, Rule(windows.PoolLauncher, _flat_window, takes_after=if_channels_last)],
     ),
     (ALONG_ROWS, [Rule(rows.RowsLauncher, _float32, takes_before=True, takes_after=_if_last_axis)]),
     ((*FOLDS, ArgMax, ArgMin), [Rule(maps.ReductionLauncher, takes_before=True)]),
@@ -183,13 +185,13 @@ _INTEGER_RULES = table(
     ((Dense, Matmul), [Rule(integers.IntegerDenseLauncher, _short_factors, takes_after=always)]),
     ((BatchMatmul,), [Rule(integers.IntegerBatchMatmulLauncher, _short_factors, False, always)]),
     (
-        _CONVOLUTIONS,
+        CONVOLUTIONS,
         [
-            Rule(integers.IntegerConvLauncher, _integer_conv, False, _if_channels_last),
-            Rule(integers.IntegerDepthwiseLauncher, _integer_depthwise, False, _if_channels_last),
+            Rule(integers.IntegerConvLauncher, _integer_conv, False, if_channels_last),
+            Rule(integers.IntegerDepthwiseLauncher, _integer_depthwise, False, if_channels_last),
         ],
     ),
-    (_POOLS, [Rule(integers.IntegerPoolLauncher, _integer_pool, False, _if_channels_last)]),
+    (POOLS, [Rule(integers.IntegerPoolLauncher, _integer_pool, False, if_channels_last)]),
 )
 
 
@@ -197,7 +199,7 @@ class CpuTarget(KernelTarget):
     library: Library
     rules = _RULES
     # Winograd is chosen by the weights as they were given, before a scale is folded into them.
-    lowering = (
+    lowering: ClassVar[Sequence[str]] = (
         "lower.byte-data",
         *("lower.arithmetic", "fold-constant", "lower.integers", "lower.quantized-chains"),
         *("lower.widen", "lower.narrow", "lower.fold", "lower.recognise-rows"),

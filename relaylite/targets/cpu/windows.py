@@ -34,13 +34,20 @@ def zero_of(dtype: DType) -> View:
     return View.of_constant(np.zeros((), dtype.numpy))
 
 
-def _channels_last(view: View, layout: Layout) -> View:
+def channels_last(view: View, layout: Layout) -> View:
     return view.transposed(layout.permutation).moved_last(1)
 
 
 def channels_first(view: View) -> View:
     """Of a view whose channels are last."""
     return view.transposed((0, -1, *range(1, len(view.shape) - 1)))
+
+
+def as_stored(draft: Draft, result: View, shape: tuple[int, ...], layout: Layout) -> View:
+    """A kernel's result of that shape, whose channels are last, in the operator's layout."""
+    if layout.is_channels_last:
+        return result
+    return channels_first(draft.reshaped(result, shape)).transposed(layout.inverse)
 
 
 def _runs(sizes: Sequence[int], strides: Sequence[int], shortest: int) -> tuple[list[int], int]:
@@ -79,23 +86,27 @@ def unpadded(slides: Sequence[Slide]) -> list[Slide]:
     return [slide._replace(begin=0, end=0) for slide in slides]
 
 
-def two_axes(
+def axes_of(
     slides: Sequence[Slide],
     taps: Sequence[int],
     extents: Sequence[int],
     results: Sequence[int],
     counts_padding: bool = False,
-) -> tuple[fields.Axis, fields.Axis]:
-    """One for y and one for x."""
-    axes = [fields.Axis(1, 1, 1, 1, 1, 0, 0, 0)]
+) -> list[fields.Axis]:
+    axes = []
     for *sizes, (stride, dilation, begin, end) in zip(extents, results, taps, slides):
         counted = (begin, end) if counts_padding else (0, 0)
         axes.append(fields.Axis._make([*sizes, stride, dilation, begin, *counted]))
-    return axes[-2], axes[-1]
+    return axes
+
+
+def two_axes(axes: Sequence[fields.Axis]) -> tuple[fields.Axis, fields.Axis]:
+    """One for y and one for x."""
+    return axes[0] if len(axes) > 1 else fields.Axis(1, 1, 1, 1, 1, 0, 0, 0), axes[-1]
 
 
 def require_short_sums(*counts: int) -> None:
-    """window.c and planes.c add a result's terms one after another, in float32."""
+    """window.c, planes.c and direct.c add a result's terms one after another, in float32."""
     if math.prod(counts) > LONGEST_NARROW_SUM:
         raise Unsupported(f"its kernel sums up to {LONGEST_NARROW_SUM} terms")
 
@@ -107,7 +118,7 @@ def pooled(
     if averages := isinstance(op, AvgPool):
         require_short_sums(*op.window())
     counts_padding = isinstance(op, AvgPool) and op.count_include_pad
-    axes = two_axes(op.slides(), op.window(), extents, results, counts_padding)
+    axes = two_axes(axes_of(op.slides(), op.window(), extents, results, counts_padding))
     return AVERAGE if averages else MAXIMUM, axes
 
 
@@ -122,11 +133,6 @@ class _WindowLauncher(EpilogueLauncher[_WindowT]):
         matrices = (math.prod(shape[:-1]), groups, shape[-1] // groups)
         is_transposed = not self.op.layouts()[-1].is_channels_last
         return self.epilogue.destination(draft, matrices, (1, 0, 2), is_transposed)
-
-    def as_stored(self, draft: Draft, result: View, shape: tuple[int, ...], layout: Layout) -> View:
-        if layout.is_channels_last:
-            return result
-        return channels_first(draft.reshaped(result, shape)).transposed(layout.inverse)
 
     def fold(
         self,
@@ -152,11 +158,11 @@ class PoolLauncher(_WindowLauncher[WindowPool]):
 
     def __call__(self, draft: Draft) -> View:
         op, (layout, out_layout) = self.op, self.op.layouts()
-        data = _channels_last(draft.view(self.args[0]), layout)
+        data = channels_last(draft.view(self.args[0]), layout)
         shape = self.out_shape(draft, out_layout)
         kind, axes = pooled(op, data.shape[1:-1], shape[1:-1])
         result = self.fold(draft, kind, data, None, axes, shape)
-        return self.as_stored(draft, result, shape, out_layout)
+        return as_stored(draft, result, shape, out_layout)
 
 
 class ConvolutionLauncher(_WindowLauncher[Convolution]):
@@ -169,9 +175,9 @@ class ConvolutionLauncher(_WindowLauncher[Convolution]):
             self.operands(draft),
             self.op.layouts(),
         )
-        data, weight = _channels_last(data, layout), weight.transposed(kernel_layout.permutation)
+        data, weight = channels_last(data, layout), weight.transposed(kernel_layout.permutation)
         shape = self.out_shape(draft, out_layout)
-        return self.as_stored(draft, self.convolve(draft, data, weight, shape), shape, out_layout)
+        return as_stored(draft, self.convolve(draft, data, weight, shape), shape, out_layout)
 
 
 class DepthwiseLauncher(ConvolutionLauncher):
@@ -186,7 +192,7 @@ class DepthwiseLauncher(ConvolutionLauncher):
             repeated = data.expanded(len(shape)).broadcast_to((*data.shape, multiplier))
             data = draft.reshaped(repeated, (*data.shape[:-1], shape[-1]))
         by_tap = self.taps(draft, weight.moved_last(0).moved_last(0))
-        axes = two_axes(slides, weight.shape[2:], data.shape[1:-1], shape[1:-1])
+        axes = two_axes(axes_of(slides, weight.shape[2:], data.shape[1:-1], shape[1:-1]))
         return self.fold(draft, WEIGHTED, data, by_tap, axes, shape)
 
     def taps(self, draft: Draft, by_tap: View) -> View:

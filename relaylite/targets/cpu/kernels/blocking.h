@@ -5,7 +5,7 @@
 /* A block of panels is reused by every tile of rows, and a block of rows by every block of
  * panels. With the panels being prefetched they share an L2 cache of 512 KiB. The depth is not cut
  * for the cache: L2 feeds the micro-kernel fast enough, and results are finished in one go. */
-enum { PANEL_BLOCK_BYTES = 96 << 10, ROW_BLOCK_BYTES = 256 << 10 };
+enum { ROW_BLOCK_BYTES = 256 << 10 }; /* beside PANEL_BLOCK_BYTES of fields.h */
 /* Below this many multiplications, a task is not worth handing to another thread. */
 enum { TASK_WORK = 1 << 17 };
 /* A tail is called for each row of a task, which has this many columns to pay for the call. */

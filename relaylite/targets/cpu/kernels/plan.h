@@ -18,3 +18,4 @@ void poll_host(Call *call);
 double now(void);
 void parallel(Call *call, Task *task, const void *job, idx count);
 void *scratch(Call *call, int area, size_t bytes);
+void close_threads(void);

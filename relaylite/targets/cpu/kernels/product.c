@@ -5,8 +5,8 @@
 /* The most results of a thin product in one task: a page of each row, and they stay in L1. */
 enum { THIN_COLUMNS = 1024 };
 /* Packing reads a little of each row, in which the CPU sees no pattern. So it fetches rows ahead,
- * and where few rows of results make it most of the work, it takes more columns of each. */
-enum { PACK_AHEAD = 16, PACK_COLUMNS = 128 };
+ * and where few rows of results make it most of the work, it takes PACK_COLUMNS of each. */
+enum { PACK_AHEAD = 16 };
 
 RL_INLINE void accumulate(const int rows, const int width, Vector *tile, const float *const *left,
                           idx k, const float *right) {
@@ -135,7 +135,6 @@ void multiply_rows(idx rows, const float *left, idx stride, const Depth *depth, 
     }
 }
 
-/* For kernels that are compiled apart. */
 RL_EXPORT void rl_multiply_rows(idx rows, const float *left, idx stride, const Depth *depth,
                                 const float *panels, idx columns, const Epilogue *e,
                                 const float *upcoming) {

@@ -52,6 +52,11 @@ void multiply_tile(idx rows, const float *const *left, const Depth *depth, const
 void multiply_rows(idx rows, const float *left, idx stride, const Depth *depth, const float *panels,
                    idx columns, const Epilogue *e, const float *upcoming);
 
+/* The same, for kernels that are compiled apart. */
+RL_EXPORT void rl_multiply_rows(idx rows, const float *left, idx stride, const Depth *depth,
+                                const float *panels, idx columns, const Epilogue *e,
+                                const float *upcoming);
+
 /* Pack a strided `depth` x `columns` matrix. The last panel is filled up with zeros. */
 void pack_panels(float *panels, const float *matrix, idx depth, idx columns, idx depth_stride,
                  idx column_stride);

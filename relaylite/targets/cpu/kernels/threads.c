@@ -25,13 +25,14 @@ static struct {
     pthread_mutex_t mutex;
     pthread_cond_t wake;
     int workers;
+    pthread_t threads[MAX_THREADS];
     Call *call;
     Task *task;
     const void *job;
     idx share_count;
     Share shares[MAX_THREADS];
     _Alignas(64) atomic_llong generation;
-    atomic_int open, busy, parked;
+    atomic_int open, busy, parked, closing;
 } pool = {.in_use = ATOMIC_FLAG_INIT,
           .mutex = PTHREAD_MUTEX_INITIALIZER,
           .wake = PTHREAD_COND_INITIALIZER};
@@ -80,22 +81,30 @@ static void *work(void *argument) {
     for (int wanted = 1;;) {
         await_generation(seen, wanted);
         seen = pool.generation;
+        if (pool.closing) return NULL;
         pool.busy++;
         if (pool.open && (wanted = thread < pool.share_count)) take_tasks(thread);
         pool.busy--;
     }
-    return NULL;
 }
 
 static void start_workers(idx count) {
     sigset_t all, previous; /* signals are for the host's own threads */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    for (pthread_t thread; pool.workers < count; pool.workers++) {
-        if (pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.workers + 1))) break;
-        pthread_detach(thread);
+    for (; pool.workers < count; pool.workers++) {
+        void *number = (void *)(intptr_t)(pool.workers + 1);
+        if (pthread_create(&pool.threads[pool.workers], NULL, work, number)) break;
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+static void next_generation(void) {
+    pool.generation++;
+    if (!pool.parked) return;
+    pthread_mutex_lock(&pool.mutex);
+    pthread_cond_broadcast(&pool.wake);
+    pthread_mutex_unlock(&pool.mutex);
 }
 
 void parallel(Call *call, Task *task, const void *job, idx count) {
@@ -114,12 +123,7 @@ void parallel(Call *call, Task *task, const void *job, idx count) {
         pool.shares[thread].end = part_start(count, threads, thread + 1);
     }
     pool.open = 1;
-    pool.generation++;
-    if (pool.parked) {
-        pthread_mutex_lock(&pool.mutex);
-        pthread_cond_broadcast(&pool.wake);
-        pthread_mutex_unlock(&pool.mutex);
-    }
+    next_generation();
     take_tasks(0);
     pool.open = 0;
     for (unsigned turn = 1; pool.busy; turn++) relax(turn);
@@ -159,4 +163,15 @@ __attribute__((constructor)) static void prepare_threads(void) {
     pthread_key_create(&scratch_keys[KERNEL_SCRATCH], free);
     pthread_key_create(&scratch_keys[MAP_SCRATCH], free);
     pthread_atfork(NULL, NULL, forget_workers);
+}
+
+/* Before the library is unloaded, once no call is under way. */
+void close_threads(void) {
+    pool.closing = 1;
+    next_generation();
+    while (pool.workers) pthread_join(pool.threads[--pool.workers], NULL);
+    for (int area = KERNEL_SCRATCH; area <= MAP_SCRATCH; area++) {
+        free(pthread_getspecific(scratch_keys[area]));
+        pthread_key_delete(scratch_keys[area]);
+    }
 }

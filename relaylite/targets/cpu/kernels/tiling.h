@@ -3,11 +3,11 @@
 #include "product.h"
 
 enum { MAX_SPAN = 6 };
-/* Transformed inputs are read once for each group of output channels, and should stay in the L2
- * cache. Each block of tiles reads all the weights, so it has at least MIN_BLOCK_TILES. */
-enum { INPUT_BLOCK_BYTES = 192 << 10, MIN_BLOCK_TILES = 4 * TILE_ROWS };
-/* Keeps the planes of the points, whose size is often a power of two, in different cache sets. */
-enum { PLANE_GAP = 16 };
+/* Transformed inputs are read once for each group of output channels, and INPUT_BLOCK_BYTES of them
+ * stay in the L2 cache. Each block of tiles reads all the weights, so it has at least
+ * MIN_BLOCK_TILES. PLANE_GAP keeps the planes of the points, whose size is often a power of two, in
+ * different cache sets. */
+enum { MIN_BLOCK_TILES = 4 * TILE_ROWS };
 
 typedef struct {
     const Winograd *w;

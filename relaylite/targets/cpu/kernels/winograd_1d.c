@@ -7,8 +7,6 @@
 #include "tiling.h"
 
 enum { RESULTS = 4, MOST_POINTS = 8, MOST_PAIRS = 3 };
-/* Fewer results do not pay for reading the transformed weights, which are larger. */
-enum { FEWEST_RESULTS = 48 };
 
 /* The points are pairs +-p, then 0 if their number is even, then infinity. As in ../weights.py. */
 RL_INLINE float pair_of(const int points, int pair) {
@@ -198,6 +196,7 @@ static void strip_task(Call *call, const void *job, idx index) {
 
 RL_EXPORT void rl_winograd_1d(Call *call, const Winograd1d *w) {
     idx band_rows = RESULTS * w->dilation, tile_bytes = w->points * w->channels * sizeof(float);
+    /* Few results do not pay for reading the transformed weights, which are larger. */
     Cutting t = {w, w->out_length < maxof(FEWEST_RESULTS, band_rows),
                  ceil_div(w->out_length, band_rows), 1, ceil_div(w->outputs, w->group_width)};
     idx tiles = maxof(MIN_BLOCK_TILES, INPUT_BLOCK_BYTES / tile_bytes);

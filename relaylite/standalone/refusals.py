@@ -1,0 +1,107 @@
+"""What cannot be built, each at its line: all that level 2 would leave to Python."""
+
+from collections.abc import Iterable, Iterator
+
+from relaylite.errors import Diagnostic
+from relaylite.ir import nodes
+from relaylite.ir.guards import surely_equal
+from relaylite.ir.nodes import Apply, Binding
+from relaylite.ir.traversal import walk
+from relaylite.ops.annotations import Annotation
+from relaylite.ops.lowered import Append
+from relaylite.planning import steps
+from relaylite.planning.catalog import Catalog
+from relaylite.planning.segments import Segment, Segmenter
+from relaylite.planning.steps import ArrayCode, Copy, Plan, Step
+from relaylite.runtime.eager import SIZED_BY_DATA
+from relaylite.runtime.emit import plans_of
+
+_ARRAY_CODE, _INTERPRETED = " runs on array code: ", " is interpreted: "
+_CANNOT = " cannot be built: "
+_GROWS = f"this loop{_CANNOT}how much it collects depends on data"
+_REASONS: dict[type, str] = {
+    nodes.Function: f"this closure{_CANNOT}only a function that is inlined, or is a loop, can",
+    nodes.Call: f"this call{_CANNOT}it is neither inlined nor a loop whose types stay the same",
+    **dict.fromkeys((nodes.Construct, nodes.Match), f"a data type{_CANNOT}it needs a heap"),
+    **dict.fromkeys(
+        (nodes.RefNew, nodes.RefRead, nodes.RefWrite), f"a reference{_CANNOT}it needs a heap"
+    ),
+}
+
+
+def as_refusal(note: Diagnostic) -> Diagnostic:
+    """The error for a note on what level 2 does in Python."""
+    message = note.message.replace(_ARRAY_CODE, _CANNOT, 1).replace(_INTERPRETED, _CANNOT, 1)
+    return Diagnostic(message, note.span)
+
+
+def has_no_work(step: Step) -> bool:
+    """Array code is what plans have for empty tensors. An empty result needs no C."""
+    empties = (any(surely_equal(size, 0) for size in view.shape) for view in step.writes)
+    return isinstance(step, ArrayCode) and all(empties)
+
+
+def in_plan(plan: Plan) -> Iterator[Diagnostic]:
+    for step in steps.walk(plan.steps):
+        if isinstance(step, ArrayCode) and not has_no_work(step):
+            assert step.origin is not None
+            own = (n for n in step.origin.fallbacks if n.span == step.span)
+            yield as_refusal(next(n for n in own if n.message.startswith(f"{step.op.name} ")))
+        elif isinstance(step, Copy):
+            assert step.origin is not None
+            is_cast = step.writes[0].dtype is not step.streams[0].dtype
+            cause = f"gives no {step.writes[0].dtype}" if is_cast else "copies over fewer axes"
+            yield Diagnostic(f"{step.origin.name}{_CANNOT}its kernel {cause}", step.origin.span)
+
+
+def _reason(binding: Binding, catalog: Catalog) -> str | None:
+    """Why a binding of a segmented function keeps it from being one plan, if it is a cause."""
+    expr = binding.expr
+    if isinstance(expr, Segment):
+        return _GROWS if expr.in_chunks else None
+    if binding.var in catalog.alone or (
+        isinstance(expr, nodes.Call) and expr.callee in catalog.loops
+    ):
+        return None
+    if not (isinstance(expr, Apply) or binding.var in catalog.groups):
+        return _REASONS.get(type(expr))
+    group = catalog.group_of(binding)
+    ops = [call.op for _, call in group.calls]
+    if any(isinstance(op, Append) for op in ops):
+        return None  # it is interpreted only because its loop is
+    if any(isinstance(op, Annotation) for op in ops):
+        return f"{group.name}{_CANNOT}a built model has one device"
+    return f"{group.name}{_CANNOT}{SIZED_BY_DATA}" if ops else None
+
+
+def interpreted(segmenter: Segmenter, entry: str) -> list[Diagnostic]:
+    """Empty if all of the entry can be one segment."""
+    function, catalog = segmenter.program.functions[entry], segmenter.catalog
+    plain = Segment | nodes.Tuple | nodes.Project | nodes.Alias
+    left = [b for b in function.body.bindings if b.var not in catalog.alone]
+    if not (left := [b for b in left if not isinstance(b.expr, plain)]):
+        return []
+    found = []
+    for each in segmenter.program.functions.values():
+        inside = {b.var for var in catalog.groups for b in catalog.groups[var].bindings}
+        for binding in walk(each.body):
+            is_fused = binding.var in inside and binding.var not in catalog.groups
+            if not is_fused and (reason := _reason(binding, catalog)):
+                found.append(Diagnostic(reason, binding.span))
+    cause = "it nests too deep, or holds more than tensors"
+    return found or [Diagnostic(f"this{_CANNOT}{cause}", binding.span) for binding in left]
+
+
+def in_examples(segmenter: Segmenter, entry: str) -> Iterator[Diagnostic]:
+    """What is in the way within each segment, as far as made-up sizes show."""
+    for _, found in plans_of(segmenter, entry):
+        if not isinstance(found, Diagnostic):
+            yield from in_plan(found[1])
+        elif _INTERPRETED in found.message:
+            yield as_refusal(found)
+
+
+def in_order(problems: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """By line, and each message once for a line."""
+    unique = {(problem.line or 0, problem.message): problem for problem in reversed([*problems])}
+    return [unique[key] for key in sorted(unique)]

@@ -23,10 +23,8 @@ LANGUAGE_FLAGS = ("-std=gnu11", "-fopenmp-simd", "-fno-strict-aliasing", "-fwrap
 LIBRARY_FLAGS = ("-O2", "-fPIC", "-fvisibility=hidden", "-pthread")
 # Fast math would lose NaN, and flush subnormal numbers in the whole process, so these overrule CC.
 # Without -fno-trapping-math, a loop with a comparison of floats is not vectorised.
-FLOAT_FLAGS = (
-    *("-fno-fast-math", "-fno-unsafe-math-optimizations"),
-    *("-fno-math-errno", "-fno-trapping-math"),
-)
+FLOAT_FLAGS = ("-fno-fast-math", "-fno-math-errno", "-fno-trapping-math")
+KEEP_SUBNORMALS = "-fno-unsafe-math-optimizations"  # it goes first, and makes Clang warn
 _QUIET_SECONDS = 1.0  # compiling shows its progress on a terminal after this long
 
 # Libraries stay loaded, by their keys: kernels of earlier executables may still be running.
@@ -82,7 +80,7 @@ class Toolchain:
         # The options of CC come after the machine's, so that they can name another instruction set.
         self.options = ["-O3" if option == "-Ofast" else option for option in options]
         self._flags = [*LANGUAGE_FLAGS, *LIBRARY_FLAGS, "-shared", *_machine_flags()]
-        self._flags += [*self.options, *FLOAT_FLAGS]
+        self._flags += [*self.options, KEEP_SUBNORMALS, *FLOAT_FLAGS]
         self._cache = KernelCache(platformdirs.user_cache_path("relaylite") / "kernels")
 
     def compiler(self) -> str:

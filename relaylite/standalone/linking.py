@@ -7,7 +7,7 @@ from pathlib import Path
 from relaylite.errors import Error
 from relaylite.formats.files import reading, write_atomically
 from relaylite.runtime.executor import Unavailable
-from relaylite.runtime.toolchain import LIBRARY_FLAGS, Toolchain, contraction_flag
+from relaylite.runtime.toolchain import KEEP_SUBNORMALS, LIBRARY_FLAGS, Toolchain, contraction_flag
 from relaylite.standalone.manifest import Manifest, appended, is_ours
 from relaylite.standalone.model import Model
 from relaylite.standalone.sources import Sources, model_flags
@@ -43,7 +43,7 @@ def _compiled(model: Model, sources: Sources, folder: Path) -> bytes:
     for path, pieces in sources.files.items():
         write_atomically(folder / path, *pieces)
     toolchain, units = Toolchain(), [path for path in sources.files if path.endswith(".c")]
-    flags = [*LIBRARY_FLAGS, *toolchain.options, *model_flags(model)]
+    flags = [*LIBRARY_FLAGS, *toolchain.options, KEEP_SUBNORMALS, *model_flags(model)]
     contractions = [contraction_flag(unit.startswith("kernels/")) for unit in units]
     objects = [f"{unit}.o" for unit in units]
     commands = [[*flags, c, "-c", u, "-o", o] for c, u, o in zip(contractions, units, objects)]

@@ -6,7 +6,7 @@ from relaylite.errors import Diagnostic
 from relaylite.ir import nodes
 from relaylite.ir.guards import surely_equal
 from relaylite.ir.nodes import Apply, Binding
-from relaylite.ir.traversal import walk
+from relaylite.ir.traversal import all_bindings
 from relaylite.ops.annotations import Annotation
 from relaylite.ops.lowered import Append
 from relaylite.planning import steps
@@ -63,31 +63,28 @@ def _reason(binding: Binding, catalog: Catalog) -> str | None:
         isinstance(expr, nodes.Call) and expr.callee in catalog.loops
     ):
         return None
-    if not (isinstance(expr, Apply) or binding.var in catalog.groups):
-        return _REASONS.get(type(expr))
     group = catalog.group_of(binding)
-    ops = [call.op for _, call in group.calls]
+    if not (ops := [call.op for _, call in group.calls]):
+        return _REASONS.get(type(expr))
     if any(isinstance(op, Append) for op in ops):
         return None  # it is interpreted only because its loop is
     if any(isinstance(op, Annotation) for op in ops):
         return f"{group.name}{_CANNOT}a built model has one device"
-    return f"{group.name}{_CANNOT}{SIZED_BY_DATA}" if ops else None
+    return f"{group.name}{_CANNOT}{SIZED_BY_DATA}"
+
+
+def _is_planned(binding: Binding, catalog: Catalog) -> bool:
+    if isinstance(expr := binding.expr, Segment):
+        return not expr.in_chunks
+    return binding.var in catalog.alone or isinstance(expr, nodes.Tuple | nodes.Project | nodes.Alias)
 
 
 def interpreted(segmenter: Segmenter, entry: str) -> list[Diagnostic]:
     """Empty if all of the entry can be one segment."""
-    function, catalog = segmenter.program.functions[entry], segmenter.catalog
-    plain = Segment | nodes.Tuple | nodes.Project | nodes.Alias
-    left = [b for b in function.body.bindings if b.var not in catalog.alone]
-    if not (left := [b for b in left if not isinstance(b.expr, plain)]):
-        return []
-    found = []
-    for each in segmenter.program.functions.values():
-        inside = {b.var for var in catalog.groups for b in catalog.groups[var].bindings}
-        for binding in walk(each.body):
-            is_fused = binding.var in inside and binding.var not in catalog.groups
-            if not is_fused and (reason := _reason(binding, catalog)):
-                found.append(Diagnostic(reason, binding.span))
+    program, catalog = segmenter.program, segmenter.catalog
+    left = [b for b in program.functions[entry].body.bindings if not _is_planned(b, catalog)]
+    reasons = [(_reason(b, catalog), b.span) for b in all_bindings(program)] if left else []
+    found = [Diagnostic(reason, span) for reason, span in reasons if reason]
     cause = "it nests too deep, or holds more than tensors"
     return found or [Diagnostic(f"this{_CANNOT}{cause}", binding.span) for binding in left]
 

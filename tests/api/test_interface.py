@@ -35,7 +35,7 @@ def affine(request):
 
 def test_the_public_names():
     functions = "parse load check transform to_text load_params compile quantize"
-    functions += " from_onnx to_onnx from_tflite"
+    functions += " from_onnx to_onnx from_tflite build load_library"
     assert sorted(relaylite.__all__) == sorted(
         ["Error", "Executable", "Module", *functions.split()]
     )
@@ -46,6 +46,8 @@ def test_the_public_names():
     ("name", "options"),
     [
         ("transform", {"params": None}),
+        ("build", {"params": None, "name": "model", "cpu": "native", "max_sizes": None}),
+        ("load_library", {"threads": None}),
         ("quantize", {"params": None, "keep": ()}),
         ("to_text", {"types": False, "metadata": True}),
         (

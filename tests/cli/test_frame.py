@@ -135,7 +135,7 @@ def test_ctrl_c_during_the_imports_ends_quietly(tmp_path):
 
 
 def test_a_missing_argument_is_a_wrong_call():
-    for command in ("run", "check", "passes", "emit", "fmt", "view", "import", "export"):
+    for command in ("run", "check", "passes", "emit", "build", "fmt", "view", "import", "export"):
         ending = call(command)
         assert (ending.status, "Missing argument" in ending.err) == (2, True)
 

@@ -29,7 +29,9 @@ BOARDS = {
 
 def outcome(suite, case, runs, scratch, **options):
     module = getattr(relaylite, suite.READERS[case.suffix])(case)
-    if case.suffix == ".rly" and (passes := re.search(rb"(?m)^// passes: (.+)$", case.read_bytes())):
+    if case.suffix == ".rly" and (
+        passes := re.search(rb"(?m)^// passes: (.+)$", case.read_bytes())
+    ):
         module = relaylite.transform(module, passes[1].decode().strip())
     weights, saved = suite.split_arguments(runs[0])[0], case.with_suffix(".params")
     weights |= relaylite.load_params(saved) if saved.exists() else {}
@@ -40,7 +42,8 @@ def outcome(suite, case, runs, scratch, **options):
         try:
             built = driving.Built(module, folder, objects=scratch, params=weights, **options)
         except relaylite.Error as error:
-            assert all(problem.span for problem in error.diagnostics), f"no line: {error}"
+            if not all(problem.span for problem in error.diagnostics):
+                raise  # a refusal has its line
             return "refused: " + error.diagnostics[0].message.partition(": ")[2]
         for run in runs:
             like = [run[f"out.{i}"] for i in range(sum(key.startswith("out.") for key in run))]

@@ -49,7 +49,7 @@ DRIVER = """
 
 #ifdef __thumb__
 extern void _start(void);
-__attribute__((section(".vectors"), used)) void *const vectors[] = {(void *)0x20400000, _start};
+__attribute__((section(".vectors"), used)) void *const vectors[] = {(void *)0x204000, _start};
 #endif
 static _Alignas(64) char workspace[MODEL_WORKSPACE_BYTES];
 enum { PAINTED = 8192 };
@@ -103,7 +103,7 @@ def run(*command, cwd=None):
 def make(folder, board=HOST, *targets):
     board.require()
     settings = f"CC={board.cc}", f"CFLAGS={board.cflags}", f"LDFLAGS={board.ldflags}"
-    run("make", "-j2", *settings, *targets, cwd=folder)
+    run("make", "-sj2", *settings, *targets, cwd=folder)
 
 
 class Answer(NamedTuple):

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from relaylite.ir.devices import HOST
-from relaylite.ir.nodes import Binding
+from relaylite.ir.nodes import Apply, Binding
 from relaylite.ir.operator import Op
 from relaylite.ops import pooling
 from relaylite.ops.lowered_windows import DoubledAvgPool2d, FilledConv2d
 from relaylite.ops.matmul import BatchMatmul, Dense, Matmul
 from relaylite.planning.draft import Draft
-from relaylite.planning.maps import call_of
 from relaylite.planning.stages import Stage
 from relaylite.planning.target import Launcher, Rule, Unsupported
 from relaylite.planning.views import View
@@ -47,7 +46,9 @@ class BuiltTarget(CpuTarget):
 
     def launcher_for(self, stage: Stage) -> Launcher | str:
         usual, anchor = super().launcher_for(stage), stage.anchor
-        if not anchor or type(call_of(anchor).op) not in _DIRECT_RULES or direct_refusal(anchor):
+        if not (anchor and isinstance(anchor.expr, Apply)):
+            return usual
+        if type(anchor.expr.op) not in _DIRECT_RULES or direct_refusal(anchor):
             return usual
         direct = DirectLauncher(self.library, stage)
         if isinstance(usual, str):

@@ -32,7 +32,8 @@
 #else
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
-#define UNROLLED(i, count) UNROLL for (int i = 0; i < (count); i++)
+/* The count is worked out first, since GCC drops its pragma if UBSan checks the condition. */
+#define UNROLLED(i, count) UNROLL for (int i = 0, i##_end = (count); i < i##_end; i++)
 
 /* An `idx` is a size, a stride or a position. */
 #if SMALL

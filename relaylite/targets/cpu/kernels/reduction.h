@@ -93,7 +93,7 @@ enum { PARTIALS = 32 };
             }                                                                                    \
     }                                                                                            \
                                                                                                  \
-    static void name##_finish(idx count, const void *totals, idx folded, void *out) {            \
+    static void name##_finish(idx count, const void *totals, UNUSED idx folded, void *out) {     \
         for (idx i = 0; i < count; i++)                                                          \
             ((uint32_t *)out)[i] = ((const name##_Total *)totals)[i].position;                   \
     }                                                                                            \

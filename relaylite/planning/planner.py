@@ -300,6 +300,8 @@ class Planner(Draft):
                 return move(self, op, result, *operands)
             except Unsupported as refusal:
                 reason = str(refusal)
+        if (value := self.target.last_resort(self, binding)) is not None:
+            return value
         self._origin.fallbacks.append(fallback_note(binding, reason))
         written = nested_like(result, list(map(self.allocate, tensors_in(result))))
         self.steps.append(ArrayCode(op, operands, written, result, binding.span))

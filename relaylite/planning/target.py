@@ -80,6 +80,10 @@ class Target:
         """The kernels that have been chosen, as one file."""
         return ""
 
+    def last_resort(self, draft: Any, binding: Binding) -> Any:
+        """The value of a call that would go to array code, if the target has another way."""
+        return None
+
     def copy(self, source: View, target: View) -> Step:
         return Copy(source, target)
 

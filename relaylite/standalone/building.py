@@ -12,6 +12,8 @@ from relaylite.standalone.model import planned
 from relaylite.standalone.sources import Sources, sources_of
 from relaylite.targets.cpu.machines import Machine
 
+_OTHER_FILES = (".c", ".h", ".a", ".o", ".dll", ".dylib", ".SO")  # nobody means a folder by these
+
 
 def is_library(path: str) -> bool:
     return path.endswith(".so")
@@ -27,7 +29,7 @@ def _writing(path: str) -> Iterator[None]:
 
 def check_output(path: str, machine: Machine) -> None:
     """Refuse ahead of time what could not be written."""
-    if not path or "\0" in path:
+    if path in ("", "-") or "\0" in path or path.endswith(_OTHER_FILES):
         raise Error(f"expected the name of a folder or of a .so, found {path!r}")
     with _writing(path):
         _ = check_library(Path(path), machine) if is_library(path) else check_folder(Path(path))

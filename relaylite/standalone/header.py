@@ -94,6 +94,15 @@ def header_text(shared: Shared, workspace: int, stack: int | None) -> str:
     )
 
 
+def _printed_as(dtype: DType) -> str:
+    """In the narrowest way, since a small C library may print neither floats nor 64 bits."""
+    if dtype.is_float:
+        return '"%#x", unsigned' if dtype.is_half else '"%.9g", double'
+    longs = 1 + (dtype.size == 8)
+    letter, sign = ("u", "unsigned ") if dtype.is_unsigned else ("d", "")
+    return f'"%{"l" * longs}{letter}", {sign}{" ".join(["long"] * longs)}'
+
+
 def example_text(model: Model) -> str:
     """It runs the model at the sizes of the first plan's example."""
     interface, sizes = model.interface, dict(zip(model.symbols, model.example))
@@ -107,7 +116,10 @@ def example_text(model: Model) -> str:
         f"if (argc > {n} && !fill({name}, {count} * sizeof *{name}, argv[{n}])) return 2;"
         for n, (name, count) in enumerate(zip([e.c_name for e in interface.inputs], counts), 1)
     ]
-    shows = [f"SHOW({end.c_name}, {n});" for end, n in zip(interface.results, counts[taken:])]
+    shows = [
+        f"SHOW({end.c_name}, {count}, {_printed_as(end.type.dtype)});"
+        for end, count in zip(interface.results, counts[taken:])
+    ]
     return filled(
         "main.c",
         interface,

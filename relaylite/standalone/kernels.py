@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from relaylite.planning.fields import header
+from relaylite.planning.steps import walk
 from relaylite.standalone.model import Model
 from relaylite.targets.cpu import fields
 from relaylite.targets.cpu.source import LIBRARIES, kernel_text
@@ -40,6 +41,11 @@ def _reached(names: Iterable[str], files: Iterable[str], is_small: bool) -> set[
     return found
 
 
+def _has_halves(model: Model) -> bool:
+    steps = [step for plan in model.plans for step in walk(plan.steps)]
+    return any(view.dtype.is_half for s in steps for view in (*s.reads, *s.streams, *s.writes))
+
+
 def _settings(model: Model, files: set[str]) -> str:
     machine = model.machine
     names = [name for name, file in _definers().items() if file in files]
@@ -49,6 +55,7 @@ def _settings(model: Model, files: set[str]) -> str:
             f"/* The weights are packed for {machine.name}, and these have to match. */",
             "#pragma once",
             f"#define SMALL {machine.is_small:d}",
+            f"#define HALVES {not machine.is_small or _has_halves(model):d}",
             f"#define LANES {machine.lanes}",
             f"#define QUADS {machine.quads}",
             "#define RL_EXPORT",

@@ -45,7 +45,10 @@ def planned(program: Program, name: str, machine: Machine, bounds: Mapping[str, 
         raise Error(refusals.in_order([*problems, *refusals.in_examples(segmenter, ENTRY)]))
     interface = interface_of(program, name, bounds)
     cover = _Cover(_as_one_segment(fused, segmenter, Segment(target)), segmenter.catalog, interface)
-    cover.complete()
+    if problems := cover.complete():
+        lines = {problem.line for problem in problems}
+        others = [p for p in refusals.in_examples(segmenter, ENTRY) if p.line not in lines]
+        raise Error(refusals.in_order([*problems, *others]))
     return Model(interface, machine, target.library, cover.symbols, cover.plans, cover.examples[0])
 
 
@@ -75,7 +78,8 @@ class _Cover:
         self._problems: list[Diagnostic] = []
         self._left_out: list[Diagnostic] = []
 
-    def complete(self) -> None:
+    def complete(self) -> list[Diagnostic]:
+        """Gives what cannot be built, at the first sizes where there is any."""
         box = {symbol: (0, size.most) for symbol, size in zip(self.symbols, self._sizes)}
         regions: list[Sequence[Guard]] = []
         seen = defaultdict[str, set[int]](set)
@@ -83,16 +87,17 @@ class _Cover:
             example = [point[symbol] for symbol in self.symbols]
             regions.append(self._try(example))
             if self._problems:
-                raise Error(refusals.in_order(self._problems))
+                return self._problems
             for size, value in zip(self._sizes, example):
                 seen[size.name].add(value)
             _require_few(len(regions), seen)
         if not self.plans:
             greatest = self._shapes([size.most for size in self._sizes])
             trace(self._segment, self._catalog, greatest, None, True)  # raises, with numbers
-            raise Error(self._left_out)
+            return self._left_out
         for note in self._left_out[:1]:
             warn(f"{note.message}; the model refuses such sizes", note.span, "note")
+        return []
 
     def _shapes(self, example: Sequence[int]) -> list[list[int]]:
         values: dict[object, int] = {size.name: n for size, n in zip(self._sizes, example)}
@@ -113,7 +118,7 @@ class _Cover:
         if self.plans and problems:
             sizes = ", ".join(f"{size.name} = {n}" for size, n in zip(self._sizes, example))
             problems = [Diagnostic(f"where {sizes}, {p.message}", p.span) for p in problems]
-        # Kernels take no empty tensors, which is no reason to refuse all other sizes.
+        # That most kernels take no empty tensors is no reason to refuse all other sizes.
         is_empty = 0 in example or all(p.message.endswith(EMPTY) for p in problems)
         (self._left_out if is_empty else self._problems).extend(problems)
         if isinstance(found, Plan) and not problems:

@@ -13,7 +13,6 @@ from relaylite.planning.steps import Launch, Origin, Plan, Step
 from relaylite.planning.views import CONSTANT_SLOT, View
 from relaylite.standalone.memory import WeightFile, box_of
 from relaylite.standalone.model import Model
-from relaylite.standalone.refusals import has_no_work
 from relaylite.standalone.spelling import WIDTH, Speller, indented
 
 _MOST_NAMED = 6  # of a group's operators, in its comment
@@ -87,7 +86,7 @@ class PlanWriter:
     def _block(self, steps: Sequence[Step]) -> Iterator[str]:
         origin = None
         for step in steps:
-            if isinstance(step, plans.Tally) or has_no_work(step):
+            if isinstance(step, plans.Tally):
                 continue
             if step.origin and step.origin is not origin:
                 yield _comment(origin := step.origin)

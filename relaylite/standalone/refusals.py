@@ -4,15 +4,14 @@ from collections.abc import Iterable, Iterator
 
 from relaylite.errors import Diagnostic
 from relaylite.ir import nodes
-from relaylite.ir.guards import surely_equal
-from relaylite.ir.nodes import Apply, Binding
+from relaylite.ir.nodes import Binding
 from relaylite.ir.traversal import all_bindings
 from relaylite.ops.annotations import Annotation
 from relaylite.ops.lowered import Append
 from relaylite.planning import steps
 from relaylite.planning.catalog import Catalog
 from relaylite.planning.segments import Segment, Segmenter
-from relaylite.planning.steps import ArrayCode, Copy, Plan, Step
+from relaylite.planning.steps import ArrayCode, Copy, Plan
 from relaylite.runtime.eager import SIZED_BY_DATA
 from relaylite.runtime.emit import plans_of
 
@@ -35,15 +34,9 @@ def as_refusal(note: Diagnostic) -> Diagnostic:
     return Diagnostic(message, note.span)
 
 
-def has_no_work(step: Step) -> bool:
-    """Array code is what plans have for empty tensors. An empty result needs no C."""
-    empties = (any(surely_equal(size, 0) for size in view.shape) for view in step.writes)
-    return isinstance(step, ArrayCode) and all(empties)
-
-
 def in_plan(plan: Plan) -> Iterator[Diagnostic]:
     for step in steps.walk(plan.steps):
-        if isinstance(step, ArrayCode) and not has_no_work(step):
+        if isinstance(step, ArrayCode):
             assert step.origin is not None
             own = (n for n in step.origin.fallbacks if n.span == step.span)
             yield as_refusal(next(n for n in own if n.message.startswith(f"{step.op.name} ")))
@@ -76,7 +69,9 @@ def _reason(binding: Binding, catalog: Catalog) -> str | None:
 def _is_planned(binding: Binding, catalog: Catalog) -> bool:
     if isinstance(expr := binding.expr, Segment):
         return not expr.in_chunks
-    return binding.var in catalog.alone or isinstance(expr, nodes.Tuple | nodes.Project | nodes.Alias)
+    return binding.var in catalog.alone or isinstance(
+        expr, nodes.Tuple | nodes.Project | nodes.Alias
+    )
 
 
 def interpreted(segmenter: Segmenter, entry: str) -> list[Diagnostic]:

@@ -119,7 +119,8 @@ class Built:
         board.require()
         self.folder, self.board, self._is_linked = Path(folder), board, False
         relaylite.build(module, folder, **options)
-        kept = objects and Path(objects, f"{options.get('cpu')} {board.cc} {board.cflags}")
+        settings = (self.folder / "kernels/settings.h").read_text().partition("RL_EXPORT")[0]
+        kept = objects and Path(objects, str(hash((settings, board))))
         names = [f"model-{source.stem}.o" for source in self.folder.glob("kernels/*.c")]
         for name in names if kept else ():
             if (kept / name).exists():

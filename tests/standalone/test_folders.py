@@ -137,6 +137,17 @@ def test_all_that_cannot_be_built_is_in_one_error(tmp_path):
         assert any(at == line and message.startswith(words) for at, message in found), found
 
 
+def test_branches_of_unequal_sizes_do_not_hide_other_refusals(tmp_path):
+    text = """def @main(%x: Tensor[(4), float32], %c: bool) {
+      let %y: Tensor[(?), float32] = if (%c) { %x } else { concatenate((%x, %x)) };
+      (%y, sort(%x))
+    }"""
+    assert refusals(text, tmp_path) == [
+        (2, "this branch cannot be built: the sizes of its result depend on the way taken"),
+        (3, "sort cannot be built: it has no kernel"),
+    ]
+
+
 def test_a_program_that_fits_no_size_says_why(tmp_path):
     text = "def @main(%x: Tensor[(n), float32]) {\n reshape(%x, newshape=[3, 4]) }"
     [(line, message)] = refusals(text, tmp_path, max_sizes={"n": 11})
@@ -169,6 +180,7 @@ def test_a_rebuild_replaces_only_its_own_files(tmp_path):
         ("d/model.c", "d", "holds files that relaylite did not build"),
         ("d/file", "d/file", "is no folder"),
         ("d/file", "d/file/c", "cannot write"),
+        ("d/file", "d/m.c", "expected the name of a folder or of a .so"),
         ("d/m.so", "d/m.so", "was not built by relaylite"),
         ("d.so/file", "d.so", "is no file"),
     ],

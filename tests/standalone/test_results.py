@@ -185,6 +185,24 @@ def test_named_sizes_loops_branches_and_faults(cpu, board, tmp_path, objects):
     assert built.call(inputs, expected, (9, 4)).fault == BAD_INDEX
 
 
+def test_sizes_that_empty_or_broadcast_a_tensor(tmp_path, objects):
+    module = relaylite.parse("""
+    def @main(%x: Tensor[(n, 3), float32], %y: Tensor[(m, 3), float32]) {
+      let %gram = nn.matmul(%x, %x, transpose_a=True) + 1f;
+      (nn.dense(%x, %gram) * %y, exp(prod(%x, axis=[0])), nn.softmax(concatenate((%x, %y))))
+    }""")
+    built = Built(module, tmp_path, HOST, objects, cpu="generic", max_sizes={"n": 3, "m": 3})
+    reference = relaylite.compile(module, opt_level=0)
+    for n, m in itertools.product(range(4), repeat=2):
+        inputs = normal(n, 3), normal(m, 3, seed=1)
+        if n != m and 1 not in (n, m):
+            assert built.call(inputs, [normal(9)] * 3, (n, m)).fault == BAD_SIZE
+            continue
+        fault, _, results = built.call(inputs, expected := reference(*inputs), (n, m))
+        assert fault == 0
+        assert_same(tuple(results), expected, 1e-6)
+
+
 def test_a_loop_that_data_ends(tmp_path, objects):
     built = Built(relaylite.parse(GCD), tmp_path, objects=objects, cpu="generic")
     assert built.call([np.int32(1071), np.int32(462)], [np.int32(0)]).results == [21]

@@ -37,6 +37,7 @@ RL_INLINE uint16_t to_float16(float value) {
 
 static inline void widen(idx format, const uint16_t *from, float *to, idx count) {
     idx done = 0;
+    if (!HALVES) return;
     if (format == BFLOAT16) {
 #pragma omp simd
         for (idx i = 0; i < count; i++) to[i] = float_of((uint32_t)from[i] << 16);
@@ -52,6 +53,7 @@ static inline void widen(idx format, const uint16_t *from, float *to, idx count)
 
 static inline void narrow(idx format, const float *from, uint16_t *to, idx count) {
     idx done = 0;
+    if (!HALVES) return;
     if (format == BFLOAT16) {
 #pragma omp simd
         for (idx i = 0; i < count; i++) to[i] = (uint16_t)(bits_of(rl_to_bfloat16(from[i])) >> 16);

@@ -8,7 +8,7 @@ from relaylite.errors import Diagnostic, Error, did_you_mean
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Function, Program, Scale
 from relaylite.ir.scalar import c_type
-from relaylite.ir.types import TensorType, TupleType, Type, tensors_in
+from relaylite.ir.types import TensorType, TupleType, Type, nested_like, tensors_in
 from relaylite.limits import MAX_BUILT_SIZE
 from relaylite.standalone.scales import scales_of
 
@@ -78,14 +78,25 @@ def _labelled(label: str, type: Type) -> Iterator[tuple[str, TensorType]]:
         yield label, type
 
 
+def _with_names(label: str, type: Type) -> Type:
+    """A `?` is named after its input and its axis: x.0 is the first size of %x."""
+    tensors = [
+        t.with_shape(f"{own}.{axis}" if dim is None else dim for axis, dim in enumerate(t.shape))
+        for own, t in _labelled(label, type)
+    ]
+    return nested_like(type, tensors)  # type: ignore[no-any-return]
+
+
+def param_types(function: Function) -> dict[str, Type]:
+    """By name, and with a name for each size that is open."""
+    return {p.name or "": _with_names(p.name or "", p.type) for p in function.params}
+
+
 def size_problems(function: Function, bounds: Mapping[str, int]) -> list[Diagnostic]:
-    """Each open size of an input needs a name and a bound."""
+    """Each open size of an input needs a bound."""
     problems, names = [], dict[str, None]()
-    for param in function.params:
-        dims = dict.fromkeys(dim for tensor in tensors_in(param.type) for dim in tensor.shape)
-        if None in dims:
-            problem = f"%{param.name} has a size with no name: write one such as n in place of ?"
-            problems.append(Diagnostic(f"{problem}, and give it a bound", param.span))
+    for param, type in zip(function.params, param_types(function).values()):
+        dims = (dim for tensor in tensors_in(type) for dim in tensor.shape)
         for name in (dim for dim in dims if isinstance(dim, str) and dim not in names):
             names[name] = None
             if name not in bounds:
@@ -104,7 +115,7 @@ def size_problems(function: Function, bounds: Mapping[str, int]) -> list[Diagnos
 def interface_of(program: Program, name: str, bounds: Mapping[str, int]) -> Interface:
     """That of @main, which has no `size_problems`."""
     function = program.function(ENTRY)
-    taken = [pair for p in function.params for pair in _labelled(f"%{p.name}", p.type)]
+    taken = [pair for n, type in param_types(function).items() for pair in _labelled(f"%{n}", type)]
     given = list(_labelled("result", function.result_type))
     named = list(dict.fromkeys(d for _, type in taken for d in type.shape if isinstance(d, str)))
     sizes = [NamedSize(n, c_name, bounds[n]) for n, c_name in zip(named, _c_names("dim", named))]

@@ -8,6 +8,7 @@ from relaylite.errors import Error
 from relaylite.formats.files import reading, write_atomically
 from relaylite.runtime.executor import Unavailable
 from relaylite.runtime.toolchain import KEEP_SUBNORMALS, LIBRARY_FLAGS, Toolchain, contraction_flag
+from relaylite.standalone.interface import param_types
 from relaylite.standalone.manifest import Manifest, appended, is_ours
 from relaylite.standalone.model import Model
 from relaylite.standalone.sources import Sources, model_flags
@@ -65,7 +66,7 @@ def write_library(path: Path, model: Model, sources: Sources) -> None:
         cpu=machine.name,
         family=family,
         features=list(machine.features),
-        params={param.name or "": param.type for param in interface.function.params},
+        params=param_types(interface.function),
         result=interface.function.result_type,
         sizes={size.name: size.most for size in interface.sizes},
         arena_bytes=sources.workspace.arena,

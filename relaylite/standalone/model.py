@@ -1,5 +1,6 @@
 """From a program to the plans that between them take every size up to its bound."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -69,9 +70,9 @@ class _Cover:
 
     def __init__(self, segment: Segment, catalog: Catalog, interface: Interface) -> None:
         self._segment, self._catalog, self._sizes = segment, catalog, interface.sizes
-        self._types = input_types(segment)
+        self._types = [end.type for end in interface.inputs]
         anywhere = self._shapes([LEAST_SYMBOL] * len(self._sizes))
-        symbols = with_symbols(self._types, anywhere, Tracer())[0]
+        symbols = with_symbols(input_types(segment), anywhere, Tracer())[0]
         self.symbols = list(dict.fromkeys(symbol.name for symbol in symbols))
         self.plans: list[Plan] = []
         self.examples: list[list[int]] = []
@@ -81,6 +82,7 @@ class _Cover:
     def complete(self) -> list[Diagnostic]:
         """Gives what cannot be built, at the first sizes where there is any."""
         box = {symbol: (0, size.most) for symbol, size in zip(self.symbols, self._sizes)}
+        _require_few(math.prod(min(size.most, LEAST_SYMBOL) + 1 for size in self._sizes), {})
         regions: list[Sequence[Guard]] = []
         seen = defaultdict[str, set[int]](set)
         for point in gaps(box, regions):
@@ -133,4 +135,5 @@ def _require_few(regions: int, values: Mapping[str, set[int]]) -> None:
             cause = f"the program needs another plan for each {name}"
             raise Error(f"{cause}, so its bound can be at most {_MOST_VALUES - 1}")
     if regions > MAX_BUILT_PLANS:
-        raise Error(f"the sizes need more than {MAX_BUILT_PLANS} plans: make some of them fixed")
+        hint = "fix some, or give equal ones one name"
+        raise Error(f"the sizes need more than {MAX_BUILT_PLANS} plans: {hint}")

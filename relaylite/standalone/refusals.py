@@ -63,7 +63,8 @@ def _reason(binding: Binding, catalog: Catalog) -> str | None:
         return None  # it is interpreted only because its loop is
     if any(isinstance(op, Annotation) for op in ops):
         return f"{group.name}{_CANNOT}a built model has one device"
-    return f"{group.name}{_CANNOT}{SIZED_BY_DATA}"
+    is_sized = any(op.data_dependent or op.host_operands for op in ops)
+    return f"{group.name}{_CANNOT}{SIZED_BY_DATA}" if is_sized else None
 
 
 def _is_planned(binding: Binding, catalog: Catalog) -> bool:

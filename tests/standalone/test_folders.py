@@ -128,7 +128,7 @@ def test_all_that_cannot_be_built_is_in_one_error(tmp_path):
     found = refusals(text, tmp_path)
     for line, words in [
         (1, "this call cannot be built"),
-        (2, "%y has a size with no name"),
+        (2, "the size y.0 has no bound: give --max y.0=N"),
         (3, "argsort cannot be built: it has no kernel"),
         (4, "argwhere cannot be built: the size of its result depends on data"),
         (5, "this closure cannot be built"),
@@ -161,6 +161,12 @@ def test_a_size_that_needs_a_plan_for_each_value_is_refused_quickly(tmp_path):
       dyn.zeros(cast(sqrt(cast(shape_of(%x), dtype="float32")), dtype="int32"), dtype="int8") }"""
     [(_, message)] = refusals(text, tmp_path, max_sizes={"n": 10**9})
     assert message == "the program needs another plan for each n, so its bound can be at most 63"
+
+
+def test_too_many_sizes_are_refused_at_once(tmp_path):
+    bounds = {f"x.{axis}": 9 for axis in range(6)}
+    text = "def @main(%x: Tensor[(?, ?, ?, ?, ?, ?), int8]) { -%x }"
+    assert "more than 512 plans" in refusals(text, tmp_path, max_sizes=bounds)[0][1]
 
 
 def test_a_rebuild_replaces_only_its_own_files(tmp_path):

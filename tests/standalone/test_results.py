@@ -187,11 +187,11 @@ def test_named_sizes_loops_branches_and_faults(cpu, board, tmp_path, objects):
 
 def test_sizes_that_empty_or_broadcast_a_tensor(tmp_path, objects):
     module = relaylite.parse("""
-    def @main(%x: Tensor[(n, 3), float32], %y: Tensor[(m, 3), float32]) {
+    def @main(%x: Tensor[(n, 3), float32], %y: Tensor[(?, 3), float32]) {
       let %gram = nn.matmul(%x, %x, transpose_a=True) + 1f;
       (nn.dense(%x, %gram) * %y, exp(prod(%x, axis=[0])), nn.softmax(concatenate((%x, %y))))
     }""")
-    built = Built(module, tmp_path, HOST, objects, cpu="generic", max_sizes={"n": 3, "m": 3})
+    built = Built(module, tmp_path, HOST, objects, cpu="generic", max_sizes={"n": 3, "y.0": 3})
     reference = relaylite.compile(module, opt_level=0)
     for n, m in itertools.product(range(4), repeat=2):
         inputs = normal(n, 3), normal(m, 3, seed=1)

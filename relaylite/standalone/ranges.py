@@ -54,7 +54,7 @@ def _values(size: Exact, grid: Mapping[str, Any]) -> Any:
     return sum(math.prod(map(factor_values, factors), start=n) for factors, n in terms_of(size))
 
 
-def _verdict(guard: Guard, box: Box) -> bool | None:
+def verdict_on(guard: Guard, box: Box) -> bool | None:
     """Whether it holds in all of the box, or nowhere in it; None if its range does not tell."""
     low, high = range_of(guard.formula, box)
     if max(-low, high) >= 2**63:
@@ -71,7 +71,7 @@ def _undecided(regions: Sequence[Sequence[Guard]], box: Box) -> Iterator[list[Gu
     for guards in regions:
         left = []
         for guard in guards:
-            if (verdict := _verdict(guard, box)) is False:
+            if (verdict := verdict_on(guard, box)) is False:
                 break
             left += [guard] * (verdict is None)
         else:

@@ -10,9 +10,10 @@ from relaylite.planning.fields import words_in
 from relaylite.runtime.toolchain import FLOAT_FLAGS, LANGUAGE_FLAGS
 from relaylite.standalone import header
 from relaylite.standalone.kernels import is_hand_written, kernel_files
-from relaylite.standalone.memory import Workspace, workspace_of
+from relaylite.standalone.memory import Workspace, box_of, workspace_of
 from relaylite.standalone.model import Model
 from relaylite.standalone.plans import PlanWriter, Shared
+from relaylite.standalone.ranges import verdict_on
 from relaylite.standalone.spelling import WIDTH, braced, indented
 from relaylite.standalone.templating import filled
 
@@ -125,10 +126,11 @@ def _choice(shared: Shared) -> Iterator[str]:
     for _, c_name, most in model.interface.sizes:
         yield f"if ({c_name} < 0 || {c_name} > {most}) return -1;"
     for number, plan in enumerate(model.plans):
-        if not plan.guards:
+        box = box_of(model, plan)
+        if not (guards := [guard for guard in plan.guards if not verdict_on(guard, box)]):
             yield f"return {number};"
             return
-        test = f"if ({' && '.join(map(shared.speller(plan).guard, plan.guards))}) return {number};"
+        test = f"if ({' && '.join(map(shared.speller(plan).guard, guards))}) return {number};"
         yield from textwrap.wrap(test, WIDTH - 4, subsequent_indent="    ", break_long_words=False)
     yield "return -1;"
 

@@ -16,7 +16,6 @@ from tests.standalone.driving import (
     CORTEX_M4,
     HOST,
     SANITIZED,
-    Board,
     Built,
     flat,
     make,
@@ -25,7 +24,6 @@ from tests.standalone.driving import (
 from tests.support import assert_same, function_of, normal
 
 BAD_SIZE, BAD_INDEX = 1, 2
-CLANG = Board("clang")
 
 
 @pytest.fixture(scope="module")
@@ -100,8 +98,9 @@ def test_products_and_windows_on_a_small_cpu(tmp_path, objects):
     ("cpu", "board"),
     [
         pytest.param("generic", SANITIZED, id="generic, sanitized"),
-        pytest.param("native", SANITIZED, id="native, sanitized"),
-        pytest.param("x86-64-v3", CLANG, marks=on_x86, id="x86-64-v3, clang"),
+        # GCC takes minutes over the vector kernels with both sanitizers.
+        pytest.param("native", SANITIZED._replace(cc="clang"), id="native, sanitized"),
+        pytest.param("x86-64-v3", HOST, marks=on_x86, id="x86-64-v3"),
         pytest.param("aarch64", ARM64, id="aarch64"),
     ],
 )
@@ -135,7 +134,8 @@ def test_a_tflite_network_gives_the_bits_of_tflite_micro(cpu, board, tmp_path):
     built = Built(relaylite.from_tflite(path), tmp_path / "c", board, cpu=cpu)
     expected = in_micro(model, inputs := model.arguments())
     fault, stack, results = built.call(inputs, expected)
-    assert_same((fault, *results), (0, *expected))
+    assert fault == 0
+    assert_same(tuple(results), tuple(expected))
     if cpu == "generic":
         sizes = run("arm-none-eabi-size", "-t", built.folder / "libmodel.a").splitlines()[-1]
         flash, data, bss = map(int, sizes.split()[:3])
@@ -161,14 +161,11 @@ OPEN = """def @main(%xs: Tensor[(steps, batch, 5), float32], %w: Tensor[(5, 5), 
 }"""
 
 
-@pytest.mark.parametrize(
-    ("cpu", "board"),
-    [("generic", HOST), pytest.param("native", SANITIZED, marks=pytest.mark.slow)],
-)
-def test_named_sizes_loops_branches_and_faults(cpu, board, tmp_path, objects):
+@pytest.mark.parametrize("board", [HOST, pytest.param(SANITIZED, marks=pytest.mark.slow)])
+def test_named_sizes_loops_branches_and_faults(board, tmp_path, objects):
     module, weights = relaylite.parse(OPEN), {"w": normal(5, 5)}
     bounds = {"steps": 9, "batch": 4}
-    built = Built(module, tmp_path, board, objects, params=weights, cpu=cpu, max_sizes=bounds)
+    built = Built(module, tmp_path, board, objects, params=weights, cpu="generic", max_sizes=bounds)
     reference = relaylite.compile(module, params=weights, opt_level=0)
     for steps, batch in itertools.product((1, 2, 9), (1, 3, 4)):
         inputs = [
@@ -201,6 +198,22 @@ def test_sizes_that_empty_or_broadcast_a_tensor(tmp_path, objects):
         fault, _, results = built.call(inputs, expected := reference(*inputs), (n, m))
         assert fault == 0
         assert_same(tuple(results), expected, 1e-6)
+
+
+def test_a_small_cpu_stores_bytes_neither_padded_nor_widened(tmp_path, objects):
+    body = """
+    let %sums = qnn.conv2d(%x, %w, 5, 0, 1f, 1f, padding=[1, 0, 1, 2], data_layout="NHWC");
+    let %y = qnn.requantize(%sums, 0.05f, 0, 0.5f, 3, out_dtype="int8");
+    let %wide = cast(%y, dtype="int32") - 3;
+    let %twice = cast(%y, dtype="int16") * 2i16;
+    (sum(%wide, axis=[1, 2]), max(%wide * %wide),
+     nn.avg_pool2d(%twice, pool_size=[15, 9], strides=[15, 15], padding=[1, 1], layout="NHWC"))"""
+    x, w = whole_numbers(1, 30, 30, 6, dtype="int8"), whole_numbers(10, 6, 3, 3, dtype="int8")
+    module = relaylite.parse(function_of(body, x=x, w=w))
+    built = Built(module, tmp_path, HOST, objects, params={"w": w}, cpu="generic")
+    expected = relaylite.compile(module, opt_level=0)(x, w)
+    assert_same(tuple(built.call([x], expected).results), expected)
+    assert int(built.macro("WORKSPACE_BYTES")) < 30 * 30 * 10 + 2048
 
 
 def test_a_loop_that_data_ends(tmp_path, objects):

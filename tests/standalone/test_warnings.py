@@ -14,7 +14,7 @@ from tests.kernels.test_scalars import (
     call_text,
     operators_for,
 )
-from tests.standalone.driving import SANITIZED, Built
+from tests.standalone.driving import STRICT, Board, Built
 from tests.support import function_of, run
 
 FOLDS = ["max(%a)", "argmin(%a)", "sum(%a)", "prod(%a)", "cumsum(%a)"]
@@ -39,7 +39,7 @@ def test_every_operator_on_awkward_values(compiler, tmp_path):
             ]
         calls += [re.sub("%[abc]", rf"\g<0>_{dtype}", text) for text in texts]
     text = function_of(f"({', '.join(calls)})", **arrays)
-    board = SANITIZED._replace(cc=compiler, cflags=SANITIZED.cflags.replace("-O1 -g", "-O0"))
+    board = Board(compiler, f"{STRICT} -O0 -fsanitize=undefined -fno-sanitize-recover=all")
     expected = run(text, *arrays.values())
     built = Built(relaylite.parse(text), tmp_path, board, cpu="generic")
     fault, _, results = built.call(list(arrays.values()), expected)

@@ -100,7 +100,7 @@ class SmallTarget(_Standalone):
         *("lower.arithmetic", "fold-constant", "lower.integers", "lower.quantized-chains"),
         *("lower.widen", "lower.fold", "lower.recognise-rows", "lower.softmax"),
         *("lower.fold-scales", "lower.layout", "fold-constant", "simplify-expr"),
-        *("eliminate-common-subexpr", "lower.windows-in-place"),
+        *("eliminate-common-subexpr", "lower.bytes-in-place"),
     )
 
     def __init__(self) -> None:

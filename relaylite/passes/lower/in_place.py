@@ -1,4 +1,4 @@
-"""Sparing a microcontroller the copies that quantized convolutions and pools start with."""
+"""Sparing a microcontroller the padded and widened copies that quantized operators start with."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Program, Var, Vars
 from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
+from relaylite.ops.annotations import StopFusion
 from relaylite.ops.binary import Multiply
 from relaylite.ops.conversion import Cast
 from relaylite.ops.convolution import Conv2d
@@ -13,13 +14,15 @@ from relaylite.ops.lowered_integers import BYTES
 from relaylite.ops.lowered_windows import DoubledAvgPool2d, FilledConv2d
 from relaylite.ops.padding import Pad
 from relaylite.ops.pooling import AvgPool2d
+from relaylite.ops.reductions import Reduction
+from relaylite.ops.unary import Elementwise
 from relaylite.passes.base import Context, register
 from relaylite.passes.lower.quantized import QuantizedLowering
 
 
-@register("lower.windows-in-place")
-def lower_windows_in_place(program: Program, context: Context) -> Program:
-    """Let convolutions and pools read bytes where they lie, and not from a padded or wider copy."""
+@register("lower.bytes-in-place")
+def lower_bytes_in_place(program: Program, context: Context) -> Program:
+    """Let operators read 8-bit values where they lie, and not from a padded or a wider copy."""
     return _InPlace().run(program)
 
 
@@ -35,7 +38,21 @@ class _InPlace(QuantizedLowering):
             source = self.operand(self.beside(args[0], Multiply, 2), Cast)
             if source and source.tensor.dtype in BYTES:
                 return self.apply(DoubledAvgPool2d.from_attributes(_attributes(op)), source)
+        if isinstance(op, Elementwise | Reduction):
+            own = tuple([self._widened_here(arg, isinstance(op, Reduction)) for arg in args])
+            return None if own == args else self.apply(op, *own)
         return None
+
+    def _widened_here(self, var: Var, is_folded: bool) -> Var:
+        """Bytes less their zero, worked out again so that the wide values need not be stored."""
+        dtype = var.tensor.dtype
+        is_stored = dtype not in BYTES and (is_folded or self.use_count[var] > 1)
+        found = self.centred(var) if is_stored else None
+        if not found or (zero := found.zero.array) is None:
+            return var
+        codes = self.apply(StopFusion(), found.codes) if is_folded else found.codes
+        wide = self.wrap(self.apply(Cast(dtype=dtype), codes))
+        return self.var_of(wide - self.literal(zero, dtype) if zero.any() else wide)
 
     def _filled(self, op: Conv2d, data: Var, weight: Var) -> Var | None:
         found, layout = self.producer(data, Pad), op.layouts()[0]

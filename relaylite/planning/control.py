@@ -37,6 +37,7 @@ class Refused(Exception):
     """A branch or a loop cannot be planned, for the reason in the message."""
 
     binding: Binding
+    is_fault = False  # whether some way through it ends in an error, at these sizes
 
     @property
     def note(self) -> Diagnostic:
@@ -116,6 +117,7 @@ class BlockPlanner(Planner):
         except (Error, OperandError, Refused) as error:
             cause = error.diagnostics[0].message if isinstance(error, Error) else error
             (refusal := Refused(str(cause))).binding = binding
+            refusal.is_fault = not isinstance(error, Refused) or error.is_fault
             raise refusal from None
         origin = Origin(name, binding.span, [], self.types.get(binding.var, binding.var.type))
         for step in walk(self.steps[first:]):

@@ -8,7 +8,7 @@ from relaylite.errors import Diagnostic, Error, did_you_mean
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Function, Program, Scale
 from relaylite.ir.scalar import c_type
-from relaylite.ir.types import TensorType, TupleType, Type, nested_like, tensors_in
+from relaylite.ir.types import TensorType, TupleType, Type, tensors_in
 from relaylite.limits import MAX_BUILT_SIZE
 from relaylite.standalone.scales import scales_of
 
@@ -80,11 +80,10 @@ def _labelled(label: str, type: Type) -> Iterator[tuple[str, TensorType]]:
 
 def _with_names(label: str, type: Type) -> Type:
     """A `?` is named after its input and its axis: x.0 is the first size of %x."""
-    tensors = [
-        t.with_shape(f"{own}.{axis}" if dim is None else dim for axis, dim in enumerate(t.shape))
-        for own, t in _labelled(label, type)
-    ]
-    return nested_like(type, tensors)  # type: ignore[no-any-return]
+    if isinstance(type, TupleType):
+        return TupleType(tuple(_with_names(f"{label}.{i}", f) for i, f in enumerate(type.fields)))
+    assert isinstance(type, TensorType)
+    return type.with_shape(f"{label}.{i}" if d is None else d for i, d in enumerate(type.shape))
 
 
 def param_types(function: Function) -> dict[str, Type]:

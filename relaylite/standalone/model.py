@@ -120,13 +120,23 @@ class _Cover:
         if self.plans and problems:
             sizes = ", ".join(f"{size.name} = {n}" for size, n in zip(self._sizes, example))
             problems = [Diagnostic(f"where {sizes}, {p.message}", p.span) for p in problems]
-        # That most kernels take no empty tensors is no reason to refuse all other sizes.
-        is_empty = 0 in example or all(p.message.endswith(EMPTY) for p in problems)
-        (self._left_out if is_empty else self._problems).extend(problems)
+        (self._left_out if _is_marginal(found, problems, example) else self._problems).extend(
+            problems
+        )
         if isinstance(found, Plan) and not problems:
             self.plans.append(found)
             self.examples.append(example)
         return found.guards
+
+
+def _is_marginal(found: Plan | Refusal, problems: list[Diagnostic], example: list[int]) -> bool:
+    """Whether the problems are no reason to refuse all other sizes too.
+
+    They are not if a tensor is empty, or if the sizes do not suit a branch or the body of a loop.
+    """
+    if isinstance(found, Refusal) and found.cause.is_fault:
+        return True
+    return 0 in example or all(problem.message.endswith(EMPTY) for problem in problems)
 
 
 def _require_few(regions: int, values: Mapping[str, set[int]]) -> None:

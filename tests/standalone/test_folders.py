@@ -156,6 +156,14 @@ def test_a_program_that_fits_no_size_says_why(tmp_path):
     assert "if (dim_n >= 2 && dim_n == 12) return 0;" in (tmp_path / "model.c").read_text()
 
 
+def test_sizes_that_do_not_suit_a_branch_are_left_out_with_a_note(tmp_path):
+    text = """def @main(%x: Tensor[(n), int8], %y: Tensor[(?), int8], %c: bool) {
+      if (%c) { sum(%x * %y) } else { sum(%x) } }"""
+    words = "-o", tmp_path / "c", "--max", "n=9", "--max", "y.0=9"
+    note = succeed("build", written(tmp_path, text), *words).err
+    assert "m.rly:2:7: note: where n = 9, y.0 = 8, this branch cannot be built: multiply" in note
+
+
 def test_a_size_that_needs_a_plan_for_each_value_is_refused_quickly(tmp_path):
     text = """def @main(%x: Tensor[(n), float32]) {
       dyn.zeros(cast(sqrt(cast(shape_of(%x), dtype="float32")), dtype="int32"), dtype="int8") }"""

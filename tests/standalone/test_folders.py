@@ -161,7 +161,7 @@ def test_sizes_that_do_not_suit_a_branch_are_left_out_with_a_note(tmp_path):
       if (%c) { sum(%x * %y) } else { sum(%x) } }"""
     words = "-o", tmp_path / "c", "--max", "n=9", "--max", "y.0=9"
     note = succeed("build", written(tmp_path, text), *words).err
-    assert "m.rly:2:7: note: where n = 9, y.0 = 8, this branch cannot be built: multiply" in note
+    assert "m.rly:2:7: note: where n = 8, y.0 = 9, this branch cannot be built: multiply" in note
 
 
 def test_a_size_that_needs_a_plan_for_each_value_is_refused_quickly(tmp_path):

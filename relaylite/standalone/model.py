@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from relaylite.errors import Diagnostic, Error, warn
+from relaylite.errors import Diagnostic, Error, Span, warn
 from relaylite.ir.guards import LEAST_SYMBOL, Guard, Tracer
 from relaylite.ir.nodes import Alias, Binding, Program, Var
 from relaylite.ir.types import is_number
@@ -70,7 +70,7 @@ class _Cover:
 
     def __init__(self, segment: Segment, catalog: Catalog, interface: Interface) -> None:
         self._segment, self._catalog, self._sizes = segment, catalog, interface.sizes
-        self._types = [end.type for end in interface.inputs]
+        self._types, self._span = [end.type for end in interface.inputs], interface.function.span
         anywhere = self._shapes([LEAST_SYMBOL] * len(self._sizes))
         symbols = with_symbols(input_types(segment), anywhere, Tracer())[0]
         self.symbols = list(dict.fromkeys(symbol.name for symbol in symbols))
@@ -82,7 +82,9 @@ class _Cover:
     def complete(self) -> list[Diagnostic]:
         """Gives what cannot be built, at the first sizes where there is any."""
         box = {symbol: (0, size.most) for symbol, size in zip(self.symbols, self._sizes)}
-        _require_few(math.prod(min(size.most, LEAST_SYMBOL) + 1 for size in self._sizes), {})
+        _require_few(
+            math.prod(min(size.most, LEAST_SYMBOL) + 1 for size in self._sizes), {}, self._span
+        )
         regions: list[Sequence[Guard]] = []
         seen = defaultdict[str, set[int]](set)
         for point in gaps(box, regions):
@@ -92,7 +94,7 @@ class _Cover:
                 return self._problems
             for size, value in zip(self._sizes, example):
                 seen[size.name].add(value)
-            _require_few(len(regions), seen)
+            _require_few(len(regions), seen, self._span)
         if not self.plans:
             greatest = self._shapes([size.most for size in self._sizes])
             trace(self._segment, self._catalog, greatest, None, True)  # raises, with numbers
@@ -139,11 +141,11 @@ def _is_marginal(found: Plan | Refusal, problems: list[Diagnostic], example: lis
     return 0 in example or all(problem.message.endswith(EMPTY) for problem in problems)
 
 
-def _require_few(regions: int, values: Mapping[str, set[int]]) -> None:
+def _require_few(regions: int, values: Mapping[str, set[int]], span: Span | None) -> None:
     for name, seen in values.items():
         if len(seen) > _MOST_VALUES:
             cause = f"the program needs another plan for each {name}"
-            raise Error(f"{cause}, so its bound can be at most {_MOST_VALUES - 1}")
+            raise Error(f"{cause}, so its bound can be at most {_MOST_VALUES - 1}", span)
     if regions > MAX_BUILT_PLANS:
         hint = "fix some, or give equal ones one name"
-        raise Error(f"the sizes need more than {MAX_BUILT_PLANS} plans: {hint}")
+        raise Error(f"the sizes need more than {MAX_BUILT_PLANS} plans: {hint}", span)

@@ -186,14 +186,15 @@ def test_sizes_that_empty_or_broadcast_a_tensor(tmp_path, objects):
     module = relaylite.parse("""
     def @main(%x: Tensor[(n, 3), float32], %y: Tensor[(?, 3), float32]) {
       let %gram = nn.matmul(%x, %x, transpose_a=True) + 1f;
-      (nn.dense(%x, %gram) * %y, exp(prod(%x, axis=[0])), nn.softmax(concatenate((%x, %y))))
+      (nn.dense(%x, %gram) * %y, exp(prod(%x, axis=[0])), nn.softmax(concatenate((%x, %y))),
+       ones_like(%x))
     }""")
     built = Built(module, tmp_path, HOST, objects, cpu="generic", max_sizes={"n": 3, "y.0": 3})
     reference = relaylite.compile(module, opt_level=0)
     for n, m in itertools.product(range(4), repeat=2):
         inputs = normal(n, 3), normal(m, 3, seed=1)
         if n != m and 1 not in (n, m):
-            assert built.call(inputs, [normal(9)] * 3, (n, m)).fault == BAD_SIZE
+            assert built.call(inputs, [normal(9)] * 4, (n, m)).fault == BAD_SIZE
             continue
         fault, _, results = built.call(inputs, expected := reference(*inputs), (n, m))
         assert fault == 0

@@ -85,8 +85,9 @@ class CSource:
         if not statements and map.leaves:
             return None
         inputs = [c_type(leaf.var.tensor.dtype) for leaf in map.leaves]
+        unread = "" if inputs else "UNUSED "
         lines = [
-            "RL_EXPORT void @(idx count, const void *const *in, void *out) {",
+            f"RL_EXPORT void @(idx count, {unread}const void *const *in, void *out) {{",
             *(f"    const {type} *in{i} = in[{i}];" for i, type in enumerate(inputs)),
             f"    {c_type(map.root.tensor.dtype)} *result = out;",
             "#pragma omp simd",

@@ -58,7 +58,9 @@ def outcome(suite, case, runs, **options):
             like = [run[f"out.{i}"] for i in range(sum(key.startswith("out.") for key in run))]
             fault, stack, results = built.call([feed[n] for n in types], like, [*given.values()])
             assert not fault, f"fault {fault} at {given}"
-            assert not stack or stack <= int(built.macro("STACK_BYTES")), f"a stack of {stack}"
+            assert not stack or stack <= int(driving.macro(folder, "STACK_BYTES")), (
+                f"a stack of {stack}"
+            )
             suite.compare(results, run)
     return f"{kind}, built"
 

@@ -1,6 +1,7 @@
 """Building a program with its own Makefile, and calling it from C: here, or under an emulator."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -106,6 +107,10 @@ def make(folder, board=HOST, *targets):
     run("make", "-sj2", *settings, *targets, cwd=folder)
 
 
+def macro(folder, name):
+    return re.search(rf"#define MODEL_{name} (.*)", Path(folder, "model.h").read_text())[1]
+
+
 class Answer(NamedTuple):
     fault: int
     stack: int
@@ -129,10 +134,6 @@ class Built:
         for name in names if kept else ():
             kept.mkdir(exist_ok=True)
             os.replace(self.folder / name, kept / name)
-
-    def macro(self, name):
-        lines = (self.folder / "model.h").read_text().splitlines()
-        return next(line.split()[2] for line in lines if line.startswith(f"#define MODEL_{name} "))
 
     def _link(self, sizes, inputs, tensors):
         words = ["workspace", *(f"sizes[{i}]" for i in range(sizes))]

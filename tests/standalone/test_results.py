@@ -18,6 +18,7 @@ from tests.standalone.driving import (
     SANITIZED,
     Built,
     flat,
+    macro,
     make,
     run,
 )
@@ -39,7 +40,7 @@ def assert_cases(cases, folder, board, **options):
     inputs = [array for name, array in whole.arrays.items() if name not in weights]
     fault, stack, results = built.call(inputs, flat(expected))
     assert fault == 0
-    assert not stack or stack <= int(built.macro("STACK_BYTES"))
+    assert not stack or stack <= int(macro(built.folder, "STACK_BYTES"))
     remaining = iter(results)
     for (name, each), wanted in zip(cases.items(), map(flat, expected)):
         try:
@@ -142,8 +143,8 @@ def test_a_tflite_network_gives_the_bits_of_tflite_micro(cpu, board, tmp_path):
         assert flash <= path.stat().st_size + 32_000
         assert (data, bss) == (0, 0)
         # The depthwise layer's input and result, and the residual that outlives them.
-        assert int(built.macro("WORKSPACE_BYTES")) <= 2 * 8 * 8 * (48 + 48 + 16) + 4096
-        assert 0 < stack <= int(built.macro("STACK_BYTES"))
+        assert int(macro(built.folder, "WORKSPACE_BYTES")) <= 2 * 8 * 8 * (48 + 48 + 16) + 4096
+        assert 0 < stack <= int(macro(built.folder, "STACK_BYTES"))
 
 
 OPEN = """def @main(%xs: Tensor[(steps, batch, 5), float32], %w: Tensor[(5, 5), float32],
@@ -214,7 +215,20 @@ def test_a_small_cpu_stores_bytes_neither_padded_nor_widened(tmp_path, objects):
     built = Built(module, tmp_path, HOST, objects, params={"w": w}, cpu="generic")
     expected = relaylite.compile(module, opt_level=0)(x, w)
     assert_same(tuple(built.call([x], expected).results), expected)
-    assert int(built.macro("WORKSPACE_BYTES")) < 30 * 30 * 10 + 2048
+    assert int(macro(built.folder, "WORKSPACE_BYTES")) < 30 * 30 * 10 + 2048
+
+
+def test_a_small_cpu_adds_a_residual_in_its_place(tmp_path):
+    def layer(data, zero):
+        sums = f'qnn.conv2d({data}, %w, {zero}, 0, 1f, 1f, padding=[1, 1], data_layout="NHWC")'
+        return f'qnn.requantize({sums}, 0.01f, 0, 0.5f, 3, out_dtype="int8")'
+
+    ends = layer("%x", 1), layer(layer("%x", 2), 3)
+    body = f'qnn.add({", ".join(ends)}, 0.3f, 3, 0.7f, 3, 0.9f, 1, rounding="TFLITE")'
+    x, w = whole_numbers(1, 32, 32, 8, dtype="int8"), whole_numbers(8, 8, 3, 3, dtype="int8")
+    module = relaylite.parse(function_of(layer(body, 4), x=x, w=w))
+    relaylite.build(module, tmp_path, params={"w": w}, cpu="generic")
+    assert int(macro(tmp_path, "WORKSPACE_BYTES")) < 2 * x.nbytes + 2048
 
 
 def test_a_loop_that_data_ends(tmp_path, objects):

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from relaylite.errors import Span
 from relaylite.ir.dtypes import DType
-from relaylite.ir.nodes import Program, Var, Vars
+from relaylite.ir.nodes import Block, Program, Var, Vars
 from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
 from relaylite.ops.annotations import StopFusion
@@ -31,6 +32,16 @@ def _attributes(op: Op) -> dict[str, Any]:
 
 
 class _InPlace(QuantizedLowering):
+    def __init__(self) -> None:
+        super().__init__()
+        # The parts of one written operator share a widened value, since they fuse as a whole.
+        self._widened: dict[tuple[Var, Span | None, bool], Var] = {}
+
+    def block(self, block: Block) -> Block:
+        outer, self._widened = self._widened, {}
+        rewritten, self._widened = super().block(block), outer
+        return rewritten
+
     def lower(self, op: Op, args: Vars, result: TensorType) -> Var | None:
         if type(op) is Conv2d and args[0].tensor.dtype in BYTES:
             return self._filled(op, *args)
@@ -50,9 +61,13 @@ class _InPlace(QuantizedLowering):
         found = self.centred(var) if is_stored else None
         if not found or (zero := found.zero.array) is None:
             return var
-        codes = self.apply(StopFusion(), found.codes) if is_folded else found.codes
-        wide = self.wrap(self.apply(Cast(dtype=dtype), codes))
-        return self.var_of(wide - self.literal(zero, dtype) if zero.any() else wide)
+        if (key := (var, self.span, is_folded)) not in self._widened:
+            codes = self.apply(StopFusion(), found.codes) if is_folded else found.codes
+            wide = self.wrap(self.apply(Cast(dtype=dtype), codes))
+            self._widened[key] = self.var_of(
+                wide - self.literal(zero, dtype) if zero.any() else wide
+            )
+        return self._widened[key]
 
     def _filled(self, op: Conv2d, data: Var, weight: Var) -> Var | None:
         found, layout = self.producer(data, Pad), op.layouts()[0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from relaylite.errors import Error
 from relaylite.ir.guards import Traced, formula_of
-from relaylite.limits import MAX_BUILT_WEIGHT_BYTES, MAX_TENSOR_BYTES
+from relaylite.limits import MAX_BUILT_WEIGHT_MIB, MAX_TENSOR_BYTES
 from relaylite.planning.memory import ALIGNMENT
 from relaylite.planning.steps import Launch, Plan, walk
 from relaylite.planning.views import Buffer, View
@@ -41,8 +41,8 @@ class WeightFile:
     def _append(self, data: memoryview) -> None:
         self.pieces += [data, padding := bytes(-len(data) % self.alignment)]
         self.nbytes += len(data) + len(padding)
-        if self.nbytes > MAX_BUILT_WEIGHT_BYTES:
-            limit = show_bytes(MAX_BUILT_WEIGHT_BYTES)
+        if self.nbytes > MAX_BUILT_WEIGHT_MIB << 20:
+            limit = f"{MAX_BUILT_WEIGHT_MIB:,} MiB"
             raise Error(f"the packed weights take more than {limit}, which linkers cannot reach")
 
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from relaylite.runtime import toolchain
+from relaylite.runtime.toolchain import FLOAT_FLAGS, LANGUAGE_FLAGS, LIBRARY_FLAGS
 from relaylite.targets.cpu.source import LIBRARIES, amalgamate
 from tests.kernels.cases import on_x86
 
@@ -27,7 +27,7 @@ def innermost_loops(assembly):
 
 
 def assembly_of(library, cpu):
-    flags = [*toolchain._FLAGS, *toolchain._FLOAT_FLAGS, "-ffp-contract=fast", f"-march={cpu}"]
+    flags = [*LANGUAGE_FLAGS, *LIBRARY_FLAGS, *FLOAT_FLAGS, "-ffp-contract=fast", f"-march={cpu}"]
     command = ["gcc", *flags, "-S", "-xc", "-", "-o", "-"]
     source = amalgamate(LIBRARIES[library])
     return subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout

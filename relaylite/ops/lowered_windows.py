@@ -1,12 +1,10 @@
 """Windows that do the work of the operator before them, whose result then needs no memory."""
 
-import numpy as np
-
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule
 from relaylite.ir.types import TensorType
 from relaylite.ops import rules
-from relaylite.ops.constructors import filled
+from relaylite.ops.constructors import filled, number
 from relaylite.ops.convolution import Conv
 from relaylite.ops.lowered_integers import BYTES
 from relaylite.ops.pooling import AvgPool
@@ -33,7 +31,7 @@ class FilledConv2d(Conv):
         layout, pads = self.layouts()[0], self.pads()
         data = layout.to_canonical(data)
         extents = [size + sum(pad) for size, pad in zip(data.shape[2:], pads)]
-        whole = filled(xp, (*data.shape[:2], *extents), np.array(self.fill), DType.of(data))
+        whole = filled(xp, (*data.shape[:2], *extents), number(xp, self.fill), DType.of(data))
         whole[(..., *[slice(pad[0], pad[0] + n) for n, pad in zip(data.shape[2:], pads)])] = data
         return Conv.compute(self.replace(padding=(0, 0)), xp, layout.from_canonical(whole), weight)
 

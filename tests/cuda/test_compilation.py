@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,10 @@ SAMPLES = Path(__file__).parents[2] / "samples"
 
 
 def cuda_of(module):
-    return emit_source(checked_program(module), Device.parse("cuda:0"))
+    """The kernels alone: `emit` also notes each operator that has none."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*runs on array code")
+        return emit_source(checked_program(module), Device.parse("cuda:0"))
 
 
 @pytest.fixture

@@ -27,6 +27,12 @@ def test_kernels_agree_with_numpy(cupy, subtests, monkeypatch):
     assert_agree(BY_KERNELS, subtests)
 
 
+def test_a_map_and_a_reduction_are_kernels(stand_in, counts):
+    x = normal(3, 5)
+    assert_same(result_on_gpu("(%x * 2.0, max(%x))", x=x), (x * 2, x.max()))
+    assert counts.launched
+
+
 def test_cupy_takes_what_kernels_do_not(cupy, subtests):
     assert_agree(BY_CUPY, subtests)
 

@@ -27,11 +27,11 @@ RL_INLINE u32 divide(u32 &n, const Divisor &divisor) {
 }
 
 template <class T> RL_INLINE T &element(const Tensor &tensor, u32 position) {
-    i64 offset = 0;
+    idx offset = 0;
 #pragma unroll 1
     for (int axis = 0; axis < (int)tensor.inner_count; axis++)
-        offset += (i64)divide(position, tensor.inner[axis].size) * tensor.inner[axis].stride;
-    return ((T *)tensor.data)[offset + (i64)position * tensor.outermost];
+        offset += (idx)divide(position, tensor.inner[axis].size) * tensor.inner[axis].stride;
+    return ((T *)tensor.data)[offset + (idx)position * tensor.outermost];
 }
 
 /* A map has a `count` of positions. `load` fetches the operands at one of them, and `apply`
@@ -39,7 +39,7 @@ template <class T> RL_INLINE T &element(const Tensor &tensor, u32 position) {
 template <class Stored, class Wide> struct Read {
     typedef Stored Element;
     typedef Wide Value;
-    i64 count;
+    idx count;
     Tensor in;
 
     RL_INLINE Element load(u32 position) const { return element<Stored>(in, position); }

@@ -14,7 +14,7 @@ template <class Source, class Fold, class Out> struct Reduce : ReduceFields {
         const u32 row = divide(part, rows);
         const bool has_work = part < parts;
         Total total = Fold::identity();
-        if (const i64 left = length - part * share; has_work && left > 0) {
+        if (const idx left = length - part * share; has_work && left > 0) {
             const u32 start = (u32)(row * length + part * share);
             const u32 end = start + (u32)(left < share ? left : share);
             for (u32 first = start + team.lane; first < end; first += BATCH * team.size)

@@ -19,7 +19,7 @@ typedef unsigned long long uint64_t;
 #include <stdint.h>
 #endif
 
-typedef long long i64;
+typedef long long idx; /* a size or a position, as the plan packs it */
 typedef unsigned long long u64;
 typedef unsigned int u32;
 typedef void *Ref; /* a place in the device's memory */

@@ -4,7 +4,7 @@
 struct Team {
     u32 size, number, lane;
 
-    RL_INLINE explicit Team(i64 threads)
+    RL_INLINE explicit Team(idx threads)
         : size((u32)threads), number(blockIdx.x * (BLOCK / size) + threadIdx.x / size),
           lane(threadIdx.x % size) {}
 

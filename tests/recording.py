@@ -55,7 +55,8 @@ def recorded_calls():
         done = subprocess.run(
             [sys.executable, "-m", "pytest", *options, "-m", "not slow", "tests/ops"],
             cwd=Path(__file__).parents[1],
-            env=os.environ | {"RECORDING": str(path)},
+            # The outer run's options may be conftest.py's, which this run does not read.
+            env=os.environ | {"RECORDING": str(path), "PYTEST_ADDOPTS": ""},
             capture_output=True,
             text=True,
         )

@@ -40,11 +40,23 @@ class Source:
 
 
 class Span(NamedTuple):
-    """The characters `start` up to `end` of a source."""
+    """The characters `start` up to `end` of a source.
+
+    Where those are a value, `name` is what the user's file calls it, without the `%`, and `layer`
+    is the layer that it belongs to. Passes hand spans on, and so these too.
+    """
 
     source: Source
     start: int
     end: int
+    name: str | None = None
+    layer: str | None = None
+
+    @property
+    def label(self) -> str:
+        """The name and the layer in words, or nothing."""
+        layer = self.layer if self.layer != self.name else None
+        return ", ".join(filter(None, [self.name and f"%{self.name}", layer and f"layer {layer}"]))
 
     @property
     def line(self) -> int:
@@ -54,11 +66,15 @@ class Span(NamedTuple):
     def column(self) -> int:
         return self.source.position(self.start)[1]
 
+    @property
+    def position(self) -> str:
+        return f"{self.line}:{self.column}"
+
     def __str__(self) -> str:
-        return f"{self.source.name}:{self.line}:{self.column}"
+        return f"{self.source.name}:{self.position}"
 
     def excerpt(self) -> str:
-        """The span's first line, with carets under it."""
+        """The span's first line with carets under it, and its label if the line hides that."""
         text, first = self.source.line_text(self.line), self.column - 1
         if len(text) > _EXCERPT_WIDTH and first > _EXCERPT_WIDTH // 2:
             cut = first - _EXCERPT_WIDTH // 2
@@ -66,10 +82,17 @@ class Span(NamedTuple):
         if len(text) > _EXCERPT_WIDTH:
             text = text[:_EXCERPT_WIDTH] + "..."
         # A control character from the file would move the caret, or drive the terminal.
-        text = "".join(char if char.isprintable() else " " for char in text)
+        text = _printable(text)
         carets = "^" * max(1, min(self.end - self.start, len(text) - first))
         gutter = " " * len(str(self.line))
-        return f" {self.line} | {text}\n {gutter} | {' ' * first}{carets}"
+        lines = f" {self.line} | {text}\n {gutter} | {' ' * first}{carets}"
+        if self.layer or (self.name and self.name not in text):
+            lines += f"\n {gutter} = in {_printable(self.label)}"
+        return lines
+
+
+def _printable(text: str) -> str:
+    return "".join(char if char.isprintable() else " " for char in text)
 
 
 @dataclass(frozen=True)

@@ -92,8 +92,8 @@ class _Annotator:
         )
 
     def _var(self, var: Var) -> Var:
-        typed = Var(var.name, self._final(self.inference.types[var]), var.device, var.span)
-        self.renamed[var] = typed
+        type = self._final(self.inference.types[var])
+        typed = self.renamed[var] = Var(var.name, type, var.device, var.span, var.origins)
         return typed
 
     def function(self, function: Function) -> Function:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from relaylite.errors import Span
 from relaylite.ir import builder, sizes
 from relaylite.ir import nodes as ir
 from relaylite.ir.builder import Value, make_operator
@@ -60,7 +61,8 @@ class Builder(builder.Builder):
         super().__init__()
         # They go first in @main, so that every branch and loop sees them.
         self.constants: list[tuple[Binding, str | None]] = []
-        self.origins: dict[str, tuple[Var, int]] = {}  # of each symbol: a tensor and an axis
+        self.bearers: dict[str, tuple[Var, int]] = {}  # of each symbol: a tensor and an axis
+        self.origins: dict[Var, list[Span]] = {}
         self.scales: dict[Var | None, Scale | None] = {}  # None where there is no single one
         self._constant_vars: dict[Any, Var] = {}
         self._written: ChainMap[Any, Var] = ChainMap()
@@ -88,9 +90,14 @@ class Builder(builder.Builder):
         for axis, dim in enumerate(shape):
             if not isinstance(dim, int) and dim not in self._formulas:
                 shape[axis] = symbol = dim or f"?{len(self._formulas)}"
-                self._formulas[symbol], self.origins[symbol] = Formula.of(symbol), (var, axis)
+                self._formulas[symbol], self.bearers[symbol] = Formula.of(symbol), (var, axis)
                 self._names[Formula.of(symbol)] = symbol
         return Value(self, type.with_shape(shape), var)
+
+    def note_origin(self, value: Value, origin: Span) -> None:
+        """Say which of the model's tensors a value is. A folded one has no variable to tell."""
+        if value.var is not None:
+            self.origins.setdefault(value.var, []).append(origin)
 
     def note_scale(self, codes: Value, scale: NDArray[Any] | None, zero: Any) -> None:
         """Keep what the model says that integers stand for. None is for what is not a constant."""
@@ -221,7 +228,7 @@ class Builder(builder.Builder):
         return reduce(lambda a, b: self._plain("add", a, b), terms)
 
     def _read(self, symbol: str) -> Var:
-        tensor, axis = self.origins[symbol]
+        tensor, axis = self.bearers[symbol]
         shape = self._plain("shape_of", tensor, dtype=DType.INT64)
         return self._plain("take", shape, self._constant_var(np.array(axis, np.int32)), axis=0)
 

@@ -21,7 +21,7 @@ def save_program(path: str, program: Program, weights: dict[str, NDArray[Any]]) 
     if os.path.exists(beside) and not os.path.exists(path) and not _holds(beside, weights):
         problem = f"{beside} exists, and would be taken for its weights"
         raise Error(f"cannot write {path}: {problem}; choose another name, or remove that file")
-    text = print_program(program).encode()
+    text = print_program(program, names=True).encode()
     if weights or os.path.exists(beside):  # those of an earlier import must not stay
         save_tensors(beside, weights)
     write_atomically(path, text)

@@ -115,7 +115,7 @@ class _TailFunction:
         self, b: Builder, count: Value | None, types: list[TensorType], step: Turn
     ) -> None:
         self.b, self.count, self.types = b, count, types
-        self.outer_symbols = set(b.origins)
+        self.outer_symbols = set(b.bearers)
         self.itself = Var("loop", UNKNOWN)
         self.number = b.parameter("i", TensorType((), DType.INT64))
         self.goes_on = b.parameter("goes_on", TensorType((), DType.BOOL))

@@ -29,6 +29,8 @@ class Imported:
     @classmethod
     def of(cls, b: Builder, inputs: Iterable[Value], results: Sequence[Value]) -> "Imported":
         result = b.var_of(results[0] if len(results) == 1 else results)
+        for var, origins in b.origins.items():  # they are in no program yet
+            var.origins = tuple(origins)
         bindings = (*[binding for binding, _ in b.constants], *b.bindings)
         main = prune(Function(Block(tuple(map(b.var_of, inputs)), bindings, result)), set())
         ends = Ends(

@@ -21,13 +21,16 @@ class Report:
         self._lines, self._length = list[str](), 0
         self._refused: dict[tuple[str, str], dict[str, None]] = {}
 
-    def listed(self, outputs: Iterable[object], kind: str, inputs: Iterable[object]) -> Span:
+    def listed(
+        self, outputs: Iterable[object], kind: str, inputs: Iterable[object], name: str, layer: str
+    ) -> Span:
         """Add a node to the listing, and give its place there."""
         if len(self._lines) >= MAX_NODES:
             raise Error(f"cannot import the model: the limit is {MAX_NODES:,} nodes")
         sides = [", ".join(map(str, names)) for names in (outputs, inputs)]
         line = f"{sides[0]} = {kind}({sides[1]})".replace("\n", " ")
-        span = Span(self._listing, self._length, self._length + len(line))
+        end = self._length + len(line)
+        span = Span(self._listing, self._length, end, name or None, layer or None)
         self._lines.append(line + "\n")
         self._length += len(line) + 1
         self.show(f"{len(self._lines):,} nodes")

@@ -78,7 +78,7 @@ def reshaped(b: Builder, data: Value, target: Sequence[Size]) -> Value:
 
 def _led_by(b: Builder, leading: list[Size]) -> Value | None:
     """The tensor whose first axes are where these sizes first appeared."""
-    origins = [b.origins.get(str(size)) for size in leading]
+    origins = [b.bearers.get(str(size)) for size in leading]
     if origins[0] is None or origins != [(origins[0][0], axis) for axis in range(len(leading))]:
         return None
     var = origins[0][0]

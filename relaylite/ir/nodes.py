@@ -32,12 +32,28 @@ class Var:
     that the checker holds them to. Other variables have no name, and their type is only what the
     checker last found. `device` is always an annotation, never an inference. `span` is where the
     name is bound.
+
+    `origins` are the values of the user's file that this one is. A pass that writes an operator as
+    several gives them all its span, but its origins only to the last. One that finds two values to
+    be the same gives both their origins to the one that stays.
     """
 
     name: str | None = None
     type: Type = UNKNOWN
     device: Device | None = None
     span: Span | None = None
+    origins: tuple[Span, ...] = ()
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """Pickles of version 1 have no origins, but a name says where one is."""
+        Var.__init__(self, **state[1])
+        if self.name and self.span and not self.origins:
+            self.origins = (self.span._replace(name=self.name),)
+
+    @property
+    def names(self) -> list[str]:
+        """What the user's file calls this value."""
+        return list(dict.fromkeys([origin.name for origin in self.origins if origin.name]))
 
     @property
     def tensor(self) -> TensorType:
@@ -56,6 +72,12 @@ class Binding:
     var: Var
     expr: "Expr"
     span: Span | None = None
+
+    @property
+    def layer(self) -> str | None:
+        return next(
+            (span.layer for span in (self.span, *self.var.origins) if span and span.layer), None
+        )
 
 
 @dataclass(eq=False, slots=True)

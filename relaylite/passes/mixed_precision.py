@@ -34,6 +34,7 @@ from relaylite.ir.nodes import (
     Vars,
 )
 from relaylite.ir.operator import Op, OperandError, Precision
+from relaylite.ir.rewrite import Heirs
 from relaylite.ir.traversal import all_bindings, map_functions
 from relaylite.ir.types import TensorType, TupleType, Type, tensors_in
 from relaylite.ops.annotations import Annotation, OnDevice, Opaque
@@ -62,7 +63,7 @@ def to_mixed_precision(
     policy = Policy(DType(dtype), _operator_names(keep))
     program = Sweep().run(program)
     narrower = _Narrower(program, context, policy, DType(out_dtype))
-    return without_dead_code(map_functions(program, narrower.function))
+    return without_dead_code(map_functions(program, narrower.definition))
 
 
 def _operator_names(text: str) -> frozenset[str]:
@@ -90,6 +91,7 @@ class _Narrower(Caster):
         self._context, self._policy, self._sums = context, policy, sums
         self._squares = squares_for_statistics(program, context.entry)
         self._held: dict[Var, Var] = {}
+        self._heirs = Heirs()
         self._pins = {
             expr.args[0]: expr.op
             for expr in (binding.expr for binding in all_bindings(program))
@@ -99,6 +101,9 @@ class _Narrower(Caster):
     def function(self, function: Function) -> Function:
         bindings, result = self._block(function.body)
         return replace(function, body=self._finished(function.body, bindings, result, None))
+
+    def definition(self, function: Function) -> Function:
+        return self._heirs.settled(self.function(function))
 
     def _block(self, block: Block) -> tuple[list[Binding], Var]:
         bindings: list[Binding] = []
@@ -171,7 +176,9 @@ class _Narrower(Caster):
     def _written_cast(self, binding: Binding, data: Var) -> Var:
         var = binding.var
         if var.name is None and var not in self._pins and var.tensor.dtype.is_float:
-            return self.converted(data, var.type)  # shared with the casts that we make
+            cast = self.converted(data, var.type)  # shared with the casts that we make
+            self._heirs.hand_on(var, cast)
+            return cast
         return self._bind(binding, Apply(Cast(dtype=var.tensor.dtype), (data,)), var.type)
 
     def _candidates(self, expr: Apply, held: Vars) -> list[Candidate]:

@@ -37,6 +37,7 @@ from relaylite.ir.nodes import (
     Tuple,
     Var,
 )
+from relaylite.ir.rewrite import Heirs
 from relaylite.ir.traversal import map_functions
 from relaylite.ir.types import FunctionType, Type, tensors_in
 from relaylite.ops.annotations import DeviceCopy, OnDevice
@@ -48,7 +49,7 @@ from relaylite.passes.placement.choice import Placement
 def plan_devices(program: Program, context: Context, *, default: Device = HOST) -> Program:
     """Give every value a device, and write each transfer as a device_copy."""
     writer = _Writer(Placement(program, context.entry, default), context)
-    return map_functions(program, writer.function)
+    return map_functions(program, lambda f: writer.heirs.settled(writer.function(f)))
 
 
 class _Writer:
@@ -57,6 +58,7 @@ class _Writer:
         self.wiring = placement.wiring
         self.context = context
         self.renamed: dict[Var, Var] = {}
+        self.heirs = Heirs()
         self.written: dict[Block, list[Binding]] = {}
         self.copies: dict[tuple[Var, int], Var] = {}
         # Values whose device a reader of the output can tell from a parameter or from a copy.
@@ -113,6 +115,7 @@ class _Writer:
         if isinstance(expr, Apply):
             if (applied := self._application(binding, expr, written)) is None:
                 self.renamed[var] = operands[0]
+                self.heirs.hand_on(var, operands[0])
                 return
             expr = applied
         if self._is_anchored(expr):

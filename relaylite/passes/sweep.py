@@ -76,7 +76,7 @@ class Sweep(Rewriter):
 
     def function(self, function: Function) -> Function:
         self.use_count = count_uses(function.body)
-        return self._function(function)
+        return self.heirs.settled(self._function(function))
 
     def _function(self, function: Function) -> Function:
         outer, self._in_sealed = self._in_sealed, self._in_sealed or function.is_sealed
@@ -100,8 +100,7 @@ class Sweep(Rewriter):
             self.span = binding.span
             var = self.visit(binding)
             if var is not binding.var:
-                self.replaced[binding.var] = var
-                self.use_count[var] += self.use_count[binding.var]
+                self.substitute(binding.var, var)
         return self.replaced.get(block.result, block.result)
 
     def visit(self, original: Binding) -> Var:

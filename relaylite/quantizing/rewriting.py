@@ -177,6 +177,12 @@ class Quantizer(QnnBuilder, Rewriter):
             return None
         return self.dequantized(self.narrow[var])
 
+    def substitute(self, old: Var, new: Var) -> None:
+        """A value's name goes to its codes, since its float32 form is seldom needed."""
+        self.replaced[old] = new
+        codes = self.narrow.get(old)
+        self.heirs.hand_on(old, codes.var if codes else new)
+
     def _narrowed(self, var: Var) -> Narrow:
         if var not in self.narrow:
             self.narrow[var] = self.quantized(self.replaced.get(var, var), self._grids[var])

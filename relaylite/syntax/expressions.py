@@ -17,6 +17,7 @@ from relaylite.syntax.annotations import Annotations
 from relaylite.syntax.calls import Calls, find_operator
 from relaylite.syntax.definitions import Definitions, prelude
 from relaylite.syntax.graph import Region, Task, Term, Vertex
+from relaylite.syntax.labels import Labels
 from relaylite.syntax.parser import MAX_ERRORS
 from relaylite.syntax.scope import Scope, variable_name
 from relaylite.syntax.tree import INFIX, Node, Tree
@@ -41,11 +42,22 @@ class TooManyErrors(Exception):
     """Ends lowering, since each "did you mean" takes time."""
 
 
+def _give_name(term: Term, name: str) -> None:
+    """A sequence has the value of its last step."""
+    while isinstance(term, Vertex) and term.expr is None:
+        term = term.inputs[-1]
+    if isinstance(term, Vertex):
+        term.named(name)
+    elif term.span:
+        term.origins += (term.span._replace(name=name),)
+
+
 class Expressions:
     """Lowers the expressions of one tree, in the order of the text."""
 
     def __init__(self, tree: Tree, definitions: Definitions) -> None:
         self.span = tree.span
+        self.labels = Labels(tree)
         self.definitions = definitions
         self.values = ValueReader(tree)
         self.annotations = Annotations(self.values, definitions)
@@ -70,6 +82,13 @@ class Expressions:
         self.note(self.values.error(message, node))
         return Vertex(_INVALID, (), self.span(node))
 
+    def vertex(
+        self, expr: Expr, inputs: Sequence[Term], node: Node, regions: Sequence[Region] = ()
+    ) -> Vertex:
+        """An operation, with what the comments after it say."""
+        span, names = self.labels.after(node)
+        return Vertex(expr, inputs, span, regions, other_names=names)
+
     def lower(self, node: Node) -> Task[Term]:
         kind, parts = node.kind, node.children
         if kind == "call":
@@ -88,12 +107,12 @@ class Expressions:
             return self._leaf(self.calls.literal, "-" + parts[0].text, node)
         if kind in INFIX or kind == "negative":
             op = self.calls.operator(node, Node("WORD", node.start, node.end, (), kind), [])
-            return Vertex(ir.Apply(op, ()), (yield from self._all(parts)), self.span(node))
+            return self.vertex(ir.Apply(op, ()), (yield from self._all(parts)), node)
         if kind == "projection" and len(parts[1].text) <= 10:
             field = ir.Project(_VAR, int(parts[1].text[1:]))
-            return Vertex(field, (yield from self._all(parts[:1])), self.span(node))
+            return self.vertex(field, (yield from self._all(parts[:1])), node)
         if kind in _PLAIN:
-            return Vertex(_PLAIN[kind], (yield from self._all(parts)), self.span(node))
+            return self.vertex(_PLAIN[kind], (yield from self._all(parts)), node)
         return self._atom(node)
 
     def _all(self, nodes: Sequence[Node]) -> Task[list[Term]]:
@@ -123,7 +142,7 @@ class Expressions:
     def _leaf(self, read: Callable[..., Expr], *args: str | Node) -> Vertex:
         node = args[-1]
         assert isinstance(node, Node)
-        return Vertex(self.attempt(_INVALID, read, *args), (), self.span(node))
+        return self.vertex(self.attempt(_INVALID, read, *args), (), node)
 
     def _variable(self, node: Node) -> Term:
         try:
@@ -133,9 +152,9 @@ class Expressions:
         if found is None:
             return self.invalid(self.scope.complaint(node.text), node)
         term, fields = found
-        for index in fields:
+        for index in fields[:-1]:
             term = Vertex(ir.Project(_VAR, index), [term], self.span(node))
-        return term
+        return self.vertex(ir.Project(_VAR, fields[-1]), [term], node) if fields else term
 
     def _global(self, node: Node) -> Vertex:
         if self.definitions.has_function(node.text):
@@ -176,21 +195,20 @@ class Expressions:
     def _call(self, node: Node) -> Task[Term]:
         callee, *arguments = node.children
         operands, settings = self._split(arguments)
-        span = self.span(node)
         if callee.kind != "WORD":
             inputs = yield from self._all([callee, *operands])
             named = [setting for setting in settings if setting.kind == "attribute"]
             attributes = self.attempt(None, self.values.attributes, named) or {}
-            return Vertex(ir.Call(_VAR, (), tuple(attributes.items())), inputs, span)
+            return self.vertex(ir.Call(_VAR, (), tuple(attributes.items())), inputs, node)
         inputs = yield from self._all(operands)
         if self._constructor_arity(callee.text) is not None:
             if settings:
                 return self.invalid("a constructor has no attributes", settings[0])
-            return Vertex(ir.Construct((), callee.text), inputs, span)
+            return self.vertex(ir.Construct((), callee.text), inputs, node)
         if callee.text == "nn.pad" and len(inputs) == 1:
             value, settings = self.attempt((_INVALID, settings), self.calls.padding, settings)
-            inputs.append(Vertex(value, (), span))
-        return Vertex(self._operator(node, callee, settings), inputs, span)
+            inputs.append(Vertex(value, (), self.span(node)))
+        return self.vertex(self._operator(node, callee, settings), inputs, node)
 
     def _split(self, arguments: list[Node]) -> tuple[list[Node], list[Node]]:
         """A call's operands, and its attributes. Types after the operands are dropped."""
@@ -217,6 +235,7 @@ class Expressions:
                     self.invalid(
                         f"expected `let {name.text} =`; only %0, %1, ... need no let", name
                     )
+                _give_name(term, name.text[1:])
                 self.scope.graph[name.text] = term
                 self.shared.add(term)
             elif item.kind == "let":
@@ -225,7 +244,9 @@ class Expressions:
                 steps += yield from self._all(item.children)
             else:
                 name = item.children[0].children[0]
-                if not self.scope.bind_free(*self._binder(item.children[0])):
+                written, var = self._binder(item.children[0])
+                _give_name(var, var.name or "_")
+                if not self.scope.bind_free(written, var):
                     self.invalid(f"{name.text} is declared twice", name)
         steps += yield from self._all(node.children[-1:])
         self.scope.release(mark)
@@ -246,8 +267,9 @@ class Expressions:
         while isinstance(last, Vertex) and last.expr is None and last not in self.shared:
             last = last.inputs[-1]
         if isinstance(last, Var) or last in self.shared:
-            return Vertex(ir.Alias(_VAR), [term], self.span(node), var=var)
+            term = last = Vertex(ir.Alias(_VAR), [term], self.span(node))
         last.var = var
+        last.named(var.name or "_")
         return term
 
     def _binder(self, node: Node) -> tuple[str, Var]:
@@ -273,6 +295,7 @@ class Expressions:
                 self.invalid(f"{name} is bound twice", binder.children[0])
                 var.name = f"{var.name} {len(variables)}"
             variables[var.name] = var
+            _give_name(var, var.name or "_")
             self.scope.bind(name, var)
         return list(variables.values())
 
@@ -298,7 +321,7 @@ class Expressions:
     def _if(self, node: Node) -> Task[Term]:
         condition, *branches = yield from self._all(node.children)
         regions = [Region((), branch) for branch in branches]
-        return Vertex(ir.If(_VAR, _BLOCK, _BLOCK), [condition], self.span(node), regions)
+        return self.vertex(ir.If(_VAR, _BLOCK, _BLOCK), [condition], node, regions)
 
     def _match(self, node: Node) -> Task[Term]:
         subject = yield from self._all(node.children[:1])
@@ -309,7 +332,7 @@ class Expressions:
             regions.append(Region(self._bind_all(binders), (yield self.lower(arm.children[1]))))
             self.scope.release(mark)
         match = ir.Match(_VAR, tuple(patterns), (), complete=node.kind == "match")
-        return Vertex(match, subject, self.span(node), regions)
+        return self.vertex(match, subject, node, regions)
 
     def _pattern(self, node: Node, binders: list[Node], depth: int) -> Pattern:
         if depth > MAX_BLOCK_DEPTH:

@@ -13,7 +13,7 @@ from itertools import count
 from typing import Any, TypeAlias, TypeVar
 
 from relaylite.errors import Diagnostic, Error, Span
-from relaylite.ir.nodes import Binding, Block, Expr, Function, Var
+from relaylite.ir.nodes import Apply, Binding, Block, Expr, Function, Var
 from relaylite.limits import MAX_BLOCK_DEPTH
 
 T = TypeVar("T")
@@ -59,7 +59,21 @@ class Vertex:
     span: Span
     regions: Sequence[Region] = ()
     var: Var | None = None
+    other_names: tuple[str, ...] = ()  # than the one in its span
     serial: int = field(default_factory=_serials.__next__)  # greater than those of its inputs
+
+    def named(self, name: str) -> None:
+        if self.span.name is None:
+            self.span = self.span._replace(name=name)
+        else:
+            self.other_names += (name,)
+
+    @property
+    def origins(self) -> tuple[Span, ...]:
+        """A literal with no name is only a part of its user."""
+        if not (self.inputs or self.span.name or self.other_names or isinstance(self.expr, Apply)):
+            return ()
+        return (self.span, *[self.span._replace(name=name) for name in self.other_names])
 
 
 Term: TypeAlias = Vertex | Var
@@ -127,6 +141,7 @@ class _Scheduler:
             self.emitted[vertex] = operands[-1]
             return
         var = self.emitted[vertex] = replace(vertex.var) if vertex.var else Var()
+        var.origins = (*vertex.origins, *var.origins)
         blocks = []
         for region in vertex.regions:
             inside = self.insides[region]

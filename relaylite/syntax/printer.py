@@ -1,7 +1,8 @@
 """From a Program to Relay text: one operator a line, losing nothing.
 
 Graph bindings are written in the order in which the reader will run them, and no name hides
-another, so the text of what is read back is the same text.
+another, so the text of what is read back is the same text. Only a function stands later than that:
+after the arguments of its first call.
 """
 
 import re
@@ -16,12 +17,13 @@ from relaylite.ir import nodes as ir
 from relaylite.ir.attributes import Citation, Value
 from relaylite.ir.nodes import Binding, Block, Function, Pattern, Program, Var
 from relaylite.ir.operator import Op, OperandError
-from relaylite.ir.traversal import all_bindings
+from relaylite.ir.traversal import all_bindings, all_variables
 from relaylite.ir.types import UNKNOWN, Type, leaves, type_of
 from relaylite.limits import collector_paused
 from relaylite.ops.annotations import Opaque
 from relaylite.syntax.excerpts import CONSTANT
 from relaylite.syntax.graph import Task, finish
+from relaylite.syntax.labels import spell_layer, spell_names
 from relaylite.syntax.lexer import keywords
 from relaylite.syntax.literals import spell_literal
 from relaylite.syntax.metadata import cited_nodes, spell_metadata
@@ -31,15 +33,28 @@ from relaylite.syntax.statements import Statements, is_atom
 _VERSION = '#[version = "0.0.5"]'
 _INDENT = "  "
 _MAX_INDENT = 120  # columns; beyond them a deep nest would be mostly spaces
+_WIDTH = 100  # of a wrapped signature
+_NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")  # a name that a graph binding can have
 _LARGE = 16  # a constant of more elements is left out when there is to be no metadata
 _LARGE_RECORD = 512  # characters of base64, which such a constant may take
 _KEYWORDS = {ir.RefNew: "ref", ir.RefRead: "ref_read", ir.RefWrite: "ref_write"}
 
 
 @collector_paused()
-def print_program(program: Program, *, types: bool = False, metadata: bool = True) -> str:
-    """`types` adds `ty=` comments. Without `metadata`, large constants keep only their types."""
-    module = _Module(program, types, metadata)
+def print_program(
+    program: Program,
+    *,
+    types: bool = False,
+    metadata: bool = True,
+    names: bool = False,
+    wrap: bool = False,
+) -> str:
+    """`types` adds `ty=` comments. Without `metadata`, large constants keep only their types.
+
+    With `names` or `types`, values keep the numbers that the user's file gave them, and comments
+    give their layers and other names. `wrap` breaks long signatures.
+    """
+    module = _Module(program, types, metadata, names or types, wrap)
     parts = [module.type_definition(name, found) for name, found in program.types.items()]
     for name, function in program.functions.items():
         parts.append(_FunctionPrinter(module, function).definition(name))
@@ -51,9 +66,10 @@ def print_program(program: Program, *, types: bool = False, metadata: bool = Tru
 class _Module:
     """What the functions of a program share: the constants' table, and the graph's numbers."""
 
-    def __init__(self, program: Program, types: bool, metadata: bool) -> None:
-        self.types = types
-        self.metadata = metadata
+    def __init__(
+        self, program: Program, types: bool, metadata: bool, names: bool, wrap: bool
+    ) -> None:
+        self.types, self.metadata, self.names, self.wrap = types, metadata, names, wrap
         exprs = [binding.expr for binding in all_bindings(program)]
         self.ordered = any(isinstance(expr, ir.RefWrite) or ir.draws(expr) for expr in exprs)
         # An omitted constant keeps its number, which is what its stand-in is drawn from.
@@ -63,7 +79,9 @@ class _Module:
         self.citations = cited if metadata or not _cites_weights(cited) else set()
         self.free_indices = (index for index in count() if index not in taken)
         self.table: dict[int, NDArray[Any] | None] = {}
-        self.numbers = count()
+        given = [name for var in all_variables(program) for name in var.names] if names else []
+        self.reserved = set(filter(_NUMBER.fullmatch, given))
+        self.numbers = count(max(map(int, self.reserved), default=-1) + 1)
         self.spelt_constants: dict[int, str] = {}  # these two by identity
         self.spelt_attributes: dict[int, list[str]] = {}
         # A constructor would hide the operator of its name.
@@ -74,6 +92,14 @@ class _Module:
             self.constructors[name] = _unused(
                 name, {*self.constructors.values(), *called}, count(1)
             )
+
+    def number_for(self, var: Var) -> str:
+        """Its own, unless another value has had that. Graph bindings have no scope."""
+        for name in var.names if self.reserved else ():
+            if name in self.reserved:
+                self.reserved.remove(name)
+                return f"%{name}"
+        return f"%{next(self.numbers)}"
 
     def type_definition(self, name: str, definition: ir.TypeDefinition) -> str:
         head = f"{'extern ' * definition.extern}type {name}{_generic(definition.params)}"
@@ -125,9 +151,9 @@ class _FunctionPrinter:
         self.homes: dict[Var, tuple[list[str], str]] = {}
 
     def definition(self, name: str) -> str:
-        return f"def @{name}" + finish(self._function(self.function, ""))
+        return finish(self._function(self.function, "", f"def @{name}"))
 
-    def _function(self, function: Function, indent: str) -> Task[str]:
+    def _function(self, function: Function, indent: str, opening: str) -> Task[str]:
         mark = len(self.in_scope)
         exact = function is self.function  # callers pass arguments by these names
         params = [self._binder(param, exact) for param in function.params]
@@ -136,17 +162,21 @@ class _FunctionPrinter:
             params.append(f"virtual_device={spell_device(function.result_device)}")
         result = "" if function.result_type == UNKNOWN else f" -> {function.result_type}"
         body = yield self._block(function.body, indent, mark)
-        return f"{_generic(function.type_params)}({', '.join(params)}){result} {body}"
+        opening += f"{_generic(function.type_params)}("
+        if self.module.wrap:
+            return f"{_filled(opening, params, f'){result}', indent)} {body}"
+        return f"{opening}{', '.join(params)}){result} {body}"
 
     def _block(self, block: Block, outer: str, mark: int) -> Task[str]:
         """The block in its braces. The names bound since `mark` end with it."""
         indent, lines = (outer + _INDENT)[:_MAX_INDENT], ["{"]
         self.homes.update(dict.fromkeys([b.var for b in block.bindings], (lines, indent)))
         for statement in self.statements.of(block):
-            operands = yield from self._operands(statement.expr.operands)
+            operands = yield from self._operands_of(statement.expr)
             bound = self.statements.uses[statement.var] or self.statements.needs_let(statement)
             head = f"let {self._binder(statement.var)} = " if bound else ""
             text = yield from self._expr(statement, operands, indent)
+            text += self._other_names(statement)
             lines.append(f"{indent}{head}{_as_value(statement, text)};")
         last = self.statements.bindings.get(block.result)
         if (
@@ -154,15 +184,22 @@ class _FunctionPrinter:
             and last.var not in self.names
             and self.statements.uses[last.var] == 1
             and (self.homes[last.var][0] is lines)
+            and self.module.reserved.isdisjoint(last.var.names)
         ):
-            result = yield from self._expr(
-                last, (yield from self._operands(last.expr.operands)), indent
-            )
+            result = yield from self._expr(last, (yield from self._operands_of(last.expr)), indent)
+            result += self._other_names(last)
         else:
             (result,) = yield from self._operands([block.result])
         while len(self.in_scope) > mark:
             self.in_scope.popitem()
         return "\n".join([*lines, indent + result, outer + "}"])
+
+    def _operands_of(self, expr: ir.Expr) -> Task[list[str]]:
+        callee = self.statements.bindings.get(expr.callee) if isinstance(expr, ir.Call) else None
+        if callee and isinstance(callee.expr, Function):
+            args = yield from self._operands(expr.operands[1:])
+            return [*(yield from self._operands([callee.var])), *args]
+        return (yield from self._operands(expr.operands))
 
     def _operands(self, variables: Iterable[Var]) -> Task[list[str]]:
         """How to refer to each variable, once the graph bindings that it needs are written."""
@@ -174,18 +211,26 @@ class _FunctionPrinter:
     def _graph_binding(self, var: Var) -> Task[str]:
         binding = self.statements.bindings[var]
         lines, indent = self.homes[var]
-        operands = yield from self._operands(binding.expr.operands)
+        operands = yield from self._operands_of(binding.expr)
         text = yield from self._expr(binding, operands, indent)
-        if is_atom(binding.expr):
+        if is_atom(binding.expr) and not (self.module.names and var.names):
             return text
-        name = self.names[var] = f"%{next(self.module.numbers)}"
-        lines.append(f"{indent}{name} = {_as_value(binding, text)};")
+        name = self.names[var] = self.module.number_for(var)
+        lines.append(f"{indent}{name} = {_as_value(binding, text + self._other_names(binding))};")
         return name
+
+    def _other_names(self, binding: Binding) -> str:
+        """Comments with those names of a value that it is not printed under."""
+        expr, own = binding.expr, self.names.get(binding.var)
+        is_word = is_atom(expr) and not isinstance(expr, ir.Constant | ir.Omitted)
+        if not self.module.names or is_word or isinstance(expr, ir.Alias | Function):
+            return ""  # no comment is read after those
+        return spell_names([name for name in binding.var.names if f"%{name}" != own])
 
     def _expr(self, binding: Binding, operands: list[str], indent: str) -> Task[str]:
         expr, mark = binding.expr, len(self.in_scope)
         if isinstance(expr, Function):
-            return "fn " + str((yield self._function(expr, indent)))
+            return str((yield self._function(expr, indent, "fn ")))
         if isinstance(expr, ir.If):
             then = yield self._block(expr.then, indent, mark)
             otherwise = yield self._block(expr.otherwise, indent, mark)
@@ -201,11 +246,12 @@ class _FunctionPrinter:
 
     def _flat_expr(self, binding: Binding, operands: list[str]) -> str:
         module, type, listed = self.module, binding.var.type, ", ".join(operands)
+        layer = binding.layer if module.names else None
         match expr := binding.expr:
             case ir.Apply(op):
                 text = f"{op.name}({', '.join(operands + module.attributes(op))})"
                 if isinstance(op, Opaque):
-                    return f"{text} /* ty={op.result} */"
+                    return text + _commented([f"ty={op.result}"], layer)
             case ir.Constant(value):
                 return module.constant(value)
             case ir.Omitted(index, written):
@@ -230,7 +276,7 @@ class _FunctionPrinter:
                     text = f"({listed}).{expr.index}"
             case ir.RefNew() | ir.RefRead() | ir.RefWrite():
                 text = f"{_KEYWORDS[expr.__class__]}({listed})"
-        return text + _comment(type, module.types)
+        return text + _comment(type, module.types, layer)
 
     def _pattern(self, pattern: Pattern, params: Iterator[Var]) -> str:
         if isinstance(pattern, ir.Wildcard):
@@ -286,8 +332,25 @@ def _as_value(binding: Binding, text: str) -> str:
     return f"({text})" if isinstance(binding.expr, ir.Match) else text
 
 
-def _comment(type: Type, wanted: bool = True) -> str:
-    return f" /* ty={type} */" if wanted and type != UNKNOWN else ""
+def _comment(type: Type, wanted: bool = True, layer: str | None = None) -> str:
+    return _commented([f"ty={type}"] if wanted and type != UNKNOWN else [], layer)
+
+
+def _commented(parts: list[str], layer: str | None) -> str:
+    parts = [*parts, spell_layer(layer)] if layer else parts
+    return f" /* {' '.join(parts)} */" if parts else ""
+
+
+def _filled(opening: str, items: list[str], closing: str, indent: str) -> str:
+    """A list between commas, with as many items on each line as fit."""
+    words = [f"{item}," for item in items[:-1]] + ["".join(items[-1:]) + closing]
+    lines = [indent + opening + words[0]]
+    for word in words[1:]:
+        if len(lines[-1]) + 1 + len(word) <= _WIDTH:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(indent + 2 * _INDENT + word)
+    return "\n".join(lines).removeprefix(indent)
 
 
 def _generic(params: tuple[str, ...]) -> str:

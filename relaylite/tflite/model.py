@@ -103,7 +103,8 @@ class _Walk:
             [self._graph.tensors[n].name if n >= 0 else "" for n in numbers]
             for numbers in (operator.outputs, operator.inputs)
         )
-        self.b.span = self._report.listed(outputs, operator.kind, inputs)
+        layer = _short(outputs[0])  # a node has no name but that of its result
+        span = self.b.span = self._report.listed(outputs, operator.kind, inputs, layer, layer)
         results: Sequence[Tensor] = ()
         try:
             with np.errstate(all="ignore"):
@@ -116,6 +117,8 @@ class _Walk:
             self._report.refuse(operator.kind, f"for {quoted(outputs[0])}", text)
         self._values |= dict.fromkeys(operator.outputs) | dict(zip(operator.outputs, results))
         for name, result in zip(outputs, results):
+            for spelling in filter(None, dict.fromkeys([_short(name), name])):
+                self.b.note_origin(result, span._replace(name=spelling))
             if result.var and result.var.name is None:
                 result.var.name, result.var.span = _short(name), self.b.span
 

@@ -31,5 +31,5 @@ def quantize_file(
     """Write the quantized program, with its weights in its text, and return the report."""
     files = (Data(path, load_tensors(path), is_file=True) for path in data)
     done = quantize_program(load_program(file, params), files, keep)
-    write_atomically(output, print_program(done.result).encode())
+    write_atomically(output, print_program(done.result, names=True).encode())
     return report(done)

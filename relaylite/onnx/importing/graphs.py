@@ -8,7 +8,7 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
-from relaylite.errors import Error
+from relaylite.errors import Error, Span
 from relaylite.importing.builder import Builder, Refusal
 from relaylite.importing.report import MALFORMED, Report, misfit, quoted
 from relaylite.importing.rules import Ints, Node, Rule
@@ -123,11 +123,14 @@ class Walk:
 
     def _node(self, node: NodeProto, used: tuple[bool, ...], scope: _Scope) -> list[Any]:
         outer_span = self.builder.span
-        self._list(node, scope)
+        span = self._list(node, scope)
         try:
             results = self._import(node, used, scope)
             if any(used[len(results) :]):
                 raise Refusal(f"its output {used.index(True, len(results))} is not supported")
+            for value, name in zip(results, () if scope.is_standard else node.output):
+                if name and isinstance(value, Value):
+                    self.builder.note_origin(value, span._replace(name=str(name)))
             return [_named(value, name) for value, name in zip(results, node.output)]
         except _Refusals as refusals:
             problems = list(refusals.args)
@@ -145,13 +148,15 @@ class Walk:
             self._report.refuse(kind, label, text)
         return [Unusable()] * len(used)
 
-    def _list(self, node: NodeProto, scope: _Scope) -> None:
+    def _list(self, node: NodeProto, scope: _Scope) -> Span:
         if scope.depth > _MAX_DEPTH:
             limit = f"{_MAX_DEPTH} levels of functions and subgraphs"
             raise Error(f"cannot import the model: the limit is {limit}")
-        span = self._report.listed(node.output, node.op_type, node.input)
+        first = str(next(filter(None, node.output), ""))
+        span = self._report.listed(node.output, node.op_type, node.input, first, str(node.name))
         if not scope.is_standard:
             self.builder.span = span
+        return span
 
     def _import(self, node: NodeProto, used: tuple[bool, ...], scope: _Scope) -> list[Any]:
         inputs = [_look_up(scope, name) for name in node.input]

@@ -1,7 +1,7 @@
 """Moving a group of operators into a Primitive function."""
 
 from relaylite.checker.sizes import forget, names_in
-from relaylite.ir.nodes import Apply, Binding, Block, Call, Function, Tuple, Var
+from relaylite.ir.nodes import Apply, Binding, Block, Call, Constant, Function, Tuple, Var
 from relaylite.ir.types import TensorType, Type
 from relaylite.passes.fusion.graph import Graph, Node, checked_type
 from relaylite.passes.refinement import is_static, says_more
@@ -38,6 +38,7 @@ class Outliner:
         for node in members:
             result = self._copy(node.binding)
         last = members[-1]
+        result.origins = ()  # the call has them
         if own := checked_type(last.binding, self._scalars):
             result.type = _nameless(own)  # the check is left to the call's variable
         body = Block(tuple(self._params.values()), tuple(self._bindings), result)
@@ -56,6 +57,8 @@ class Outliner:
         expr = binding.expr.rebuilt(tuple(operands))
         name = binding.var.name if _hides_a_size(binding) else None
         var = self._inner[binding.var] = Var(name, _nameless(binding.var.type))
+        if not isinstance(expr, Constant):  # every group has its own copy of a scalar
+            var.origins = binding.var.origins
         self._bindings.append(Binding(var, expr, binding.span))
         return var
 

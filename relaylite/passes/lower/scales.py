@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from relaylite.errors import Span
 from relaylite.ir.dtypes import DType
-from relaylite.ir.nodes import Program, Var, Vars
+from relaylite.ir.nodes import Apply, Binding, Program, Var, Vars
 from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
 from relaylite.ops.binary import Add, Multiply
@@ -47,6 +48,14 @@ def _vector_along(array: NDArray[Any], axis: int, type: TensorType) -> NDArray[A
 
 
 class _ScaleFolder(Lowering):
+    def __init__(self) -> None:
+        super().__init__()
+        self._spans: dict[Var, Span | None] = {}
+
+    def keep(self, binding: Binding) -> Var:
+        self._spans[binding.var] = binding.span
+        return super().keep(binding)
+
     def lower(self, op: Op, args: Vars, result: TensorType) -> Var | None:
         if not isinstance(op, Multiply) or result.dtype is not DType.FLOAT32:
             return None
@@ -88,7 +97,10 @@ class _ScaleFolder(Lowering):
             return None
         with np.errstate(all="ignore"):
             scaled = weights * vector.reshape(-1, *(1,) * (weights.ndim - 1 - axes[1]))
-        return self.apply(op, data, self.constant(scaled)) if np.isfinite(scaled).all() else None
+        if not np.isfinite(scaled).all():
+            return None
+        product = Apply(op, (data, self.constant(scaled)))
+        return self.keep(Binding(Var(None, var.type), product, self._spans[var]))
 
 
 def _is_moderate(scale: NDArray[Any]) -> bool:

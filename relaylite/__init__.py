@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         build,
         check,
         compile,
+        extract,
         from_onnx,
         from_tflite,
         load,
@@ -21,10 +22,12 @@ if TYPE_CHECKING:
         quantize,
         to_onnx,
         to_text,
+        trace,
         transform,
     )
     from relaylite.errors import Error
     from relaylite.standalone.loading import load_library
+    from relaylite.workbench.values import Value
 else:
 
     def __getattr__(name: str) -> object:
@@ -33,7 +36,12 @@ else:
         from importlib import import_module
 
         # A program that only calls a built library loads neither the parser nor the passes.
-        home = {"Error": "errors", "load_library": "standalone.loading"}.get(name, "api")
+        homes = {
+            "Error": "errors",
+            "Value": "workbench.values",
+            "load_library": "standalone.loading",
+        }
+        home = homes.get(name, "api")
         return globals().setdefault(name, getattr(import_module(f"relaylite.{home}"), name))
 
     def __dir__() -> list[str]:
@@ -44,9 +52,11 @@ __all__ = [
     "Error",
     "Executable",
     "Module",
+    "Value",
     "build",
     "check",
     "compile",
+    "extract",
     "from_onnx",
     "from_tflite",
     "load",
@@ -56,5 +66,6 @@ __all__ = [
     "quantize",
     "to_onnx",
     "to_text",
+    "trace",
     "transform",
 ]

@@ -55,8 +55,8 @@ class Span(NamedTuple):
     @property
     def label(self) -> str:
         """The name and the layer in words, or nothing."""
-        layer = self.layer if self.layer != self.name else None
-        return ", ".join(filter(None, [self.name and f"%{self.name}", layer and f"layer {layer}"]))
+        layer = f"layer {self.layer}" if self.layer and self.layer != self.name else None
+        return " of ".join(filter(None, [self.name and f"%{self.name}", layer]))
 
     @property
     def line(self) -> int:

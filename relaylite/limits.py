@@ -18,6 +18,7 @@ MAX_TYPE_PARTS = 1 << 17  # of one type, written out in full
 MAX_BUILT_WEIGHT_MIB = 2000  # linkers reach 2 GiB from the code
 MAX_BUILT_SIZE = 2**31 - 1  # the bound of a named size
 MAX_BUILT_PLANS = 512  # with the sets of sizes that the program refuses
+MAX_TRACED_TURNS = 1_000  # values of one variable that are dumped or compared
 MAX_TYPE_DEPTH = 256  # inferring a type takes time quadratic in its depth
 
 

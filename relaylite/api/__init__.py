@@ -23,12 +23,14 @@ from relaylite.runtime.cores import thread_count
 from relaylite.syntax.printer import print_program
 from relaylite.syntax.reader import load_file, parse_text
 from relaylite.values.session import Session, Stats
+from relaylite.workbench.loading import chooser
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
     from relaylite.api.pickling import Table
     from relaylite.runtime.runner import Runner
+    from relaylite.workbench.values import Value
 
 # A program that nests no deeper runs within any usable recursion limit. Its calls leave the limit
 # alone, since changing it takes as long as a small call does.
@@ -50,6 +52,18 @@ class Module:
         return (
             f"<relaylite.Module with {', '.join(f'@{name}' for name in self._program.functions)}>"
         )
+
+    @deep_stack()
+    def values(self, *, entry: str = "main") -> "list[Value]":
+        """The values of a function in order: its parameters, and then all that it computes.
+
+        A call of a fused, partitioned or plain function stands for the values within that.
+        """
+        from relaylite.workbench.listing import Listing
+        from relaylite.workbench.values import values_of
+
+        require_kind(entry, str, "entry", "a function's name")
+        return values_of(Listing(checked_program(self), entry))
 
     def _repr_html_(self) -> str:
         """What Jupyter shows: the text, highlighted, without the values of large constants."""
@@ -128,10 +142,14 @@ def parse(text: str) -> Module:
 
 
 @deep_stack()
-def load(path: str | os.PathLike[str]) -> Module:
-    """Read a file of Relay text. Errors name the file."""
+def load(path: str | os.PathLike[str], *, module: int | str | None = None) -> Module:
+    """Read a file of Relay text. Errors name the file.
+
+    Of several modules in a log, `module` is the Nth from 1, or the last one printed after a pass.
+    """
     require_kind(path, str | os.PathLike, "path", "a file's path")
-    return Module(load_file(path))
+    require_kind(module, numbers.Integral | str | None, "module", "a number or a pass's name")
+    return Module(load_file(path, chooser(None if module is None else str(module))))
 
 
 def load_params(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
@@ -186,15 +204,64 @@ def compile(
     require_kind(device, str, "device", 'a string such as "cpu" or "cuda:0"')
     require_kind(entry, str, "entry", "a function's name")
     require_kind(exact, bool | np.bool_, "exact", "True or False")
-    if opt_level not in (0, 1, 2):
-        raise Error(f"opt_level: expected 0, 1 or 2, found {opt_level!r}")
-    threads = thread_count(threads)
+    level, threads = _level(opt_level), thread_count(threads)
     try:
         place = Device.parse(device).memory
     except ValueError as error:
         raise Error(f"device: {error}") from None
-    options = Options(int(opt_level), place, threads, entry, bool(exact))
+    options = Options(level, place, threads, entry, bool(exact))
     return Executable(Runner(checked_program(module, params, entry), options))
+
+
+def _level(opt_level: int) -> int:
+    if opt_level not in (0, 1, 2):
+        raise Error(f"opt_level: expected 0, 1 or 2, found {opt_level!r}")
+    return int(opt_level)
+
+
+def _words(given: Iterable[str], what: str, examples: str) -> list[str]:
+    require_kind(given, Iterable, what, "a list of names")
+    words = [given] if isinstance(given, str) else list(given)
+    for word in words:
+        require_kind(word, str, what, f"names such as {examples}")
+    return words
+
+
+@deep_stack()
+def trace(
+    module: Module,
+    inputs: Mapping[str, Any],
+    *,
+    params: Mapping[str, Any] | None = None,
+    opt_level: int = 0,
+) -> dict[str, NDArray[Any]]:
+    """Run @main, and give every tensor in it by its name, without the `%`.
+
+    A value with no name goes by its line and column, and the results are also `out.0` and so on.
+    """
+    from relaylite.runtime.runner import Options
+    from relaylite.workbench.listing import Listing
+    from relaylite.workbench.tracing import Subject, every_tensor
+
+    require_kind(inputs, Mapping, "inputs", "a dict of arrays by name")
+    options, listing = Options(_level(opt_level)), Listing(checked_program(module, params))
+    return every_tensor(Subject.of(listing, [inputs], options))
+
+
+@deep_stack()
+def extract(module: Module, outputs: Iterable[str], *, inputs: Iterable[str] = ()) -> Module:
+    """The part of @main that computes `outputs`, such as "%37" or a layer, from `inputs`.
+
+    Those are its first parameters, followed by the parameters of @main that it still needs.
+    """
+    from relaylite.workbench import extracting
+
+    ends = [
+        _words(*given, '"%37" or "conv1"') for given in ((outputs, "outputs"), (inputs, "inputs"))
+    ]
+    if not ends[0]:
+        raise Error("outputs: expected at least one value")
+    return Module(extracting.extract(checked_program(module), *ends), is_checked=True)
 
 
 @deep_stack()
@@ -221,10 +288,7 @@ def quantize(
     if isinstance(batches, Mapping):
         raise Error("batches: expected an iterable of dicts, found one dict; put it in a list")
     require_kind(batches, Iterable, "batches", "an iterable of dicts of inputs")
-    require_kind(keep, Iterable, "keep", "a list of names")
-    words = [keep] if isinstance(keep, str) else list(keep)
-    for word in words:
-        require_kind(word, str, "keep", 'names such as "nn.dense" or "%37"')
+    words = _words(keep, "keep", '"nn.dense" or "%37"')
     done = quantize_program(checked_program(module, params), labelled(), words)
     return Module(done.result, is_checked=True)
 

@@ -11,6 +11,7 @@ from relaylite.cli import (
     building,
     checking,
     console,
+    debugging,
     editing,
     emitting,
     exchange,
@@ -36,6 +37,11 @@ app = typer.Typer(
 app.command("run")(running.run)
 app.command("check")(checking.check)
 app.command("passes")(transforming.passes)
+app.command("compare")(debugging.compare)
+app.command("diff")(debugging.diff)
+app.command("extract")(debugging.extract)
+app.command("reduce")(debugging.reduce)
+app.command("stats")(debugging.stats)
 app.command("emit")(emitting.emit)
 app.command("quantize")(quantizing.quantize)
 app.command("build")(building.build)
@@ -76,6 +82,8 @@ def _dispatch(words: list[str]) -> int:
             words = transforming.mend_optional_values(words)
         if words[:1] == ["quantize"]:
             words = quantizing.mend_file_lists(words)
+        if words[:1] in (["extract"], ["view"]):
+            words = debugging.mend_value_lists(words)
         typer.main.get_group(app).main(words, prog_name="relaylite")
     except SystemExit as ending:
         return int(ending.code or 0)

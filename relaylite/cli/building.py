@@ -42,6 +42,7 @@ def build(
         list[str] | None,
         typer.Option("--max", metavar="NAME=N", help="The bound of a named size. Repeatable."),
     ] = None,
+    module: options.Module = None,
 ) -> None:
     """Write a program as C that needs no runtime, or as a shared library.
 
@@ -57,5 +58,5 @@ def build(
         machine = machine_named(cpu)
     most = _bounds(bounds)
     check_output(output, machine)
-    sources = build_program(load_program(file, params), output, name, machine, most)
+    sources = build_program(load_program(file, params, module=module), output, name, machine, most)
     console.write(report(output, machine, sources))

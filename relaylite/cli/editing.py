@@ -48,14 +48,18 @@ def view(
         str, typer.Option("-o", metavar="FILE", help="The picture: .svg, .png or .dot.")
     ],
     pipeline: options.Pipeline = None,
+    inputs: options.From = None,
+    outputs: options.To = None,
+    module: options.Module = None,
 ) -> None:
-    """Draw a program's graph, as it is written or after some passes."""
+    """Draw a program's graph or a part of it, as it is written or after some passes."""
     from relaylite.view.dot import FORMATS
 
     if (format := Path(output).suffix.lower()[1:]) not in FORMATS:
         problem = f"expected a name that ends in .svg, .png or .dot, found {output!r}"
         raise typer.BadParameter(problem, param_hint="-o")
-    draw_file(file, options.pipeline(pipeline), output, format)
+    calls = options.pipeline(pipeline)
+    draw_file(file, module, outputs or [], inputs or [], calls, output, format)
 
 
 def lsp() -> None:

@@ -21,6 +21,7 @@ def emit(
     target: Annotated[
         Target, typer.Option("--target", help="The kernels' language, or plan.")
     ] = Target.C,
+    module: options.Module = None,
 ) -> None:
     """Print the kernels that -O2 generates, as one file, or the plans that launch them.
 
@@ -28,8 +29,9 @@ def emit(
     """
     from relaylite.runtime.emit import emit_plans, emit_source
 
+    program = load_program(file, module=module)
     if target is Target.PLAN:
-        console.write(emit_plans(load_program(file)))
+        console.write(emit_plans(program))
         return
     device = HOST if target is Target.C else Device.parse("cuda:0")
-    console.write(emit_source(load_program(file), device).removesuffix("\n"))
+    console.write(emit_source(program, device).removesuffix("\n"))

@@ -29,10 +29,11 @@ def export(
     file: options.File,
     output: Annotated[str, typer.Option("-o", metavar="M.onnx", help="The ONNX model.")],
     params: options.Params = None,
+    module: options.Module = None,
 ) -> None:
     """Turn a program's @main into an ONNX model."""
     if output == STDIN or Path(output).suffix.lower() in (".rly", ".safetensors", ".tflite"):
         raise typer.BadParameter(
             f"expected a name such as M.onnx, found {output!r}", param_hint="-o"
         )
-    export_file(file, params, output)
+    export_file(file, params, output, module)

@@ -1,7 +1,7 @@
 """Arguments that several commands take."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated
 
@@ -15,6 +15,29 @@ File = Annotated[
     typer.Argument(
         metavar="FILE", help="Relay text, a notebook, an .onnx model, or - for standard input."
     ),
+]
+Module = Annotated[
+    str | None,
+    typer.Option(
+        "--module",
+        metavar="N|PASS",
+        help="Of several modules in a log: the Nth, or the last one printed after that pass.",
+    ),
+]
+Modules = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--module",
+        metavar="N|PASS",
+        help="Of several modules in a log: the Nth, or the last one printed after that pass. "
+        "Given twice, the first is for A and the second for B.",
+    ),
+]
+TO = typer.Option("--to", metavar="VALUE...", help="Where the part ends: %37, %conv1 or a layer.")
+To = Annotated[list[str] | None, TO]
+From = Annotated[
+    list[str] | None,
+    typer.Option("--from", metavar="VALUE...", help="Values that become the part's inputs."),
 ]
 Params = Annotated[
     str | None,
@@ -73,6 +96,19 @@ def faults_in(flag: str) -> Iterator[None]:
         raise typer.BadParameter(error.diagnostics[0].message, param_hint=flag) from None
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
+def mend_lists(
+    words: Sequence[str], flags: Sequence[str], fits: Callable[[str], bool]
+) -> list[str]:
+    """Repeat a flag before each further word that `fits` it: Typer takes one value."""
+    mended: list[str] = []
+    for word in words:
+        before = [*mended[-2:-1], *(w.partition("=")[0] for w in mended[-1:] if "=" in w)]
+        if not word.startswith("-") and fits(word):
+            mended += [flag for flag in flags if flag in before][:1]
+        mended.append(word)
+    return mended
 
 
 def pipeline(text: str | None) -> list[PassCall]:

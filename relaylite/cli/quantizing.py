@@ -6,22 +6,14 @@ from typing import Annotated
 import typer
 
 from relaylite.cli import console, options
+from relaylite.workbench.loading import check_text_output
 
 _CALIBRATE = "--calibrate"
 _TENSOR_SUFFIXES = (".npz", ".npy", ".safetensors", ".params")
 
 
 def mend_file_lists(words: Sequence[str]) -> list[str]:
-    """Give each further tensor file after --calibrate its own flag: Typer takes one value."""
-    mended: list[str] = []
-    for word in words:
-        follows_data = mended[-2:-1] == [_CALIBRATE] or (
-            bool(mended) and mended[-1].startswith(f"{_CALIBRATE}=")
-        )
-        if follows_data and word.lower().endswith(_TENSOR_SUFFIXES) and not word.startswith("-"):
-            mended.append(_CALIBRATE)
-        mended.append(word)
-    return mended
+    return options.mend_lists(words, [_CALIBRATE], lambda w: w.lower().endswith(_TENSOR_SUFFIXES))
 
 
 def quantize(
@@ -47,13 +39,14 @@ def quantize(
             "in float32. Repeatable.",
         ),
     ] = None,
+    module: options.Module = None,
 ) -> None:
     """Turn a program's layers into 8-bit integers.
 
     It shows the error of each layer, the worst first, under a name that --keep takes.
     """
-    from relaylite.workbench.quantizing import check_output, quantize_file
+    from relaylite.workbench.quantizing import quantize_file
 
     with options.faults_in("-o"):
-        check_output(output, file, params, calibrate)
-    console.write(quantize_file(file, params, calibrate, keep or [], output))
+        check_text_output(output, file, [params, *calibrate])
+    console.write(quantize_file(file, params, calibrate, keep or [], output, module))

@@ -53,6 +53,23 @@ def run(
     profile: Annotated[
         bool, typer.Option("--profile", help="Show each kernel's time, the copies and the memory.")
     ] = False,
+    show: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--show", metavar="VALUE", help="Also show %37, %conv1 or a layer. Repeatable."
+        ),
+    ] = None,
+    dump: Annotated[
+        str | None,
+        typer.Option("--dump", metavar="FILE.npz", help="Save every tensor, under its name."),
+    ] = None,
+    save_inputs: Annotated[
+        str | None,
+        typer.Option(
+            "--save-inputs", metavar="FILE.npz", help="Save the inputs, drawn or not, for --inputs."
+        ),
+    ] = None,
+    module: options.Module = None,
 ) -> None:
     """Run a program and show its results.
 
@@ -60,17 +77,22 @@ def run(
     """
     from relaylite.inputs.request import InputFlags
     from relaylite.runtime.runner import Options
-    from relaylite.workbench.running import check_output, run_file
+    from relaylite.workbench.running import Wanted, check_output, run_file
 
     texts, shapes = options.assignments("--input", input), options.shapes(shape)
     flags, calls = InputFlags(texts, inputs, shapes, random, seed), options.pipeline(pipeline)
     with options.faults_in("--device"):
         place = Device.parse(device).memory
-    if output is not None:
-        with options.faults_in("--output"):
-            check_output(output, file, params, flags)
+    written: list[str] = []
+    for flag, path in {"--output": output, "--dump": dump, "--save-inputs": save_inputs}.items():
+        if path is not None:
+            with options.faults_in(flag):
+                check_output(path, file, params, flags, written, only_npz=flag == "--dump")
+            written.append(path)
     chosen = Options(level, place, threads, entry.removeprefix("@"), exact)
-    done = run_file(file, params, flags, calls, chosen)
+    done = run_file(
+        file, module, params, flags, calls, chosen, Wanted(show or [], dump, save_inputs)
+    )
     if output is not None:
         done.save(output)
     console.write(done.shown())

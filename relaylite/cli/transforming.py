@@ -79,6 +79,7 @@ def passes(
     random: options.Random = False,
     seed: options.Seed = None,
     shape: options.Shape = None,
+    module: options.Module = None,
     _: Annotated[
         bool,
         typer.Option("--list", help="List the passes.", callback=_list_passes, is_eager=True),
@@ -97,7 +98,7 @@ def passes(
         if flags.is_used and not verify:
             raise ValueError("it is needed with --input, --inputs, --random, --seed and --shape")
     calls, request = options.pipeline(pipeline), flags.request()
-    program = load_program(file, params, inputs=request.values)
+    program = load_program(file, params, inputs=request.values, module=module)
     if pipeline is None:
         calls = standard_pipeline(program)
     with options.faults_in("--print-before"):

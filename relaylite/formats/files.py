@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -25,24 +25,30 @@ def reading(path: FilePath) -> Iterator[BinaryIO]:
 
 
 def write_atomically(path: FilePath, *pieces: bytes | memoryview) -> None:
+    with writing(path) as file:
+        file.writelines(pieces)
+
+
+@contextmanager
+def writing(path: FilePath) -> Iterator[BinaryIO]:
     """Write a file whole or not at all. One that exists keeps its permissions and its links."""
     try:
         given = Path(path)
-        if given.exists() and not given.is_file():  # a pipe or a device must not be replaced
-            given.write_bytes(b"".join(pieces))
-        else:
-            _replace(Path(os.path.realpath(given)), pieces)
+        is_special = given.exists() and not given.is_file()  # a pipe or a device is not replaced
+        with open(given, "wb") if is_special else _replacing(Path(os.path.realpath(given))) as file:
+            yield file
     except OSError as error:
         raise Error(f"cannot write {os.fspath(path)}: {error.strerror or error}") from None
 
 
-def _replace(target: Path, pieces: Iterable[bytes | memoryview]) -> None:
+@contextmanager
+def _replacing(target: Path) -> Iterator[BinaryIO]:
     draft = target.with_name(f".relaylite-{os.urandom(8).hex()}.tmp")
     try:
         with open(draft, "xb") as file:
             with suppress(FileNotFoundError):
                 draft.chmod(stat.S_IMODE(target.stat().st_mode))
-            file.writelines(pieces)
+            yield file
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

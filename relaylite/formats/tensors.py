@@ -14,6 +14,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any, cast
@@ -23,7 +24,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from relaylite.errors import Error
-from relaylite.formats.files import FilePath, reading, write_atomically
+from relaylite.formats.files import FilePath, reading, write_atomically, writing
 from relaylite.formats.records import PARAMS_MAGIC, encode_params, read_params
 from relaylite.formats.store import ArrayReader, read_array
 from relaylite.ir.dtypes import DType, plain_bools
@@ -72,6 +73,7 @@ _OTHER_SUFFIXES = {
     *(".raw", ".pb", ".onnx", ".tflite", ".gguf", ".rly", ".gz", ".tar", ".c", ".h"),
 }
 _HEAD_BYTES = 32
+_LONGEST_MEMBER_NAME = 16_000  # characters, of up to four bytes
 _DAMAGE = (ValueError, EOFError, OverflowError, zipfile.BadZipFile, zlib.error, RuntimeError)
 
 
@@ -103,6 +105,13 @@ def load_array(path: FilePath) -> NDArray[Any]:
 def save_tensors(path: FilePath, tensors: Mapping[str, NDArray[Any]]) -> None:
     arrays = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     write_atomically(path, encoder_for(path)(arrays))
+
+
+@contextmanager
+def streaming_npz(path: FilePath) -> Iterator[Callable[[str, NDArray[Any]], None]]:
+    """Gives the function that adds an array to an .npz file. None of them is held in memory."""
+    with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        yield partial(_add_member, archive)
 
 
 def encoder_for(path: FilePath) -> Callable[[Mapping[str, NDArray[Any]]], bytes]:
@@ -197,9 +206,15 @@ def _encode_npz(tensors: Mapping[str, NDArray[Any]]) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in tensors.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as stream:
-                npy.write_array(stream, array, allow_pickle=False)
+            _add_member(archive, name, array)
     return buffer.getvalue()
+
+
+def _add_member(archive: zipfile.ZipFile, name: str, array: NDArray[Any]) -> None:
+    if re.search(r"[\0\ud800-\udfff]", name) or len(name) > _LONGEST_MEMBER_NAME:
+        raise Error(f"an .npz file cannot hold an array named {name[:60]!r}")
+    with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as stream:
+        npy.write_array(stream, np.asarray(array, order="C"), allow_pickle=False)
 
 
 def _read_safetensors(file: IO[bytes], read: ArrayReader) -> dict[str, NDArray[Any]]:

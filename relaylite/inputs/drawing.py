@@ -2,8 +2,6 @@
 
 import math
 import zlib
-from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +10,10 @@ from numpy.typing import NDArray
 from relaylite.errors import Error, Span
 from relaylite.inputs.roles import Need, Role, Roles
 from relaylite.inputs.shapes import DEFAULT_SIZE
-from relaylite.ir.nodes import Binding, Block, Constant, Omitted, Program
+from relaylite.ir.nodes import Program
 from relaylite.ir.operator import OperandError, require_allocatable
-from relaylite.ir.traversal import all_bindings, map_blocks
 from relaylite.ir.types import TensorType
+from relaylite.passes.bind import omitted_constants, omitted_name
 
 # An integer with no role may be a count, a size or the depth of a recursion.
 _COUNTS = (1, DEFAULT_SIZE)
@@ -56,10 +54,6 @@ def _integer_range(type: TensorType, role: Role | None) -> tuple[int, int]:
     return int(min(low, greatest)), int(min(high, greatest))
 
 
-def omitted_constants(program: Program) -> list[tuple[Binding, Omitted]]:
-    return [(b, b.expr) for b in all_bindings(program) if isinstance(b.expr, Omitted)]
-
-
 def draw_stand_ins(program: Program, roles: Roles, seed: int) -> dict[int, NDArray[Any]]:
     """A value for each omitted constant, by its index."""
     values = {}
@@ -68,19 +62,7 @@ def draw_stand_ins(program: Program, roles: Roles, seed: int) -> dict[int, NDArr
     for binding, expr in sorted(uses, key=lambda use: roles.of(use[0].var) or (), reverse=True):
         if expr.index not in values and isinstance(type := binding.var.type, TensorType):
             sizes = [dim if isinstance(dim, int) else DEFAULT_SIZE for dim in type.shape]
-            name, role = f"meta[relay.Constant][{expr.index}]", roles.of(binding.var)
+            name, role = omitted_name(expr.index), roles.of(binding.var)
             values[expr.index] = draw(name, type.with_shape(sizes), role, seed, binding.span)
             values[expr.index].flags.writeable = False
     return values
-
-
-def with_stand_ins(program: Program, values: Mapping[int, NDArray[Any]]) -> Program:
-    def filled(binding: Binding) -> Binding:
-        if isinstance(expr := binding.expr, Omitted) and expr.index in values:
-            return replace(binding, expr=Constant(values[expr.index]))
-        return binding
-
-    def fill(block: Block) -> Block:
-        return replace(block, bindings=tuple(map(filled, block.bindings)))
-
-    return map_blocks(program, fill) if values else program

@@ -3,7 +3,7 @@
 import ast
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,21 +11,26 @@ from numpy.typing import NDArray
 
 from relaylite.errors import Error, did_you_mean, warn
 from relaylite.formats.tensors import load_array, load_tensors
-from relaylite.inputs.drawing import draw, draw_stand_ins, omitted_constants, with_stand_ins
+from relaylite.inputs.drawing import draw, draw_stand_ins
 from relaylite.inputs.roles import MASK, Need, Roles
 from relaylite.inputs.shapes import SizeFlow, choose_sizes
 from relaylite.ir.nodes import Block, Function, Program, Var
-from relaylite.ir.types import TensorType, TupleType, Type, format_shape
-from relaylite.passes.bind import printed_names
+from relaylite.ir.types import TensorType, TupleType, Type, format_shape, leaves
+from relaylite.passes.bind import (
+    omitted_constants,
+    omitted_name,
+    printed_names,
+    split_omitted,
+    with_constants,
+)
 from relaylite.runtime.preparation import require_entry, runnable_part
 from relaylite.values.arguments import Signature
-from relaylite.values.display import counted
+from relaylite.values.display import counted, listed
 from relaylite.values.sizes import size_mismatch
 
 # Relay's `2f` and `7i64` are read too. The parameter decides the dtype.
 _SUFFIXED = re.compile(r"\b([0-9][0-9.]*(?:e[-+]?[0-9]+)?|inf|nan)(?:f|[fi](?:16|32|64))\b")
 _WORDS = {"true": True, "false": False, "inf": float("inf"), "nan": float("nan")}
-_MOST_LISTED = 6
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,12 @@ class InputFlags(NamedTuple):
 
 class CallValues(NamedTuple):
     arguments: list[Any]  # one for each parameter
-    stand_ins: dict[int, NDArray[Any]]  # by the index of the omitted constant
+    stand_ins: dict[int, NDArray[Any]]  # by the index of the omitted constant, given or drawn
+
+    def by_name(self, function: Function) -> dict[str, NDArray[Any]]:
+        """Every tensor, under the name that gives it to another call of that function."""
+        inputs = dict(zip(input_names(function), leaves(tuple(self.arguments))))
+        return inputs | {omitted_name(index): array for index, array in self.stand_ins.items()}
 
 
 class _Slot(NamedTuple):
@@ -105,25 +115,46 @@ def complete(program: Program, entry: str, request: Request) -> CallValues:
     """Check the given values and draw the others, saying so. Error if the program cannot run."""
     function = require_entry(program, entry)
     slots = [slot for param in function.params for slot in _slots(param, param.type, ())]
-    given = _given(function, entry, slots, printed_names(program, request.values, entry))
+    stand_ins, values = split_omitted(program, request.values)
+    program = with_constants(program, stand_ins)
+    given = _given(function, entry, slots, printed_names(program, values, entry))
     missing = [slot for slot in slots if slot not in given]
     if missing and not request.may_draw:
-        problem = f"no value for {_listed(f'%{slot.name}' for slot in missing)}"
+        problem = f"no value for {listed([f'%{slot.name}' for slot in missing])}"
         hint = "give it with --input, or add --random to draw what is missing"
         raise Error(f"{problem}; {hint}", missing[0].param.span)
     known = _known_types(entry, slots, given, request.shapes)
-    stand_ins: dict[int, NDArray[Any]] = {}
     if missing or omitted_constants(program):
         flow = SizeFlow(program, entry)
         types = dict(zip(slots, choose_sizes(program, flow, known)))
         flow.accepts(list(types.values()))
         roles = Roles(program, flow.type_of)
-        stand_ins = draw_stand_ins(program, roles, request.seed)
-        runnable_part(with_stand_ins(program, stand_ins), entry)
+        drawn = draw_stand_ins(program, roles, request.seed)
+        runnable_part(with_constants(program, drawn), entry)
+        stand_ins |= drawn
         given |= {slot: _draw(slot, types[slot], roles, request.seed) for slot in missing}
-        _announce(missing, types, len(stand_ins), request.seed)
+        _announce(missing, types, sorted(drawn), request.seed)
     tensors = iter([given[slot] for slot in slots])
     return CallValues([_nested(param.type, tensors) for param in function.params], stand_ins)
+
+
+def input_names(function: Function) -> list[str]:
+    """Those of the tensors in a function's parameters."""
+    return [slot.name for param in function.params for slot in _slots(param, param.type, ())]
+
+
+def sized_types(
+    program: Program, entry: str, shapes: Mapping[str, tuple[int, ...]]
+) -> Callable[[Var], Type]:
+    """The type of each variable, at the sizes that drawn inputs would have. It says which."""
+    params = program.function(entry).params
+    slots = [slot for param in params for slot in _slots(param, param.type, ())]
+    flow = SizeFlow(program, entry)
+    types = choose_sizes(program, flow, _known_types(entry, slots, {}, shapes))
+    if not flow.accepts(types) and shapes:
+        raise Error("--shape: the program's operators do not accept these sizes")
+    _announce_shapes(slots, dict(zip(slots, types)))
+    return flow.type_of
 
 
 def _slots(param: Var, type: Type, path: tuple[int, ...]) -> Iterator[_Slot]:
@@ -201,7 +232,7 @@ def _name_size(
     sizes = {dim for slot in slots for dim in slot.type.shape if isinstance(dim, str)}
     if name not in sizes:
         known = [*(slot.name for slot in slots), *sorted(sizes)]
-        hint = did_you_mean(name, known) or f" (it has {_listed(known) or 'none'})"
+        hint = did_you_mean(name, known) or f" (it has {listed(known) or 'none'})"
         raise Error(f"--shape: @{entry} has no input or size named {name!r}{hint}")
     if len(shape) != 1:
         raise Error(f"--shape {name}: expected one size, found {format_shape(shape)}")
@@ -218,22 +249,23 @@ def _draw(slot: _Slot, type: TensorType, roles: Roles, seed: int) -> NDArray[Any
 
 
 def _announce(
-    drawn: Sequence[_Slot], types: Mapping[_Slot, TensorType], stand_ins: int, seed: int
+    drawn: Sequence[_Slot], types: Mapping[_Slot, TensorType], stand_ins: list[int], seed: int
 ) -> None:
     notes = []
     if stand_ins:
-        what = f"random stand-ins for {counted(stand_ins, 'omitted constant')}"
-        notes.append(f"drew {what} (seed {seed}); the results are not the real model's")
+        what = f"random stand-ins for {counted(len(stand_ins), 'omitted constant')}"
+        hint = f"--params takes the real ones, under names such as {omitted_name(stand_ins[0])}"
+        notes.append(f"drew {what} (seed {seed}); the results are not the real model's; {hint}")
     if drawn:
-        notes.append(f"drew random values for {_listed(f'%{s.name}' for s in drawn)} (seed {seed})")
-    if sized := [slot for slot in drawn if not slot.type.is_static]:
-        shapes = _listed(f"%{slot.name} {format_shape(types[slot].shape)}" for slot in sized)
-        notes.append(f"the shapes are {shapes}; --shape sets others")
+        notes.append(
+            f"drew random values for {listed([f'%{s.name}' for s in drawn])} (seed {seed})"
+        )
     for note in notes:
         warn(note, severity="note")
+    _announce_shapes(drawn, types)
 
 
-def _listed(items: Iterable[str]) -> str:
-    found = list(items)
-    more = f" and {len(found) - _MOST_LISTED} more" if len(found) > _MOST_LISTED else ""
-    return ", ".join(found[:_MOST_LISTED]) + more
+def _announce_shapes(slots: Sequence[_Slot], types: Mapping[_Slot, TensorType]) -> None:
+    if sized := [slot for slot in slots if not slot.type.is_static]:
+        shapes = listed([f"%{slot.name} {format_shape(types[slot].shape)}" for slot in sized])
+        warn(f"the shapes are {shapes}; --shape sets others", severity="note")

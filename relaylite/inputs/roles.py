@@ -21,8 +21,9 @@ from relaylite.ops import binary, unary
 from relaylite.ops.annotations import Annotation
 from relaylite.ops.conversion import Cast, Copy
 from relaylite.ops.convolution import Convolution, ConvTranspose
-from relaylite.ops.indexing import AdvIndex
+from relaylite.ops.indexing import AdvIndex, Take
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
+from relaylite.ops.quantized_products import QuantizedProduct
 
 
 class Need(IntEnum):
@@ -137,8 +138,9 @@ class Roles:
         for kinds, role in _BY_LAST_OPERAND_OF.items():
             if isinstance(op, kinds):
                 yield (call.args[-1], ()), role
-        if isinstance(op, Convolution | ByMatrix | BatchMatmul):
-            bound = math.sqrt(3 / max(_fan_in(op, types[1]), 1))  # which keeps the variance
+        product = op.product() if isinstance(op, QuantizedProduct) else op
+        if isinstance(product, Convolution | ByMatrix | BatchMatmul):
+            bound = math.sqrt(3 / max(_fan_in(product, types[1]), 1))  # which keeps the variance
             yield (call.args[1], ()), Role(Need.SCALE, -bound, bound)
         elif isinstance(op, AdvIndex):
             data, *indices = tensors_in(types[0])
@@ -211,3 +213,30 @@ def unbound_weights(program: Program, entry: str) -> list[str | None]:
     roles = Roles(program, lambda var: var.type)
     params = program.function(entry).params
     return [param.name for param in params if (role := roles.of(param)) and role.is_weight]
+
+
+def weights_among(program: Program, entry: str, type_of: Callable[[Var], Type]) -> set[Var]:
+    """The parameters that look trained: weights, biases, norms' vectors, and tables to take from.
+
+    Relay does not say which they are. The first is taken for data, unless it is a plain weight.
+    """
+    roles, params = Roles(program, type_of), program.function(entry).params
+    calls = [b.expr for b in all_bindings(program) if isinstance(b.expr, nodes.Apply)]
+    tables = {
+        call.args[0]
+        for call in calls
+        if isinstance(call.op, Take) and call.args[0].tensor.rank == 2
+    }
+
+    def is_trained(param: Var) -> bool:
+        if not isinstance(param.type, TensorType):
+            return False
+        if (role := roles.of(param)) and role.is_weight:
+            return True
+        is_vector = sum(size != 1 for size in param.type.shape) <= 1
+        is_small = role in (_OFFSET, _FACTOR, _POSITIVE, _QUANTUM) and is_vector
+        return param is not params[0] and (
+            is_small or (param in tables and param.type.dtype.is_float)
+        )
+
+    return set(filter(is_trained, params))

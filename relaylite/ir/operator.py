@@ -237,6 +237,10 @@ class Op(_Record, metaclass=_ByMeaning):
         """A more precise result type, given the values of those operands that are constants."""
         return result
 
+    def multiply_adds(self, *args: Any, **kwargs: Any) -> int:
+        """How many products it sums, given the static types of its result and of its operands."""
+        return 0
+
     def literal_operands(self) -> tuple[int, ...]:
         """The positions of operands that TVM takes only as constants, in a fused function too."""
         return ()

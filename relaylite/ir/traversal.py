@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from relaylite.ir.nodes import Binding, Block, Destructure, Function, Match, Program, Var
+from relaylite.ir.nodes import Apply, Binding, Block, Destructure, Function, Match, Program, Var
 from relaylite.ir.types import parts
 
 
@@ -25,6 +25,10 @@ def walk(block: Block) -> Iterator[Binding]:
 def all_bindings(program: Program) -> Iterator[Binding]:
     for function in program.functions.values():
         yield from walk(function.body)
+
+
+def count_operators(program: Program) -> int:
+    return sum(isinstance(binding.expr, Apply) for binding in all_bindings(program))
 
 
 def all_variables(program: Program) -> Iterator[Var]:

@@ -54,6 +54,10 @@ class Attention(Product):
         rules.require_float("out_dtype", result)
         return result
 
+    def multiply_adds(self, result: TensorType, query: TensorType, *others: TensorType) -> int:
+        """Those of both products, whether or not a mask hides some."""
+        return (math.prod(query.sizes) + math.prod(result.sizes)) * others[0].sizes[1]
+
     def compute(
         self, xp: ArrayModule, query: Array, key: Array, value: Array, bias: Array | None = None
     ) -> Array:

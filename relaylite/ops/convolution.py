@@ -17,6 +17,12 @@ from relaylite.ops.windows import Layout, Slide, Windowed
 _PATCH_ELEMENTS = 1 << 22
 
 
+def _positions(tensor: TensorType, layout: Layout) -> int:
+    """The elements of one channel."""
+    batch, _, *extents = tensor.with_shape(layout.canonical_shape("", tensor)).sizes
+    return batch * math.prod(extents)
+
+
 class Convolution(Product, Windowed):
     """What plain and transposed convolutions share. Subclasses see NC... and OI... shapes only."""
 
@@ -80,6 +86,10 @@ class Convolution(Product, Windowed):
         )
         dtype = self.result_dtype(data, weight, "weight")
         return TensorType(out_layout.stored_shape("out_layout", shape), dtype)
+
+    def multiply_adds(self, result: TensorType, data: TensorType, weight: TensorType) -> int:
+        """Each weight is used at each position of the result, on padding too."""
+        return _positions(result, self.layouts()[2]) * math.prod(weight.sizes)
 
     def infer_operands(self, operands: Sequence[Type | None]) -> Sequence[Type | None]:
         match operands:
@@ -227,6 +237,9 @@ class ConvTranspose(Convolution):
     output_padding: tuple[int, ...] = (0,)
 
     may_crop = True
+
+    def multiply_adds(self, result: TensorType, data: TensorType, weight: TensorType) -> int:
+        return _positions(data, self.layouts()[0]) * math.prod(weight.sizes)
 
     def out_channels(self, channels: Dim, outputs: Dim, inputs: Dim) -> Dim:
         self.per_group("data", rules.same_dim("weight", inputs, channels, "input channels ="))

@@ -46,6 +46,9 @@ class WinogradConv1d(Op):
         rules.require_dtype("data", data, DType.FLOAT32)
         return self.convolution().infer(data, weight)
 
+    def multiply_adds(self, *types: TensorType) -> int:
+        return self.convolution().multiply_adds(*types)
+
     def compute(self, xp: ArrayModule, data: Array, weight: Array) -> Array:
         return self.convolution().compute(xp, LeakyRelu(alpha=self.slope).compute(xp, data), weight)
 

@@ -93,6 +93,9 @@ class ByMatrix(Product):
             units = rules.same_dim("weight", units, self.units, "units =")
         return TensorType((*rows, units), self.result_dtype(data, weight, "weight"))
 
+    def multiply_adds(self, result: TensorType, data: TensorType, weight: TensorType) -> int:
+        return math.prod(data.sizes) * result.sizes[-1]
+
     def infer_operands(self, operands: Sequence[Type | None]) -> Sequence[Type | None]:
         transpose_a, transpose_b = self.transposes()
         match operands:
@@ -146,6 +149,9 @@ class BatchMatmul(Product):
             rules.same_dim("rhs", rhs.shape[0], lhs.shape[0], "a batch of 1 or")
         batch = rules.broadcast_shapes(lhs.shape[:1], rhs.shape[:1])
         return TensorType((*batch, rows, columns), self.result_dtype(lhs, rhs, "rhs"))
+
+    def multiply_adds(self, result: TensorType, lhs: TensorType, rhs: TensorType) -> int:
+        return math.prod(result.sizes) * lhs.sizes[1 if self.transpose_a else 2]
 
     def compute(self, xp: ArrayModule, lhs: Array, rhs: Array) -> Array:
         a, b = self.factors(xp, lhs, rhs)
@@ -204,6 +210,16 @@ class Einsum(Op):
         problem = f'expected "..." in the result too, found "{output}"'
         rules.require(bool(dots) or not batch, "equation", problem)
         return operands[0].with_shape([*map(sizes.get, before), *batch, *map(sizes.get, after)])
+
+    def multiply_adds(self, result: TensorType, tensors: TupleType) -> int:
+        """As the equation is written: one for each further operand, at each choice of indices."""
+        inputs, output = self.terms()
+        summed: dict[str, int] = {}
+        for term, operand in zip(inputs, rules.tensor_fields("tensors", tensors)):
+            for letter, size in _label(term, operand)[0].items():
+                if letter not in output and summed.get(letter, 1) == 1 and isinstance(size, int):
+                    summed[letter] = size
+        return math.prod(result.sizes) * math.prod(summed.values()) * (len(inputs) - 1)
 
     def compute(self, xp: ArrayModule, tensors: tuple[Array, ...]) -> Array:
         inputs, output = self.terms()

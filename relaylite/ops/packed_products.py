@@ -1,5 +1,6 @@
 """Products by weights of a few bits, which are packed into bytes and scaled in blocks."""
 
+import math
 from typing import Literal
 
 from relaylite.ir.builder import Builder, Value
@@ -46,6 +47,9 @@ class PackedProduct(Op):
         rules.same_shape("scales", scales.shape, (units, blocks))
         rules.same_shape("zeros", zeros.shape, (units, blocks) if zeros.rank else ())
         return data.with_shape((*data.shape[:-1], units))
+
+    def multiply_adds(self, result: TensorType, data: TensorType, *packed: TensorType) -> int:
+        return math.prod(data.sizes) * result.sizes[-1]
 
     def weights(self, xp: ArrayModule, codes: Array, scales: Array, zeros: Array) -> Array:
         """(units, depth) floats, in whole blocks."""

@@ -61,6 +61,9 @@ class QuantizedProduct(Quantized):
         require_parameters("weight_", weight_scale, weight_zero, self.out_channels(result))
         return result
 
+    def multiply_adds(self, result: TensorType, *operands: TensorType) -> int:
+        return self.product().multiply_adds(result, *operands[:2])
+
     def infer_operands(self, operands: Sequence[Type | None]) -> Sequence[Type | None]:
         return self.product().infer_operands(super().infer_operands(operands))
 

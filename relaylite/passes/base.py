@@ -19,9 +19,11 @@ class Context:
     # Whether the target has a kernel for a call, which lowering then does not decompose.
     has_kernel: Callable[[Binding], bool] = lambda binding: False
 
-    def explain(self, span: Span | None, reason: str) -> None:
+    def explain(self, span: Span | None, reason: str, kernel: str = "") -> None:
+        """`kernel` has the operators of the group that the reason is about."""
         if self.explaining:
-            self.reasons.append(Diagnostic(reason, span, "note"))
+            related = (Diagnostic(f"kernel {kernel}", severity="note"),) if kernel else ()
+            self.reasons.append(Diagnostic(reason, span, "note", related))
 
 
 @dataclass(frozen=True)

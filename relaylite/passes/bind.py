@@ -1,15 +1,29 @@
-"""Turning parameters of the entry into constants."""
+"""Turning parameters of the entry into constants, and filling in those that a dump omits."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from numpy.typing import NDArray
+
 from relaylite.checker.sizes import rename
 from relaylite.errors import Error
 from relaylite.formats.store import Store
 from relaylite.ir.builder import Builder
-from relaylite.ir.nodes import Alias, Binding, Block, Constant, Expr, Global, Program, Tuple, Var
-from relaylite.ir.traversal import all_bindings, all_variables
+from relaylite.ir.nodes import (
+    Alias,
+    Binding,
+    Block,
+    Constant,
+    Expr,
+    Function,
+    Global,
+    Omitted,
+    Program,
+    Tuple,
+    Var,
+)
+from relaylite.ir.traversal import all_bindings, all_variables, map_blocks
 from relaylite.ir.types import map_leaves, type_of
 from relaylite.values.arguments import Signature
 from relaylite.values.sizes import size_mismatch
@@ -17,6 +31,9 @@ from relaylite.values.sizes import size_mismatch
 
 def bind_params(program: Program, params: Mapping[str, Any], entry: str) -> Program:
     """The program with `params` as constants. It holds copies, so the caller may reuse them."""
+    omitted, params = split_omitted(program, params)
+    with Store() as store:
+        program = with_constants(program, {index: store.copy(x) for index, x in omitted.items()})
     if not params:
         return program
     function = program.function(entry)
@@ -32,6 +49,47 @@ def bind_params(program: Program, params: Mapping[str, Any], entry: str) -> Prog
     remaining = tuple([_held_to(sizes, p, builder) for p in function.params if p not in values])
     body = Block(remaining, (*builder.bindings, *function.body.bindings), function.body.result)
     return replace(program, functions={**program.functions, entry: replace(function, body=body)})
+
+
+def omitted_name(index: int) -> str:
+    """The name under which an omitted constant is given, which is the one in the text."""
+    return f"meta[relay.Constant][{index}]"
+
+
+def omitted_constants(program: Program) -> list[tuple[Binding, Omitted]]:
+    return [(b, b.expr) for b in all_bindings(program) if isinstance(b.expr, Omitted)]
+
+
+def split_omitted(
+    program: Program, values: Mapping[str, Any]
+) -> tuple[dict[int, NDArray[Any]], dict[str, Any]]:
+    """The checked values that are for omitted constants, by their index, and the other values."""
+    given = {n: x for n, x in values.items() if isinstance(n, str) and n.startswith("meta[")}
+    uses = (
+        {omitted_name(e.index): (b, e.index) for b, e in omitted_constants(program)}
+        if given
+        else {}
+    )
+    for name in given.keys() - uses.keys():
+        raise Error(f"{name} is given, but the program omits no such constant")
+    slots = {Var(name, b.var.type, span=b.span): index for name, (b, index) in uses.items()}
+    arrays = Signature(Function(Block(tuple(slots), (), Var())), "main").on_host(given)
+    others = {name: value for name, value in values.items() if name not in given}
+    return {slots[slot]: array for slot, array in arrays.items()}, others
+
+
+def with_constants(program: Program, values: Mapping[int, NDArray[Any]]) -> Program:
+    """The program with values for the omitted constants of those indices."""
+
+    def filled(binding: Binding) -> Binding:
+        if isinstance(expr := binding.expr, Omitted) and expr.index in values:
+            return replace(binding, expr=Constant(values[expr.index]))
+        return binding
+
+    def fill(block: Block) -> Block:
+        return replace(block, bindings=tuple(map(filled, block.bindings)))
+
+    return map_blocks(program, fill) if values else program
 
 
 def _copies(signature: Signature, params: Mapping[str, Any]) -> dict[Var, Any]:

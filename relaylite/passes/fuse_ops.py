@@ -68,7 +68,7 @@ class _Fuser:
         for node in graph.nodes:
             groups[node.root().binding.var].append(node)
             if node.joined is None and self._context.explaining:
-                self._explain(node)
+                self._explain(node, groups[node.binding.var])
         # Going backwards shows which scalars, tuples and projections are still used out here.
         self._used.add(block.result)
         bindings: list[Binding] = []
@@ -92,9 +92,9 @@ class _Fuser:
             return replace(binding, expr=expr.rebuilt(expr.operands, blocks))
         return binding
 
-    def _explain(self, node: Node) -> None:
+    def _explain(self, node: Node, group: list[Node]) -> None:
         if node.boundary is None or (node.boundary[0] is Boundary.ESCAPES and not node.users):
             return  # no operator follows that it could have joined
         reason, user = node.boundary
         line = f"a group ends at {node.op.name}: {reason.value.format(user=user)}"
-        self._context.explain(node.binding.span, line)
+        self._context.explain(node.binding.span, line, "+".join(m.op.name for m in group))

@@ -71,7 +71,7 @@ def _is_plain(function: Function) -> bool:
     return not (function.is_sealed or function.type_params or any(devices))
 
 
-def _checks_sizes(params: Vars, args: Vars) -> bool:
+def checks_sizes(params: Vars, args: Vars) -> bool:
     """Whether a call has to compare sizes at run time, with numbers or with each other."""
     if any(says_more(param.type, arg.type) for param, arg in zip(params, args)):
         return True
@@ -155,7 +155,7 @@ class _Inliner(Sweep):
         return not (
             function in self._active
             or len(self._active) > _MAX_NESTING
-            or _checks_sizes(function.params, call.args)
+            or checks_sizes(function.params, call.args)
             or says_more(function.result_type, function.body.result.type)
             or self.depth + _depth(function.body) > MAX_BLOCK_DEPTH // 2
         )

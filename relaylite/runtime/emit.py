@@ -1,6 +1,6 @@
 """What level 2 makes of a program. Nothing is compiled, and no GPU is needed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from relaylite.errors import Diagnostic, Error, warn
 from relaylite.ir.devices import HOST, Device
@@ -30,7 +30,7 @@ def _segmented(program: Program, device: Device, entry: str) -> tuple[Segmenter,
 def emit_source(program: Program, device: Device, entry: str = "main") -> str:
     """One file with the kernels of a checked program. What has none is noted, and listed in it."""
     segmenter, target = _segmented(program, device, entry)
-    source, notes = target.source(), _notes(segmenter, entry)
+    source, notes = target.source(), _notes(plans_of(segmenter, entry))
     for note in notes:
         warn(note.message, note.span, "note")
     lines = [f" *   {f'line {n.line}: ' * bool(n.span)}{in_comment(n.message)}\n" for n in notes]
@@ -58,12 +58,27 @@ def emit_plans(program: Program, entry: str = "main") -> str:
 
 def fallback_notes(program: Program, entry: str = "main") -> list[Diagnostic]:
     """What level 2 leaves to array code or to the interpreter on the CPU, and why."""
-    return _notes(_segmented(program, HOST, entry)[0], entry)
+    return _notes(plans_of(_segmented(program, HOST, entry)[0], entry))
 
 
-def _notes(segmenter: Segmenter, entry: str) -> list[Diagnostic]:
+def kernel_notes(program: Program, entry: str = "main") -> list[Diagnostic]:
+    """The hand-written kernel that level 2 launches for each group, and the `fallback_notes`."""
+    plans = list(plans_of(_segmented(program, HOST, entry)[0], entry))
+    launches = [
+        Diagnostic(
+            f"the kernel {step.kernel} runs", origin.span, "note", (Diagnostic(origin.name),)
+        )
+        for _, found in plans
+        if not isinstance(found, Diagnostic)
+        for step in steps.walk(found[1].steps)
+        if isinstance(step, steps.Launch) and (origin := step.origin)
+    ]
+    return [*launches, *_notes(plans)]
+
+
+def _notes(plans: "Iterable[tuple[str, _Found]]") -> list[Diagnostic]:
     notes = []
-    for _, found in plans_of(segmenter, entry):
+    for _, found in plans:
         if isinstance(found, Diagnostic):
             notes.append(found)
         else:

@@ -41,20 +41,21 @@ def require_entry(program: Program, entry: str) -> Function:
 def runnable_part(program: Program, entry: str) -> Program:
     """The entry and the functions that it reaches; Error if they cannot be run."""
     require_entry(program, entry)
-    part = _reached(program, entry)
+    part = reached(program, entry)
     if problems := _missing_pieces(part):
         raise Error(problems)
     return part
 
 
-def _reached(program: Program, entry: str) -> Program:
-    reached, pending = {entry}, [entry]
+def reached(program: Program, entry: str) -> Program:
+    """The entry, and the functions that it names, directly or not."""
+    found, pending = {entry}, [entry]
     while pending:
         for binding in walk(program.functions[pending.pop()].body):
-            if isinstance(expr := binding.expr, Global) and expr.name not in reached:
-                reached.add(expr.name)
+            if isinstance(expr := binding.expr, Global) and expr.name not in found:
+                found.add(expr.name)
                 pending.append(expr.name)
-    return replace(program, functions={n: f for n, f in program.functions.items() if n in reached})
+    return replace(program, functions={n: f for n, f in program.functions.items() if n in found})
 
 
 def _missing_pieces(program: Program) -> list[Diagnostic]:
@@ -69,7 +70,8 @@ def _missing_pieces(program: Program) -> list[Diagnostic]:
     if omitted:
         others = f", like that of {len(omitted) - 1} more" if len(omitted) > 1 else ""
         problem = f"the value of this constant was omitted from the text{others}"
-        hint = "print the module with its metadata, or let `relaylite run` draw stand-ins"
+        hint = "print the module with its metadata, give it as a parameter under the name that it"
+        hint += " has here, or let `relaylite run` draw stand-ins"
         problems.append(Diagnostic(f"{problem}; {hint}", omitted[0].span))
     return problems
 
@@ -116,7 +118,7 @@ def lowered(program: Program, target: Target, entry: str) -> Program:
 
 def _after(pipeline: str, program: Program, target: type[Target], entry: str) -> Program:
     context = Context(entry, has_kernel=lambda b: is_move(b) or target.has_kernel(b))
-    return _reached(run_pipeline(program, parse_pipeline(pipeline), context), entry)
+    return reached(run_pipeline(program, parse_pipeline(pipeline), context), entry)
 
 
 def placed(program: Program, device: Device) -> dict[Var, Device]:

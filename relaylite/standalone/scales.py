@@ -1,4 +1,4 @@
-"""The scales and zero points of the inputs and results of @main.
+"""The scales and zero points of the inputs and results of @main, and of the values between.
 
 `qnn` operators say what their operands and results stand for. What is said of a tensor travels
 through the operators that keep the meaning of its codes: backwards to the inputs, then forwards to
@@ -17,11 +17,11 @@ from relaylite.ir.traversal import walk
 from relaylite.ir.types import TensorType, TupleType, Type, leaves
 from relaylite.ops.annotations import Annotation
 from relaylite.ops.pooling import Pool
-from relaylite.ops.quantization import QnnQuantize, QnnRequantize, Quantized
+from relaylite.ops.quantization import QnnDequantize, QnnQuantize, QnnRequantize, Quantized
 from relaylite.ops.quantized_softmax import MicroSoftmax
 from relaylite.ops.unary import Clip
 
-__all__ = ["Scale", "scales_of"]
+__all__ = ["Scale", "scales_of", "scales_within"]
 
 # Beside views and pools, these give codes that mean what those of their first operand do.
 _KEEPING = {
@@ -69,23 +69,45 @@ def scales_of(program: Program) -> tuple[list[Scale | None], list[Scale | None]]
     values, tensors = _traced(main)
     inputs = [(param.name, x) for param in main.params for x in leaves(values[param])]
     results = leaves(values[main.body.result])
-    for tensor in reversed(tensors):
-        for source in tensor.sources:
-            source.say(tensor.scale, tensor.zero)
+    _tell_sources(tensors)
     shown = [tensor.answer() for _, tensor in inputs]
     for name, tensor in inputs:
         if ends and (declared := ends.inputs.get(name)):
             tensor.say(*declared)
-    for tensor in tensors:
-        if all(source.scale is not None for source in tensor.sources):
-            for source in tensor.sources:
-                tensor.say(source.scale, source.zero)
+    _ask_sources(tensors)
     if ends is None:
         return shown, [tensor.answer() for tensor in results]
     return (
         [_unrefuted(ends.inputs.get(name), found) for (name, _), found in zip(inputs, shown)],
         [_unrefuted(said, x.answer()) for said, x in zip(ends.results, results, strict=True)],
     )
+
+
+def scales_within(program: Program) -> dict[Var, Scale]:
+    """Those of a checked program's tensors of codes. A dequantized value has that of its codes."""
+    found: dict[Var, Scale | None] = {}
+    for function in program.functions.values():
+        values, tensors = _traced(function)
+        _tell_sources(tensors)
+        _ask_sources(tensors)
+        found |= {var: x.answer() for var, x in values.items() if isinstance(x, _Tensor)}
+        for binding in walk(function.body):
+            if isinstance(call := binding.expr, Apply) and isinstance(call.op, QnnDequantize):
+                found[binding.var] = found[call.args[0]]
+    return {var: scale for var, scale in found.items() if scale}
+
+
+def _tell_sources(tensors: list[_Tensor]) -> None:
+    for tensor in reversed(tensors):
+        for source in tensor.sources:
+            source.say(tensor.scale, tensor.zero)
+
+
+def _ask_sources(tensors: list[_Tensor]) -> None:
+    for tensor in tensors:
+        if all(source.scale is not None for source in tensor.sources):
+            for source in tensor.sources:
+                tensor.say(source.scale, source.zero)
 
 
 def _unrefuted(declared: Scale | None, shown: Scale | None) -> Scale | None:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from relaylite.errors import Source, Span, warn
 from relaylite.syntax import notebooks
 from relaylite.syntax.lexer import Token, unmarked_dialect
+from relaylite.syntax.logs import Printed, printed_modules
 from relaylite.syntax.mistakes import other_language
 from relaylite.syntax.parser import MAX_ERRORS, Parser
 from relaylite.syntax.pastes import (
@@ -66,10 +67,16 @@ class _Reading:
         return span.start if span else len(self.tree.text) + 1
 
 
-def find_module(source: Source) -> Tree:
-    """The last module in a source, with its syntax errors if it has any."""
+def find_module(source: Source, chosen: Printed | None = None) -> Tree:
+    """A module of a source, by default the last, with its syntax errors if it has any."""
     text = source.text
-    reading = _in_notebook(source) if notebooks.is_notebook(text) else _in_any_dialect(source, text)
+    if chosen:
+        reading = _in_part(source, chosen.offset, chosen.text)
+        reading.modules, reading.unmarked_ends = 1, []
+    elif notebooks.is_notebook(text):
+        reading = _in_notebook(source)
+    else:
+        reading = _plainly(source, text) or _in_log(source)
     tree = reading.tree
     is_lost = tree.errors or not tree.items
     if is_lost and (refusal := other_language(source)) and not holds_function(tree.text):
@@ -81,17 +88,36 @@ def _in_notebook(source: Source) -> _Reading:
     dumps = [part for part in notebooks.sections(source) if holds_function(unescaped(part.text))]
     if not dumps:
         return _Reading(Tree(source, source.text))
-    # A fence says that this is a paste, so that the cell may go on with other text.
-    reading = _in_any_dialect(source, "```\n".rjust(dumps[-1].offset) + dumps[-1].text)
+    reading = _in_part(source, *dumps[-1])
     reading.modules += len(dumps) - 1
     return reading
 
 
+def _in_log(source: Source) -> _Reading:
+    """Where a pass announces the last module, nothing before that is looked at."""
+    *earlier, last = printed_modules(source)
+    if not (earlier and last.is_announced):
+        return _in_any_dialect(source, source.text)
+    reading = _in_part(source, last.offset, last.text)
+    reading.modules += len(earlier)
+    return reading
+
+
+def _in_part(source: Source, offset: int, part: str) -> _Reading:
+    # A fence says that this is a paste, so that the part may go on with other text.
+    text = ("```\n" * (offset >= 4)).rjust(offset) + part
+    return _plainly(source, text) or _in_any_dialect(source, text)
+
+
+def _plainly(source: Source, text: str) -> _Reading | None:
+    tree = Parser(Tree(source, text)).read_module(recover=False)
+    return (
+        _Reading(tree) if tree.items and not tree.errors and not text[tree.end :].strip() else None
+    )
+
+
 def _in_any_dialect(source: Source, text: str) -> _Reading:
     """A text that is not today's Relay may be an early print that has lost its version line."""
-    plain = Parser(Tree(source, text)).read_module(recover=False)
-    if plain.items and not plain.errors and not text[plain.end :].strip():
-        return _Reading(plain)
     current = _repaired(source, text, Dialect.CURRENT)
     current = current or _Reading(Parser(Tree(source, text)).read_module())
     if not current.tree.errors or any(item.kind == "VERSION" for item in current.tree.items):
@@ -123,6 +149,7 @@ def _announced(reading: _Reading) -> Tree:
     if reading.modules > 1:
         first = tree.items[0]
         message = f"the file holds {reading.modules} modules; reading the last, which starts here"
+        message += " (--list-modules shows them, and --module chooses)"
         warn(message, Span(tree.source, first.start, first.start + 1), "note")
     for offset in reading.unmarked_ends[:1]:
         message = "this line is not Relay; it is ignored, up to the next definition"

@@ -14,7 +14,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from relaylite.ir import nodes as ir
-from relaylite.ir.attributes import Citation, Value
+from relaylite.ir.attributes import Attributes, Citation, Value
 from relaylite.ir.nodes import Binding, Block, Function, Pattern, Program, Var
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.traversal import all_bindings, all_variables
@@ -117,11 +117,7 @@ class _Module:
 
     def attributes(self, op: Op) -> list[str]:
         if id(op) not in self.spelt_attributes:
-            attributes = op.attributes()
-            if attributes and not isinstance(op, Opaque):
-                with suppress(OperandError):  # a pass may give 0 where reading gives 0.0 or False
-                    attributes = op.from_attributes(dict(attributes)).attributes()
-            self.spelt_attributes[id(op)] = spell_attributes(attributes)
+            self.spelt_attributes[id(op)] = spell_attributes(attributes_of(op))
         return self.spelt_attributes[id(op)]
 
     def constant(self, array: NDArray[Any]) -> str:
@@ -298,6 +294,14 @@ class _FunctionPrinter:
         self.in_scope[name] = None
         device = f" {{virtual_device={spell_device(var.device)}}}" if var.device else ""
         return name + device + ("" if var.type == UNKNOWN else f": {var.type}")
+
+
+def attributes_of(op: Op) -> Attributes:
+    """As they read back. A pass may give 0 where reading gives 0.0 or False."""
+    if (attributes := op.attributes()) and not isinstance(op, Opaque):
+        with suppress(OperandError):
+            return op.from_attributes(dict(attributes)).attributes()
+    return attributes
 
 
 def _citations(exprs: Iterable[ir.Expr]) -> set[Citation]:

@@ -4,12 +4,15 @@ import json
 import os
 import re
 from collections import Counter
+from collections.abc import Callable
+from typing import TypeAlias
 
 from relaylite.errors import Error, Source, Span
 from relaylite.formats.files import FilePath, reading
 from relaylite.ir.nodes import Program
 from relaylite.limits import MAX_FILE_BYTES, collector_paused
 from relaylite.syntax.dumps import find_module
+from relaylite.syntax.logs import Printed
 from relaylite.syntax.lowering import lower
 from relaylite.syntax.tree import Tree
 
@@ -18,8 +21,12 @@ _WESTERN = ("cp1252", "latin_1")  # the second is valid for any bytes
 _PIECE = 1 << 24  # bytes read at a time from a pipe
 
 
-def load_file(path: FilePath) -> Program:
-    return parse_bytes(read_bytes(path), os.fspath(path))
+# Picks one of the modules in a log.
+Chooser: TypeAlias = Callable[[Source], Printed]
+
+
+def load_file(path: FilePath, choose: Chooser | None = None) -> Program:
+    return parse_bytes(read_bytes(path), os.fspath(path), choose)
 
 
 def read_bytes(path: FilePath) -> bytes:
@@ -34,14 +41,14 @@ def read_bytes(path: FilePath) -> bytes:
     return b"".join(pieces)
 
 
-def parse_bytes(data: bytes, name: str) -> Program:
+def parse_bytes(data: bytes, name: str, choose: Chooser | None = None) -> Program:
     _require_size(len(data), name)
-    return parse_text(decode(data), name)
+    return parse_text(decode(data), name, choose)
 
 
-def parse_text(text: str, name: str = "<string>") -> Program:
+def parse_text(text: str, name: str = "<string>", choose: Chooser | None = None) -> Program:
     with collector_paused():
-        tree = read_tree(text, name)
+        tree = read_tree(text, name, choose)
         if tree.errors:  # names that a broken definition hides would only add noise
             raise Error(tree.errors)
         if not tree.items or (tree.pasted and tree.items[-1].kind == "VERSION"):
@@ -52,15 +59,20 @@ def parse_text(text: str, name: str = "<string>") -> Program:
     return program
 
 
-def read_tree(text: str, name: str = "<string>") -> Tree:
-    """The syntax tree of the module in a text, with its syntax errors if it has any."""
+def source_of(text: str, name: str) -> Source:
     _require_size(len(text), name)
     if text.count("\0", 0, _SAMPLE) > max(1, min(len(text), _SAMPLE) / 100):  # one gets a position
         raise Error(f"{name} is not text; expected a Relay program")
     text = text.removeprefix("\ufeff")
     if "\r" in text:  # a carriage return alone ends a line too
         text = re.sub(r"\r(?!\n)", "\n", text)
-    tree = find_module(Source(name, text))
+    return Source(name, text)
+
+
+def read_tree(text: str, name: str = "<string>", choose: Chooser | None = None) -> Tree:
+    """The syntax tree of the module in a text, with its syntax errors if it has any."""
+    text = (source := source_of(text, name)).text
+    tree = find_module(source, choose(source) if choose else None)
     if tree.metadata_start is not None and not tree.errors:
         # Spans outlive the tree, and should not keep the weights' base64 alive.
         last = max([tree.metadata_start, *(item.end for item in tree.items)])

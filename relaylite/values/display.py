@@ -57,6 +57,10 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def listed(words: Sequence[str], most: int = 6) -> str:
+    return ", ".join(words[:most]) + f" and {len(words) - most:,} more" * (len(words) > most)
+
+
 def show_bytes(count: int) -> str:
     for shift, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
         if count >> shift:

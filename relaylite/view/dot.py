@@ -104,8 +104,9 @@ class _Writer:
             self.boxes += 1
             style, fill = ("filled", "#f3f5f8") if item.is_kernel else ("dashed", "white")
             yield f"  subgraph cluster_{self.boxes} {{"
+            label = "<br/>".join(_escaped(_cut(line, _LINE)) for line in (item.label, *item.marks))
             yield (
-                f'  graph [label=<{_escaped(_cut(item.label, _LINE))}>, style="rounded,{style}", '
+                f'  graph [label=<{label}>, style="rounded,{style}", '
                 f'fillcolor="{fill}", color="{_FRAME}"];'
             )
             yield from self._contents(item)
@@ -116,7 +117,12 @@ class _Writer:
         title = _escaped(_cut(node.title, _LINE))
         if is_bold := node.kind in (NodeKind.HEAVY, *_MARKED):
             title = f"<b>{title}</b>"
-        details = [_summary(node), *_weight_lines(node.weights)]
+        names = [node.name, node.layer * (f"%{node.layer}" != node.name)]
+        details = [
+            *(_escaped(_cut(name, 2 * _LINE)) for name in names),
+            _summary(node),
+            *_weight_lines(node.weights),
+        ]
         rows = f"<tr><td>{title}</td></tr>" + "".join(
             f'<tr><td><font point-size="9" color="{_FAINT}">{line}</font></td></tr>'
             for line in details
@@ -126,7 +132,7 @@ class _Writer:
         shape = "ellipse" if is_end else "box"
         style = "filled" if is_end or node.kind in _MARKED else "rounded,filled"
         operands = [f"{weight.name}: {weight.type}" for weight in node.weights]
-        tooltip = _quoted([node.title, *node.attributes, *operands])
+        tooltip = _quoted([node.title, *filter(None, names), *node.attributes, *operands])
         return (
             f'  {self.names[node]} [shape={shape}, style="{style}", fillcolor="{fill}", '
             f'color="{outline}", penwidth={1.6 if is_bold else 1}, tooltip={tooltip}, '
@@ -134,7 +140,7 @@ class _Writer:
         )
 
     def _edge(self, edge: Edge, user: Node) -> str:
-        label = _cut(f"{edge.path} {_short(edge.type)}".strip(), _LINE)
+        label = _cut(" ".join(filter(None, [edge.role, edge.path, _short(edge.type)])), _LINE)
         settings = f"label=<  {_escaped(label)} >"
         if NodeKind.COPY in (edge.source.kind, user.kind):
             settings += f', color="{_MARKED[NodeKind.COPY][1]}", penwidth=1.6'
@@ -167,8 +173,8 @@ def _summary(node: Node) -> str:
 
 def _weight_lines(weights: Sequence[Weight]) -> Iterator[str]:
     """Neighbours of one type share a line, as the four of a batch norm do."""
-    for (type, derivation), group in groupby(
-        weights, lambda weight: (weight.type, weight.derivation)
+    for (type, derivation, role), group in groupby(
+        weights, lambda weight: (weight.type, weight.derivation, weight.role)
     ):
         names = [_cut(weight.name, _NAME) for weight in group]
         named = ", ".join(names)
@@ -176,7 +182,11 @@ def _weight_lines(weights: Sequence[Weight]) -> Iterator[str]:
             named = f"{names[0]} and {len(names) - 1} more"
         is_literal = not named.startswith(("%", "constant"))
         line = _escaped(named if is_literal else f"{named}: {_cut(_short(type), _LINE)}")
-        yield line + "".join(note for kind, note in _DERIVATION_NOTES.items() if kind in derivation)
+        yield (
+            f"{role} " * bool(role)
+            + line
+            + "".join(note for kind, note in _DERIVATION_NOTES.items() if kind in derivation)
+        )
 
 
 def _short(type: Type) -> str:

@@ -15,7 +15,7 @@ from relaylite.ir.devices import Device
 from relaylite.ir.nodes import Binding, Block, Function, Program, Var
 from relaylite.ir.traversal import all_bindings
 from relaylite.ir.types import Type
-from relaylite.ops.annotations import DeviceCopy
+from relaylite.ops.annotations import DeviceCopy, Opaque
 from relaylite.ops.conversion import Cast, CastLike
 from relaylite.passes.placement.showing import shown_devices
 from relaylite.syntax.literals import spell_literal
@@ -36,6 +36,9 @@ class NodeKind(Enum):
     RESULT = auto()
 
 
+_ENDS = (NodeKind.PARAMETER, NodeKind.CONSTANT, NodeKind.RESULT)
+
+
 @dataclass(eq=False)
 class Box:
     """A frame around a fused group, a function or a branch."""
@@ -43,6 +46,7 @@ class Box:
     label: str
     parent: "Box | None"
     is_kernel: bool = False
+    marks: Sequence[str] = ()
 
 
 class Weight(NamedTuple):
@@ -51,6 +55,7 @@ class Weight(NamedTuple):
     name: str
     type: Type
     derivation: frozenset[NodeKind] = frozenset()
+    role: str = ""
 
 
 @dataclass(eq=False)
@@ -62,14 +67,20 @@ class Node:
     device: Device | None = None
     attributes: Sequence[str] = ()
     weights: list[Weight] = field(default_factory=list)
+    name: str = ""  # in the user's file
+    layer: str = ""
 
 
 class Edge(NamedTuple):
-    """`path` holds the fields taken of the source's value, such as `.0`."""
+    """`path` holds the fields taken of the source's value, such as `.0`.
+
+    `role` says that the user takes it for a scale or a zero point, which look alike otherwise.
+    """
 
     source: Node
     type: Type
     path: str = ""
+    role: str = ""
 
 
 @dataclass
@@ -86,7 +97,8 @@ _Value: TypeAlias = "Edge | list[_Value]"
 def build_graph(program: Program) -> Graph:
     builder, parameters = _Builder(program), []
     for name, function in program.functions.items():
-        box = Box(f"@{name}", None) if len(program.functions) > 1 else None
+        marks = _marks(function)
+        box = Box(f"@{name}", None, marks=marks) if marks or len(program.functions) > 1 else None
         builder.function(function, Node(NodeKind.RESULT, "result", box, []))
         if name == "main" or len(program.functions) == 1:
             parameters = builder.edges(function.params)
@@ -127,12 +139,25 @@ class _Builder:
             self._binding(binding, box)
 
     def _binding(self, binding: Binding, box: Box | None) -> None:
+        """The node that gives a value gets its names, also through a kernel's box or a field."""
+        self._draw(binding, box)
+        if isinstance(edge := self.values.get(binding.var), Edge) and edge.source.kind not in _ENDS:
+            node = edge.source
+            node.name = node.name or "".join(map(spell_variable, binding.var.names[:1]))
+            node.layer = node.layer or binding.layer or ""
+
+    def _draw(self, binding: Binding, box: Box | None) -> None:
         var, values = binding.var, self.values
         match expr := binding.expr:
             case ir.Apply(op):
                 node = self._add(var, _kind(expr), op.name, box, expr.args)
                 given = tuple(pair for pair in op.attributes() if pair[1] is not None)
                 node.attributes = spell_attributes(given)
+                node.inputs = [
+                    edge._replace(role=role)
+                    for arg, role in zip(expr.args, _roles(expr))
+                    for edge in self.edges([arg])
+                ]
             case ir.Constant() | ir.Omitted() | ir.Global():
                 node = self._add(var, NodeKind.CONSTANT, _constant_name(var, expr), box)
                 if isinstance(expr, ir.Global):
@@ -162,13 +187,14 @@ class _Builder:
     def _closure(self, var: Var, function: Function, box: Box | None) -> None:
         if var.name:
             self.callee_names[var] = spell_variable(var.name)
-        result = Node(NodeKind.RESULT, "result", Box(self.callee_names.get(var, "fn"), box), [])
+        frame = Box(self.callee_names.get(var, "fn"), box, marks=_marks(function))
+        result = Node(NodeKind.RESULT, "result", frame, [])
         self.values[var] = Edge(result, var.type)
         self.function(function, result)
 
     def _call(self, var: Var, call: ir.Call, box: Box | None) -> None:
         if kernel := self.kernels.get(call.callee):
-            inside = Box(f"kernel {next(self.kernel_numbers)}", box, is_kernel=True)
+            inside = Box(f"kernel {next(self.kernel_numbers)}", box, True, _marks(kernel))
             self.values.update(zip(kernel.params, [self.values[arg] for arg in call.args]))
             for binding in kernel.body.bindings:
                 self._binding(binding, inside)
@@ -206,6 +232,26 @@ def _kernels(program: Program) -> dict[Var, Function]:
         as_values.update(expr.args if isinstance(expr, ir.Call) else expr.operands)
         as_values.update(block.result for block in expr.blocks)
     return {var: function for var, function in found.items() if var not in as_values}
+
+
+def _marks(function: Function) -> list[str]:
+    return spell_attributes(
+        tuple([pair for pair in function.attributes if pair[0] in ir.OFFLOAD_MARKS])
+    )
+
+
+def _roles(call: ir.Apply) -> list[str]:
+    """For each operand, "weight scale", "out zero point" and the like, or nothing."""
+    names = (
+        [operand.name for operand in call.op.operands()]
+        if call.op.name.startswith("qnn.") and not isinstance(call.op, Opaque)
+        else []
+    )
+    words = [
+        n.replace("_", " ").replace("zero", "zero point") * ("scale" in n or "zero" in n)
+        for n in names
+    ]
+    return [*words, *[""] * len(call.args)]
 
 
 def _flattened(value: _Value) -> Iterator[Edge]:

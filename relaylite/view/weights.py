@@ -57,7 +57,7 @@ def _data(graph: Graph) -> set[Node]:
         if node.kind is NodeKind.HEAVY:  # its second operand is a weight, whatever its type
             pending.append(node)
             continue
-        for source, type, _ in node.inputs:
+        for source, type, *_ in node.inputs:
             is_odd = type in first or not (isinstance(type, TensorType) and type.shape)
             if node.kind is NodeKind.RESULT or (source.kind is NodeKind.PARAMETER and is_odd):
                 pending.append(source)
@@ -73,7 +73,7 @@ def _weight(edge: Edge) -> Weight:
     """A computed weight goes by the name of the first that it was computed from."""
     source = edge.source
     if source.kind not in _COMPUTING:
-        return Weight(source.title + edge.path, edge.type)
+        return Weight(source.title + edge.path, edge.type, role=edge.role)
     derivation = frozenset([source.kind]).union(*(weight.derivation for weight in source.weights))
     names = [weight.name for weight in source.weights if weight.name.startswith("%")]
-    return Weight(names[0] if names else "constant", edge.type, derivation)
+    return Weight(names[0] if names else "constant", edge.type, derivation, edge.role)

@@ -1,9 +1,11 @@
 """From the FILE argument of a command to a program, and to the weights that go with it."""
 
 import os
+import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,14 +15,17 @@ from relaylite.formats.store import Store
 from relaylite.formats.tensors import load_tensors
 from relaylite.ir.nodes import Program
 from relaylite.limits import MAX_FILE_BYTES
-from relaylite.passes.bind import bind_params, printed_names
-from relaylite.syntax.reader import load_file, parse_bytes
+from relaylite.passes.bind import bind_params, omitted_constants, omitted_name, printed_names
+from relaylite.passes.pipeline import find_pass
+from relaylite.syntax.logs import chosen_module, printed_modules
+from relaylite.syntax.reader import Chooser, decode, parse_bytes, read_bytes, source_of
 
 if TYPE_CHECKING:
     from relaylite.importing.program import Imported
 
 STDIN = "-"
 MODEL_SUFFIXES = (".onnx", ".tflite")
+_OTHER_SUFFIXES = (*MODEL_SUFFIXES, ".safetensors", ".npz", ".npy", ".params")
 
 
 def display_name(file: str) -> str:
@@ -40,11 +45,45 @@ def read_stdin() -> bytes:
     return bytes(data)
 
 
-def read_program(file: str) -> Program:
+def read_file(file: str) -> bytes:
+    return read_stdin() if file == STDIN else read_bytes(file)
+
+
+def read_program(file: str, module: str | None = None) -> Program:
     """The program in Relay text, in a model or on standard input, not yet checked."""
-    if file == STDIN:
-        return parse_bytes(read_stdin(), display_name(file))
-    return read_model(file).whole() if is_model(file) else load_file(file)
+    if not is_model(file):
+        return parse_bytes(read_file(file), display_name(file), chooser(module))
+    if module not in (None, "1"):
+        raise Error(f"there is no module {module}: {file} is one model, and no log")
+    return read_model(file).whole()
+
+
+def chooser(module: int | str | None) -> Chooser | None:
+    """For a module's number, or for a pass under TVM's name or ours."""
+    if module is None:
+        return None
+    if isinstance(module, int) or re.fullmatch(r"-?[0-9]{1,18}", module):
+        return partial(chosen_module, choice=int(module))
+    ours = find_pass(module)
+    return partial(
+        chosen_module, choice=module, spellings=(ours.name, *ours.aliases) if ours else ()
+    )
+
+
+def modules_for(files: Sequence[str], modules: Sequence[str]) -> list[str | None]:
+    """One for each file. A single one is for the files that are logs."""
+    if len(modules) != 1 or len(files) == 1:
+        return [*modules] or [None] * len(files)
+    are_logs = [file == STDIN or (not is_model(file) and _is_log(file)) for file in files]
+    return [modules[0] if is_log or not any(are_logs) else None for is_log in are_logs]
+
+
+def _is_log(file: str) -> bool:
+    """A pipe can be read only once, so it is taken for one."""
+    return (
+        not os.path.isfile(file)
+        or len(printed_modules(source_of(decode(read_bytes(file)), file))) > 1
+    )
 
 
 def is_model(file: str) -> bool:
@@ -62,25 +101,38 @@ def read_model(file: str) -> "Imported":
     return import_model(file)
 
 
-def check_file(file: str) -> Program:
-    return check_program(read_program(file))
+def check_file(file: str, module: str | None = None) -> Program:
+    return check_program(read_program(file, module))
 
 
 def load_program(
-    file: str, params: str | None = None, entry: str = "main", inputs: Collection[str] = ()
+    file: str,
+    params: str | None = None,
+    entry: str = "main",
+    inputs: Collection[str] = (),
+    module: str | None = None,
 ) -> Program:
     """A checked program, with the tensors of `params`, or else of M.safetensors, as constants.
 
     The parameters named in `inputs` stay parameters, whatever the file holds.
     """
-    program = check_file(file)
+    program = check_file(file, module)
     if (source := weights_beside(file) if params is None else params) is None:
         return program
-    with Store() as store:
-        tensors = {n.removeprefix("%"): x for n, x in load_tensors(source, store.read).items()}
-    tensors = printed_names(program, tensors, entry)
+    tensors = printed_names(program, read_weights(source), entry)
     if params is None:
-        tensors = _wanted(tensors, program, entry, source)
+        tensors = wanted_weights(tensors, program, entry, source)
+    return with_weights(program, tensors, source, entry, inputs)
+
+
+def read_weights(source: str) -> dict[str, Any]:
+    with Store() as store:
+        return {n.removeprefix("%"): x for n, x in load_tensors(source, store.read).items()}
+
+
+def with_weights(
+    program: Program, tensors: dict[str, Any], source: str, entry: str, inputs: Collection[str]
+) -> Program:
     kept = printed_names(program, dict.fromkeys(inputs), entry)
     try:
         return bind_params(program, {n: t for n, t in tensors.items() if n not in kept}, entry)
@@ -90,9 +142,17 @@ def load_program(
         ) from None
 
 
-def _wanted(tensors: dict[str, Any], program: Program, entry: str, source: str) -> dict[str, Any]:
+def weight_names(program: Program, entry: str) -> set[str | None]:
+    """What `--params` may hold: the entry's parameters, and the omitted constants."""
+    omitted = {omitted_name(expr.index) for _, expr in omitted_constants(program)}
+    return {param.name for param in program.function(entry).params} | omitted
+
+
+def wanted_weights(
+    tensors: dict[str, Any], program: Program, entry: str, source: str
+) -> dict[str, Any]:
     """Nobody asked for this file, so it is no error if it was meant for another function."""
-    names = {param.name for param in program.function(entry).params}
+    names = weight_names(program, entry)
     if wanted := {name: tensor for name, tensor in tensors.items() if name in names}:
         warn(f"using the weights in {source}", severity="note")
     if unused := [name for name in tensors if name not in names]:
@@ -106,3 +166,18 @@ def weights_beside(file: str) -> str | None:
         return None
     weights = os.path.splitext(file)[0] + ".safetensors"
     return weights if os.path.isfile(weights) else None
+
+
+def refuse_overwriting(output: str, sources: Iterable[str | None]) -> None:
+    for source in filter(None, sources):
+        if os.path.isfile(output) and os.path.isfile(source) and os.path.samefile(output, source):
+            raise ValueError(f"{output} is read by this command, and would be lost")
+
+
+def check_text_output(output: str, file: str, others: Sequence[str | None] = ()) -> None:
+    """Refuse a name that Relay text cannot have, or that of a file which is read, ahead of time."""
+    if output in ("", STDIN) or Path(output).suffix.lower() in _OTHER_SUFFIXES:
+        raise ValueError(f"expected a name such as OUT.rly, found {output!r}")
+    if not os.path.isdir(folder := os.path.dirname(output) or "."):
+        raise ValueError(f"there is no folder {folder}")
+    refuse_overwriting(output, [file, weights_beside(file), *others])

@@ -41,7 +41,20 @@ def _kernel_table(records: Sequence[KernelRecord]) -> str:
     for record in records:
         kernels[record.name, record.span, record.device].append(record)
     total = _seconds(records) or 1
-    rows = [["line", "kernel", "device", "calls", "time", "share", "bytes", "skipped", "shapes"]]
+    rows = [
+        [
+            "line",
+            "kernel",
+            "device",
+            "calls",
+            "time",
+            "share",
+            "bytes",
+            "skipped",
+            "shapes",
+            "value",
+        ]
+    ]
     for (name, span, device), parts in kernels.items():
         calls, skipped = sum(part.calls for part in parts), sum(part.skipped for part in parts)
         rows.append(
@@ -55,9 +68,10 @@ def _kernel_table(records: Sequence[KernelRecord]) -> str:
                 show_bytes(sum(map(_bytes, parts))),
                 {0: "no", calls: "yes"}.get(skipped, f"{skipped:,} of {calls:,}"),
                 f"{_shapes(parts[0].operands)} -> {_shapes(parts[0].results)}".lstrip(),
+                span.label if span and span.label else "-",
             ]
         )
-    return table("><<>>>><<", rows)
+    return table("><<>>>><<<", rows)
 
 
 def _operator_table(records: Sequence[KernelRecord]) -> str:

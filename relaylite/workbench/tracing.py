@@ -1,178 +1,145 @@
-"""Following the values of two versions of a program, line by line.
+"""Seeing a program's values as it runs, at any level and on any device.
 
-Passes keep the source position of each operator, so a position names a value in both versions.
-The first version's values are recorded; those of the second are compared as they are made.
+A probe is put after each value that is wanted, before any pass runs. Passes keep what has an effect
+and what that reads, so the probe gets the value in the shape and the layout that the user wrote,
+and lets it go again. All that no probe reads is fused as usual.
 """
 
-import math
-import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from relaylite.errors import Span
-from relaylite.interpreter.machine import Action, Machine
-from relaylite.ir.devices import HOST
-from relaylite.ir.dtypes import DType
-from relaylite.ir.nodes import Apply, Binding, Block, Constant, Program, Tuple, Var
-from relaylite.ir.traversal import all_bindings, map_blocks
-from relaylite.ir.types import leaves
-from relaylite.ops.randomness import drawing
-from relaylite.values.display import show_share
+from relaylite.errors import warn
+from relaylite.ir.nodes import Alias, Apply, Binding, Block, Function, Program, Project, Var
+from relaylite.ir.operator import Array, ArrayModule, Op
+from relaylite.ir.rewrite import Rewriter
+from relaylite.ir.types import TensorType, TupleType, Type
+from relaylite.limits import MAX_TRACED_TURNS
+from relaylite.runtime.runner import Options, Runner
 from relaylite.values.session import Session
-from relaylite.values.sizes import has_open_sizes
-from relaylite.values.spaces import Space
+from relaylite.values.spaces import to_host
+from relaylite.workbench.listing import Listing
 
-# How many values of one position are recorded, and compared. A loop may make millions.
-_MOST_RECORDED, _MOST_COMPARED = 256, 32
-
-# It is given a binding, its first tensor, and the tensors of its operands.
-Watcher: TypeAlias = Callable[[Binding, NDArray[Any], Sequence[NDArray[Any]]], None]
+# It is given a variable, how often that has had a value before, and the value, which it may read
+# until it returns. What it returns takes the place of the value, if the probes are `forcing`.
+Watcher: TypeAlias = Callable[[Var, int, NDArray[Any]], NDArray[Any] | None]
 
 
-class Difference(NamedTuple):
-    """`share` is `size` over the peak of the expected values."""
+class Probe(Op):
+    """Shows its operand to `look`. If `forcing`, it has the value that `look` gives."""
 
-    share: float = 0
-    size: float = 0
-    is_exact_type: bool = False  # integers or truth values differ, which no rounding excuses
-    mismatch: str = ""  # what differs, if it is more than a number can say
+    look: Any
+    forcing: bool
 
-    def __str__(self) -> str:
-        if self.mismatch:
-            return self.mismatch
-        return f"off by up to {self.size:.3g} ({show_share(self.share)} of the peak)"
+    name = "probe"
+    widen = False
+    draws = True  # the one effect that an operator can have
+    data_dependent = True  # so that no plan takes it in
 
+    def infer(self, data: TensorType) -> Type:
+        return data if self.forcing else TupleType(())
 
-def difference(found: NDArray[Any], expected: NDArray[Any]) -> Difference:
-    if found.shape != expected.shape:
-        return Difference(math.inf, mismatch=f"of shape {found.shape}, not {expected.shape}")
-    differs = (found != expected) & ((found == found) | (expected == expected))
-    if not differs.any():
-        return Difference()
-    ours, theirs = found[differs].astype(np.float64), expected[differs].astype(np.float64)
-    if (lost := np.flatnonzero(~np.isfinite(ours) | ~np.isfinite(theirs))).size:
-        where = f"in {lost.size:,} of {found.size:,} elements"
-        example = f"{ours[lost[0]]:g} for {theirs[lost[0]]:g}"
-        return Difference(math.inf, math.inf, mismatch=f"wrong {where} ({example})")
-    is_exact_type = not DType.of(expected).is_float
-    size = max(float(np.abs(ours - theirs).max()), is_exact_type)  # float64 may hide a 1
-    peak = float(np.abs(expected[np.isfinite(expected)].astype(np.float64)).max())
-    return Difference(size / (peak or size), size, is_exact_type)
+    def compute(self, xp: ArrayModule, data: Array) -> Any:
+        other = self.look(to_host(data))
+        if not self.forcing:
+            return ()
+        return data if other is None else xp.asarray(other)
 
 
-def evaluate(
-    program: Program, entry: str, arguments: Sequence[Any], watcher: Watcher | None = None
-) -> list[NDArray[Any]]:
-    """The results on the reference interpreter, with every device taken for the host.
+def probed(
+    listing: Listing, wanted: Collection[Var], watcher: Watcher, *, forcing: bool = False
+) -> Program:
+    """The listing's program for one call, in which a watcher sees the `wanted` tensors."""
+    turns, cut_short = Counter[Var](), list[Var]()
 
-    Draws are those of a first call with one fixed seed, so that two versions can be compared.
-    """
-    host, check_sizes = Space(HOST), has_open_sizes(program)
-    if watcher:
-        program = map_blocks(program, partial(_watched, watcher))
-    with np.errstate(all="ignore"), drawing(0, 0):
-        machine = Machine(program, lambda _: host, check_sizes=check_sizes, special=_probing)
-        return leaves(machine.call(entry, arguments, Session()))
+    def look(var: Var, array: NDArray[Any]) -> NDArray[Any] | None:
+        turns[var] += 1
+        if turns[var] <= MAX_TRACED_TURNS:
+            return watcher(var, turns[var] - 1, array)
+        if not cut_short:
+            cut_short.append(var)
+            problem = f"only the first {MAX_TRACED_TURNS:,} turns of a loop are looked at"
+            warn(problem, listing.items[var].span, "note")
+        return None
 
-
-@dataclass(eq=False, slots=True)
-class _Probe(Tuple):
-    """Shows its operands to a watcher."""
-
-    action: Action
+    return _Prober(listing, set(wanted), look, forcing).run(listing.program)
 
 
-def _probing(binding: Binding) -> Action | None:
-    return binding.expr.action if isinstance(binding.expr, _Probe) else None
-
-
-def _watched(watcher: Watcher, block: Block) -> Block:
-    def watch(binding: Binding, _: Session, values: Sequence[Any]) -> None:
-        if made := _tensors(values[0]):
-            watcher(binding, made[0], _tensors(tuple(values[1:])))
-
-    bindings = []
-    for binding in block.bindings:
-        bindings.append(binding)
-        if isinstance(binding.expr, Apply | Constant):
-            probe = _Probe((binding.var, *binding.expr.operands), partial(watch, binding))
-            bindings.append(Binding(Var(), probe, binding.span))
-    return replace(block, bindings=tuple(bindings))
-
-
-def _tensors(value: Any) -> list[NDArray[Any]]:
-    return [leaf for leaf in leaves(value) if isinstance(leaf, np.ndarray)]
-
-
-@dataclass(frozen=True)
-class Departure:
-    """`inherited` is the largest share by which an operand was off already."""
-
-    span: Span
-    name: str
-    difference: Difference
-    inherited: float
-
-
-def departures(
-    before: Program, after: Program, entry: str, arguments: Sequence[Any]
-) -> list[Departure]:
-    """The values of `after` that differ from those of `before`, in the order that they are made."""
-    comparison = _Comparison(after)
-    evaluate(before, entry, arguments, comparison.record)
-    evaluate(after, entry, arguments, comparison.compare)
-    return comparison.found
-
-
-class _Comparison:
-    def __init__(self, after: Program) -> None:
-        self.found: list[Departure] = []
-        self._expected: defaultdict[Span | None, list[NDArray[Any]]] = defaultdict(list)
-        self._names: dict[Span | None, str] = {}
-        self._compared = Counter[Span]()
-        self._shares: dict[int, float] = {}  # by the identity of each live array
-        self._helpers = _helpers(after)
-
-    def record(self, binding: Binding, value: NDArray[Any], _: Sequence[NDArray[Any]]) -> None:
-        if len(values := self._expected[binding.span]) < _MOST_RECORDED:
-            values.append(value)
-            expr = binding.expr
-            self._names[binding.span] = expr.op.name if isinstance(expr, Apply) else "this constant"
-
-    def compare(
-        self, binding: Binding, value: NDArray[Any], operands: Sequence[NDArray[Any]]
+class _Prober(Rewriter):
+    def __init__(
+        self, listing: Listing, wanted: set[Var], look: Callable[..., Any], forcing: bool
     ) -> None:
-        share = inherited = max((self._shares.get(id(o), 0) for o in operands), default=0)
-        if (span := binding.span) and (nearest := self._nearest(binding, span, value)):
-            share = nearest.share
-            if share:
-                self.found.append(Departure(span, self._names[span], nearest, inherited))
-        if id(value) not in self._shares:
-            weakref.finalize(value, self._shares.pop, id(value))
-        self._shares[id(value)] = share
+        super().__init__()
+        self._items, self._wanted, self._look, self._forcing = listing.items, wanted, look, forcing
 
-    def _nearest(self, binding: Binding, span: Span, value: NDArray[Any]) -> Difference | None:
-        """A position has several values if it is in a function, and passes drop and merge some."""
-        if binding.var in self._helpers or self._compared[span] >= _MOST_COMPARED:
-            return None
-        self._compared[span] += 1
-        alike = [expected for expected in self._expected[span] if expected.shape == value.shape]
-        return min((difference(value, expected) for expected in alike), default=None)
+    def function(self, function: Function) -> Function:
+        return _unfused(super().function(function))
+
+    def splice(self, block: Block) -> Var:
+        for param in block.params:
+            self.span = param.span
+            self._probe(param)
+        return super().splice(block)
+
+    def rewrite(self, binding: Binding) -> Var | None:
+        var, expr = binding.var, binding.expr
+        if isinstance(expr, Function):
+            binding = replace(binding, expr=_unfused(expr))
+        elif isinstance(expr, Project) and self._items[var].parts in self.replaced:
+            binding = replace(binding, expr=Alias(self.replaced[self._items[var].parts]))
+        self._probe(self.keep(binding))
+        return var
+
+    def _probe(self, var: Var) -> None:
+        if var in self._wanted:
+            op = Probe(look=lambda array: self._look(var, array), forcing=self._forcing)
+            seen = self.emit(Apply(op, (var,)), op.infer(var.tensor))
+            if self._forcing:
+                self.replaced[var] = seen
 
 
-def _helpers(program: Program) -> set[Var]:
-    """The values on the way to that of their position, where one operator has become several."""
-    spans = {binding.var: binding.span for binding in all_bindings(program)}
-    return {
-        operand
-        for binding in all_bindings(program)
-        if isinstance(binding.expr, Apply)
-        for operand in binding.expr.operands
-        if spans.get(operand) == binding.span
-    }
+def _unfused(function: Function) -> Function:
+    """A kernel has no room for a probe."""
+    kept = tuple([pair for pair in function.attributes if pair[0] != "Primitive"])
+    return replace(function, attributes=kept)
+
+
+class Subject(NamedTuple):
+    """A program with its inputs. `run` calls the listing's program, or one with probes."""
+
+    listing: Listing
+    run: Callable[[Program], Any]
+
+    @classmethod
+    def of(cls, listing: Listing, arguments: Sequence[Any], options: Options) -> "Subject":
+        return cls(listing, lambda program: Runner(program, options).call(arguments, {}, Session()))
+
+    def watch(self, wanted: Collection[Var], watcher: Watcher, *, forcing: bool = False) -> None:
+        self.run(probed(self.listing, wanted, watcher, forcing=forcing))
+
+
+def turn_key(key: str, turn: int) -> str:
+    """The key of a value in a later turn of its loop."""
+    return f"{key}@{turn + 1}" if turn else key
+
+
+def keys_by_tensor(tensors: Mapping[str, Var]) -> dict[Var, list[str]]:
+    keys = defaultdict[Var, list[str]](list)
+    for key, var in tensors.items():
+        keys[var].append(key)
+    return dict(keys)
+
+
+def every_tensor(subject: Subject) -> dict[str, NDArray[Any]]:
+    """Every tensor that has a key, in the order in which they are computed."""
+    keys, arrays = keys_by_tensor(subject.listing.tensors), dict[str, NDArray[Any]]()
+
+    def keep(var: Var, turn: int, array: NDArray[Any]) -> None:
+        arrays.update({turn_key(key, turn): np.array(array, order="C") for key in keys[var]})
+
+    subject.watch(keys, keep)
+    return arrays

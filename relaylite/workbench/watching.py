@@ -9,8 +9,8 @@ from relaylite.checker.devices import names_devices
 from relaylite.errors import Diagnostic, Error, did_you_mean
 from relaylite.formats.files import write_atomically
 from relaylite.inputs.request import Request, complete
-from relaylite.ir.nodes import Apply, Program
-from relaylite.ir.traversal import all_bindings
+from relaylite.ir.nodes import Program
+from relaylite.ir.traversal import count_operators
 from relaylite.passes.base import Context
 from relaylite.passes.pipeline import (
     SIMPLIFYING,
@@ -58,7 +58,7 @@ def chosen_passes(names: Sequence[str], pipeline: Sequence[PassCall]) -> set[str
     return chosen
 
 
-@dataclass(frozen=True)
+@dataclass
 class Watch:
     """What the user wants to see. With `verify`, the program runs on those values after a pass."""
 
@@ -71,23 +71,26 @@ class Watch:
     explain: bool
     timed: bool
     verify: Request | None
+    _printed: str = ""  # the text that was shown last
 
     def run(self, program: Program, pipeline: Sequence[PassCall], output: str | None) -> None:
         """The result is shown, or goes with all its constants to `output`, where - is stdout."""
         program = self._follow(program, pipeline)
         if self.explain and _ENTRY in program.functions:
-            from relaylite.runtime.emit import fallback_notes
+            from relaylite.runtime.emit import kernel_notes
 
-            notes = fallback_notes(program, _ENTRY)
-            self.console.report_briefly(
-                *[replace(n, message=f"at -O2, {n.message}") for n in notes]
-            )
+            notes = kernel_notes(program, _ENTRY)
+            self._explain([replace(note, message=f"at -O2, {note.message}") for note in notes])
         if output == "-":
             self.console.write_relay(print_program(program, types=self.types))
         elif output is not None:
-            write_atomically(output, print_program(program, types=self.types).encode())
-        elif not (pipeline and pipeline[-1].name in self.after):
-            self._show(program, "the result" if self.before or self.after or self.diff else "")
+            write_atomically(output, print_program(program, types=self.types, names=True).encode())
+        elif not (self.before or self.after or self.diff):
+            self.console.write_relay(
+                print_program(program, types=self.types, metadata=self.metadata)
+            )
+        elif self.diff or self._text(program) != self._printed:
+            self._show(program, "the result", is_needed=True)
 
     def _follow(self, program: Program, pipeline: Sequence[PassCall]) -> Program:
         verifier = None
@@ -95,10 +98,10 @@ class Watch:
             from relaylite.workbench.verifying import Verifier
 
             verifier = Verifier(program, _ENTRY, complete(program, _ENTRY, self.verify))
-        rows = [["pass", "time", "operators"], ["(as read)", "", _count_operators(program)]]
+        rows = [["pass", "time", "operators"], ["(as read)", "", f"{count_operators(program):,}"]]
         for call in pipeline:
             program, seconds = self._apply(call, program)
-            rows.append([call.name, show_seconds(seconds), _count_operators(program)])
+            rows.append([call.name, show_seconds(seconds), f"{count_operators(program):,}"])
             if verifier:
                 self._verify(verifier, call, program)
         if self.timed:
@@ -118,10 +121,13 @@ class Watch:
             lines = diff_programs(program, result, call.name, types=self.types)
             self.console.write_diff(lines or [f"// {call.name} changes nothing"])
         if call.name in self.after:
-            self._show(result, f"after {call.name}")
-        reasons = dict.fromkeys(context.reasons)
-        self.console.report_briefly(*sorted(reasons, key=lambda r: r.span.start if r.span else 0))
+            is_idle = not self._printed and self._text(result) == self._text(program)
+            self._show(result, f"after {call.name}" + "\n// unchanged by that pass" * is_idle)
+        self._explain(context.reasons)
         return result, seconds
+
+    def _explain(self, reasons: Sequence[Diagnostic]) -> None:
+        self.console.report_briefly(*grouped(reasons))
 
     def _verify(self, verifier: "Verifier", call: PassCall, result: Program) -> None:
         verdict = verifier.verify(call, result)
@@ -130,10 +136,32 @@ class Watch:
         if verdict.departure:
             raise Error([verdict.departure])
 
-    def _show(self, program: Program, title: str) -> None:
-        text = print_program(program, types=self.types, metadata=self.metadata)
-        self.console.write_relay(f"\n// {title}\n{text}" if title else text)
+    def _text(self, program: Program) -> str:
+        return print_program(
+            program, types=self.types, metadata=self.metadata, names=True, wrap=True
+        )
+
+    def _show(self, program: Program, title: str, is_needed: bool = False) -> None:
+        if (text := self._text(program)) == self._printed and not is_needed:
+            self.console.write_relay(f"// {title}: unchanged")
+        else:
+            self.console.write_relay(f"\n// {title}\n{text}")
+        self._printed = text
 
 
-def _count_operators(program: Program) -> str:
-    return f"{sum(isinstance(binding.expr, Apply) for binding in all_bindings(program)):,}"
+def grouped(reasons: Sequence[Diagnostic]) -> list[Diagnostic]:
+    """One note for equal reasons, at the first. It lists their values, by the kernel of each."""
+    groups: dict[str, list[Diagnostic]] = {}
+    for reason in sorted(dict.fromkeys(reasons), key=lambda r: r.span.start if r.span else 0):
+        groups.setdefault(reason.message, []).append(reason)
+    return [Diagnostic(text + _places(same), same[0].span, "note") for text, same in groups.items()]
+
+
+def _places(reasons: Sequence[Diagnostic]) -> str:
+    kernels: dict[str, dict[str, None]] = {}
+    for reason in reasons:
+        places = kernels.setdefault("".join(kernel.message for kernel in reason.related), {})
+        if (span := reason.span) and (span.label or len(reasons) > 1):
+            places[span.label or f"line {span.line}"] = None
+    parts = [" at ".join(filter(None, [kernel, ", ".join(at)])) for kernel, at in kernels.items()]
+    return f" [{'; '.join(parts)}]" if any(parts) else ""

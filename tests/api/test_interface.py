@@ -35,9 +35,9 @@ def affine(request):
 
 def test_the_public_names():
     functions = "parse load check transform to_text load_params compile quantize"
-    functions += " from_onnx to_onnx from_tflite build load_library"
+    functions += " from_onnx to_onnx from_tflite build load_library trace extract"
     assert sorted(relaylite.__all__) == sorted(
-        ["Error", "Executable", "Module", *functions.split()]
+        ["Error", "Executable", "Module", "Value", *functions.split()]
     )
     assert all(getattr(relaylite, name).__doc__ for name in relaylite.__all__)
 
@@ -48,6 +48,9 @@ def test_the_public_names():
         ("transform", {"params": None}),
         ("build", {"params": None, "name": "model", "cpu": "native", "max_sizes": None}),
         ("load_library", {"threads": None}),
+        ("load", {"module": None}),
+        ("trace", {"params": None, "opt_level": 0}),
+        ("extract", {"inputs": ()}),
         ("quantize", {"params": None, "keep": ()}),
         ("to_text", {"types": False, "metadata": True}),
         (
@@ -78,7 +81,7 @@ def test_modules_are_opaque_and_never_change():
     assert "/* ty=Tensor[(2, 3), float32]" in relaylite.to_text(module, types=True)
     assert str(module) == text
     assert "ty=" not in text
-    assert [name for name in dir(module) if not name.startswith("_")] == []
+    assert [name for name in dir(module) if not name.startswith("_")] == ["values"]
 
 
 def test_load_reads_a_file_and_names_it_in_errors(tmp_path):

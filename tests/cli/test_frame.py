@@ -60,7 +60,7 @@ def test_what_runs_on_array_code_is_named_with_its_reason(tmp_path, command):
 
 
 def test_our_own_bug_is_called_so(monkeypatch):
-    monkeypatch.setattr(checking, "check_file", lambda _: 1 / 0)
+    monkeypatch.setattr(checking, "check_file", lambda *_: 1 / 0)
     ending = call("check", HELLO)
     assert ending.status == 70
     assert "ZeroDivisionError" in ending.err

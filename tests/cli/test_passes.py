@@ -36,7 +36,7 @@ def test_the_list_has_every_pass_and_needs_no_file():
         (["--print-after", "FoldConstant", MLP], ["after fold-constant", "the result"]),
         (
             ["--print-before", "--print-after=fuse-ops", MLP],
-            ["before fold-constant", "before fuse-ops", "after fuse-ops"],
+            ["before fold-constant", "before fuse-ops: unchanged", "after fuse-ops"],
         ),
     ],
 )

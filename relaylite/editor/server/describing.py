@@ -13,6 +13,7 @@ from relaylite.ir.types import UNKNOWN, FunctionType, Type
 from relaylite.syntax.annotations import commented_text
 from relaylite.syntax.calls import find_operator
 from relaylite.syntax.definitions import constructors_of
+from relaylite.syntax.spelling import spell_variable
 from relaylite.syntax.tree import INFIX, Node
 
 _LONGEST_HINT = 60
@@ -75,7 +76,13 @@ def _about_symbol(analysis: Analysis, symbol: Symbol) -> str:
 
 def _where(analysis: Analysis, var: Var | None) -> str:
     device = analysis.device(var) if var else None
-    return f"\n\non `{device}`" if device else ""
+    layer = next((origin.layer for origin in var.origins if origin.layer), None) if var else None
+    return f"\n\non `{device}`" * bool(device) + (f"\n\nin layer {_inline(layer)}" if layer else "")
+
+
+def _inline(text: str) -> str:
+    """As code in Markdown, which a backtick of the user's would end."""
+    return "`" + _cut(text, _LONGEST_CODE).replace("`", "'") + "`"
 
 
 def _about_node(analysis: Analysis, path: list[Node]) -> list[str]:
@@ -91,7 +98,8 @@ def _about_node(analysis: Analysis, path: list[Node]) -> list[str]:
         op, node = _called(parent), parent
     parts = [about_operator(op)] if op else []
     if (var := analysis.value(node)) and var.type != UNKNOWN:
-        parts.insert(0, _code(str(var.type)) + _where(analysis, var))
+        named = "".join(f"{spell_variable(name)}: " for name in var.names[:1])
+        parts.insert(0, _code(f"{named}{var.type}") + _where(analysis, var))
     return parts
 
 

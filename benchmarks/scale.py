@@ -1,6 +1,6 @@
 """How time and memory grow with a program's length, and how fast embedded weights load.
 
-    python benchmarks/scale.py [front] [levels] [weights]
+    python benchmarks/scale.py [front] [levels] [weights] [workbench]
 
 Each figure comes from a fresh process, and is the best of several. Times are CPU seconds.
 """
@@ -10,21 +10,26 @@ import base64
 import json
 import multiprocessing
 import resource
+import shlex
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import relaylite
+from relaylite import cli
 
 Figures = dict[str, float]
 
 SHORT, LONG = 10_000, 100_000
+RESNET = 180  # about the operators of ResNet-50
+PARTS = ("front", "levels", "weights", "workbench")
 WEIGHT_BYTES = 100_000_000
 _TENSOR = "Tensor[(16, 16), float32]"
 # A residual block. {0} is its input, and {1} to {9} are its values so far.
@@ -121,6 +126,36 @@ def load_weights(path: Path, ours: bool) -> Figures:
     return figures
 
 
+def workbench(operators: int) -> Figures:
+    """Each command, on a program and a copy of it with a fault, at which values are still finite."""
+    text = long_program(operators)
+    faulty = text.replace("multiply(%103, 0.5f)", "multiply(%103, 0.7f)")
+    figures: Figures = {}
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), open("out", "w") as out:
+        Path("a.rly").write_text(text)
+        Path("b.rly").write_text(faulty)
+        Path("short.rly").write_text(long_program(2 * len(_BLOCK)))
+        commands = {
+            "warm-up": "compare short.rly",
+            "run --dump": "run a.rly --dump a.npz",
+            "compare": "compare a.rly b.rly",
+            "compare --against": "compare b.rly --against a.npz",
+            "compare --levels": "compare a.rly --levels 0,2",
+            "diff": "diff a.rly b.rly",
+            "extract": f"extract a.rly --to {operators // 2} -o c.rly",
+            "reduce": "reduce b.rly --test 'grep -q 0.7f' -o c.rly",
+            "stats": "stats a.rly",
+            "--print-after": "passes a.rly --print-after",
+        }
+        for name, command in commands.items():
+            with redirect_stdout(out), redirect_stderr(out):
+                status = _timed(figures, f"{name} s", cli.main, shlex.split(command))
+            is_different = "b.rly" in command and name != "reduce"
+            assert status == is_different or "--levels" in command, command  # rounding adds up
+    del figures["warm-up s"]
+    return figures
+
+
 def compare(
     titles: tuple[str, str], measure: Callable[..., Figures], *cases: tuple[Any, ...], repeats: int
 ) -> None:
@@ -128,25 +163,29 @@ def compare(
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
         runs = [[pool.submit(measure, *case).result() for case in cases] for _ in range(repeats)]
-    print(f"\n{'':18}{titles[0]:>14}{titles[1]:>14}{'ratio':>8}")
+    print(f"\n{'':20}{titles[0]:>14}{titles[1]:>14}{'ratio':>8}")
     for name in runs[0][0]:
         first, second = (min(figures[name] for figures in side) for side in zip(*runs))
-        print(f"{name:18}{first:14.3f}{second:14.3f}{second / first:8.1f}", flush=True)
+        print(f"{name:20}{first:14.3f}{second:14.3f}{second / first:8.1f}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", metavar="front|levels|weights")
+    parser.add_argument("parts", nargs="*", metavar="|".join(PARTS))
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    parts, repeats = arguments.parts or ["front", "levels", "weights"], arguments.repeats
-    if unknown := {*parts} - {"front", "levels", "weights"}:
+    parts, repeats = arguments.parts or PARTS, arguments.repeats
+    if unknown := {*parts} - {*PARTS}:
         parser.error(f"there is no part {min(unknown)}")
     lengths = (f"{SHORT:,} ops", f"{LONG:,} ops")
     if "front" in parts:
         compare(lengths, front_end, (SHORT,), (LONG,), repeats=repeats)
     for level in (0, 1, 2) if "levels" in parts else ():
         compare(lengths, one_level, (SHORT, level), (LONG, level), repeats=repeats)
+    if "workbench" in parts:
+        counts = (10 * RESNET, 100 * RESNET)
+        titles = (f"{counts[0]:,} ops", f"{counts[1]:,} ops")
+        compare(titles, workbench, counts[:1], counts[1:], repeats=repeats)
     if "weights" in parts:
         with tempfile.TemporaryDirectory() as folder:
             write_weights(path := Path(folder, "weights.rly"))

@@ -59,7 +59,8 @@ class Network:
 
     `candidates` are all layers by their products, and `layers` those not kept, by their results.
     `links` has the data operands of the other operators that can run on 8 bits. `narrow` has the
-    values that are computed in 8 bits, each with the value whose range it takes.
+    values that are computed in 8 bits, each with the value whose range it takes. Those that are
+    `clamped_early` take it from beyond a clamp.
     """
 
     def __init__(self, body: Block, keep: Keep) -> None:
@@ -74,6 +75,7 @@ class Network:
             if not keep.selects(layer.product.name, layer.spans)
         }
         self.links = dict(self._links())
+        self.clamped_early: set[Var] = set()
         self.narrow = self._narrow_values()
 
     def observed(self) -> list[Var]:
@@ -192,7 +194,10 @@ class Network:
             call = binding.expr
             assert isinstance(call, Apply)
             if type(call.op) is not Add and self._uses[call.args[0]] == 1:
-                inherited |= {arg: narrow[var] for arg in operands if self._uses[arg] == 1}
+                heirs = [arg for arg in operands if self._uses[arg] == 1]
+                inherited |= dict.fromkeys(heirs, narrow[var])
+                if type(call.op) in CLAMPS or var in self.clamped_early:
+                    self.clamped_early.update(heirs)
         return narrow
 
 

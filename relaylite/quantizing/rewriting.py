@@ -180,8 +180,8 @@ class Quantizer(QnnBuilder, Rewriter):
     def substitute(self, old: Var, new: Var) -> None:
         """A value's name goes to its codes, since its float32 form is seldom needed."""
         self.replaced[old] = new
-        codes = self.narrow.get(old)
-        self.heirs.hand_on(old, codes.var if codes else new)
+        if old not in self._network.clamped_early:  # whose codes stand for other numbers
+            self.heirs.hand_on(old, self.narrow[old].var if old in self.narrow else new)
 
     def _narrowed(self, var: Var) -> Narrow:
         if var not in self.narrow:

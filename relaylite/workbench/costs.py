@@ -141,7 +141,7 @@ def _words(row: Cost) -> list[str]:
 def as_tables(costs: Costs) -> str:
     rows = [_HEADER, *([*_words(row), *_numbers([row])] for row in costs.rows)]
     alignments = "<<><<>>>"
-    if not any(row[1] and row[1] != row[0][1:] for row in rows[1:]):
+    if not any(row.item.own_layer for row in costs.rows):
         rows, alignments = [[row[0], *row[2:]] for row in rows], alignments[1:]
     kinds = defaultdict[str, list[Cost]](list)
     for cost in costs.rows:

@@ -42,6 +42,7 @@ class Item:
     binding: Binding | None
     parts: Any = None
     whole: "Item | None" = None
+    is_input: bool = False  # of the entry
     keys: list[str] = field(default_factory=list)
 
     @property
@@ -50,9 +51,11 @@ class Item:
 
     @property
     def names(self) -> list[str]:
-        """An imported model's inputs have no origins, whether they are bound or not."""
-        is_input = self.expr is None or isinstance(self.expr, ir.Constant)
-        return self.var.names or ([self.var.name] if is_input and self.var.name else [])
+        """An imported model's inputs have no origins of their own, whether bound or not."""
+        names, own = self.var.names, self.var.name
+        is_input = self.is_input or isinstance(self.expr, ir.Constant)
+        is_new = own and own not in names and own.removeprefix("v") not in names
+        return [own, *names] if own and is_input and is_new else names
 
     @property
     def layer(self) -> str | None:
@@ -69,23 +72,34 @@ class Item:
             return self.whole.kind
         if isinstance(self.expr, ir.Apply):
             return self.expr.op.name
-        return "input" if self.expr is None else _KINDS.get(type(self.expr), "reference")
+        return "input" if self.is_input else _KINDS.get(type(self.expr), "reference")
 
     @property
     def is_computed(self) -> bool:
-        return not isinstance((self.whole or self).expr, ir.Constant | ir.Omitted | None)
+        maker = self.whole or self
+        return not (maker.is_input or isinstance(maker.expr, ir.Constant | ir.Omitted))
 
     @property
     def title(self) -> str:
-        """A word that finds it, as the user would write it."""
-        key = self.keys[0] if self.keys else self.span.position if self.span else "-"
-        return f"%{key}" if (self.whole or self).names else key
+        """The word that finds it. A step that an importer or a pass has made has none."""
+        if self.keys:
+            return "%" * bool((self.whole or self).names) + self.keys[0]
+        if self.span and self.span.name:
+            return f"part of %{self.span.name}"
+        return f"part of {self.span.position}" if self.span else "-"
+
+    @property
+    def own_layer(self) -> str:
+        """Its layer, unless that only repeats its name."""
+        layer, name = self.layer or "", self.title.partition("%")[2]
+        return "" if name == layer or name.startswith(f"{layer}_output_") else layer
 
 
 _KINDS: dict[type, str] = {
     **dict.fromkeys([ir.Constant, ir.Omitted], "constant"),
     **dict.fromkeys([ir.Function, ir.Global], "function"),
     **{kind: kind.__name__.lower() for kind in (ir.If, ir.Match, ir.Call, ir.Tuple, ir.Alias)},
+    type(None): "parameter",
     ir.Project: "field",
     ir.Construct: "constructor",
 }
@@ -134,7 +148,7 @@ class Listing:
     def _block(self, block: Block, is_outermost: bool = False) -> Block:
         bindings: list[Binding] = []
         for param in block.params:
-            self._add(Item(param, None), bindings)
+            self._add(Item(param, None, is_input=is_outermost), bindings)
         for binding in block.bindings:
             item, expr = Item(binding.var, binding), binding.expr
             if isinstance(expr, ir.Function):
@@ -271,7 +285,7 @@ class Listing:
             return [Found(self._named[name[:-2]][0])]
         # A value that `extract` has made an input cannot keep a mere number as its name.
         inputs = self._named.get(f"v{name}", []) if name[:1].isdigit() else []
-        return [Found(item) for item in inputs if item.expr is None] or self._at.get(name, [])
+        return [Found(item) for item in inputs if item.is_input] or self._at.get(name, [])
 
     @cached_property
     def _at(self) -> Mapping[str, list[Found]]:

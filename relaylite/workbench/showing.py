@@ -46,5 +46,5 @@ def _tensors_named(listing: Listing, word: str) -> list[tuple[str, Var]]:
     item, _ = found = listing.find(word)
     if not (parts := list(named_parts(found.title_for(word), found.parts))):
         raise Error(f"{word} holds no tensor to show: it is {item.var.type}", item.span)
-    layer = f" (layer {item.layer})" if item.layer and item.layer not in item.names else ""
+    layer = f" (layer {item.own_layer})" if item.own_layer else ""
     return [(name + layer, var) for name, var in parts]

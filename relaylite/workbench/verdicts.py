@@ -38,14 +38,13 @@ def _table(rows: Sequence[Row]) -> str:
 
 def _cells(row: Row) -> list[object]:
     item, found = row.item, row.whole or Difference()
-    layer = item.layer if item.layer and item.layer not in (row.title, row.title[1:]) else ""
     numbers = [f"{found.size:.3g}", f"{found.share:.3g}", f"{found.cosine:.6f}"]
     steps = "" if found.steps is None else f"{found.steps:.3g}"
     own = "" if row.own is None else f"{row.own.share:.3g}"
     blame = "made" if row.makes_error else "inherited" if row.own else "departs"
     words = [blame * (row.departs or row.makes_error), found.mismatch]
     line = item.span.line if item.span else ""
-    return [row.title, layer, line, item.kind, *numbers, steps, own, ": ".join(filter(None, words))]
+    return [row.title, item.own_layer, line, item.kind, *numbers, steps, own, ": ".join(filter(None, words))]
 
 
 def _findings(outcome: Outcome, rows: Sequence[Row]) -> Iterator[str]:
@@ -80,9 +79,8 @@ def _findings(outcome: Outcome, rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _described(row: Row) -> str:
-    layer = row.item.layer
-    is_new = layer and layer not in (row.title, row.title[1:])
-    return f"{row.title} ({row.item.kind}{f', layer {layer}' if is_new else ''})"
+    layer = row.item.own_layer
+    return f"{row.title} ({row.item.kind}{f', layer {layer}' if layer else ''})"
 
 
 def _place(item: Item) -> str:

@@ -1,11 +1,19 @@
-"""The programs that the benchmarks run: well-known architectures, with seeded weights."""
+"""The programs that the benchmarks run: well-known architectures, with seeded weights.
 
+    python benchmarks/networks.py resnet18
+
+writes one as resnet18.rly, with its weights in resnet18.safetensors and an input in resnet18.npz.
+"""
+
+import argparse
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from safetensors.numpy import save_file
 
 import relaylite
 
@@ -300,3 +308,17 @@ KERNELS: dict[str, Callable[[], Workload]] = {
     "weighted-sum": _kernel(" + ".join(f"2.0 * %x{index}" for index in range(5)), 5),
     "topk": _kernel('topk(%x0, k=16, ret_type="values")'),
 }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("name", choices=NETWORKS)
+    name = parser.parse_args().name
+    text, weights, inputs = NETWORKS[name]()
+    Path(f"{name}.rly").write_text(text)
+    save_file(weights, f"{name}.safetensors")
+    np.savez(f"{name}.npz", **inputs)  # type: ignore[arg-type]
+
+
+if __name__ == "__main__":
+    main()

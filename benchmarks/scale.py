@@ -127,7 +127,7 @@ def load_weights(path: Path, ours: bool) -> Figures:
 
 
 def workbench(operators: int) -> Figures:
-    """Each command, on a program and a copy of it with a fault, at which values are still finite."""
+    """Each command, on a program and a copy of it with a fault where values are still finite."""
     text = long_program(operators)
     faulty = text.replace("multiply(%103, 0.5f)", "multiply(%103, 0.7f)")
     figures: Figures = {}

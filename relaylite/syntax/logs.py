@@ -24,7 +24,7 @@ _HEADING = rf"(?im)\b(?P<when>after|before)(?:[ ]+the)?(?:[ ]+pass\b)?[ :'\"`\[]
 _UNCHANGED = r"(?m)^\W*// (after|before) ([\w.-]+): unchanged\s*$"
 _DEFINED = r"(?:def|(?:extern\s+)?type)\s+(@?[^\s(\[{]+)"
 _CODE_LINE_END = r"(?:[;}]|\*/)[^\S\n]*\n"
-_LEADS_ON = r"(?:[=(\[{,;]|=>|(?:free_var|%[0-9]+\s*=)[^\n}]*)\s*\Z"
+_LEADS_ON = r"(?:(?<!=)=|[(\[{,;]|=>|(?:free_var|%[0-9]+\s*=)[^\n}]*)\s*\Z"
 
 
 @dataclass

@@ -37,7 +37,7 @@ _WIDTH = 100  # of a wrapped signature
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")  # a name that a graph binding can have
 _LARGE = 16  # a constant of more elements is left out when there is to be no metadata
 _LARGE_RECORD = 512  # characters of base64, which such a constant may take
-_KEYWORDS = {ir.RefNew: "ref", ir.RefRead: "ref_read", ir.RefWrite: "ref_write"}
+KEYWORDS: dict[type, str] = {ir.RefNew: "ref", ir.RefRead: "ref_read", ir.RefWrite: "ref_write"}
 
 
 @collector_paused()
@@ -271,7 +271,7 @@ class _FunctionPrinter:
                 if text in self.in_scope or not listed.startswith("%"):
                     text = f"({listed}).{expr.index}"
             case ir.RefNew() | ir.RefRead() | ir.RefWrite():
-                text = f"{_KEYWORDS[expr.__class__]}({listed})"
+                text = f"{KEYWORDS[expr.__class__]}({listed})"
         return text + _comment(type, module.types, layer)
 
     def _pattern(self, pattern: Pattern, params: Iterator[Var]) -> str:

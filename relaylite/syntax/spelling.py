@@ -20,6 +20,11 @@ def spell_variable(name: str) -> str:
     return f"%{name}" if plain else f"%{json.dumps(name)}"
 
 
+def spell_name(name: str) -> str:
+    """A value's name as its file has it, where a number is that of a graph binding."""
+    return f"%{name}" if name.isdecimal() else spell_variable(name)
+
+
 def spell_attributes(attributes: Attributes) -> list[str]:
     """A value with no key stands for a record of attributes that we could not read."""
     return [f"{key}={spell_value(v)}" if key else spell_value(v) for key, v in attributes]

@@ -66,6 +66,7 @@ class Signature:
             given[name] = value
         if given.keys() != self.by_name.keys():
             given = {self._spelt(name, given): value for name, value in given.items()}
+        if given.keys() != self.by_name.keys():
             self._require_known(given)
             missing = [name for name in self.by_name if name not in given]
             raise Error(f"no value for {_listed(missing)}", self.by_name[missing[0]].span)
@@ -73,8 +74,9 @@ class Signature:
 
     def _spelt(self, name: Any, given: Mapping[str, Any]) -> Any:
         """The input that was the value `%37` of a larger program is `%v37`."""
-        is_number = isinstance(name, str) and name[:1].isdigit() and name not in self.by_name
-        return f"v{name}" if is_number and f"v{name}" in self.by_name.keys() - given else name
+        spelt = f"v{name}" if isinstance(name, str) and name[:1].isdigit() else name
+        is_meant = spelt in self.by_name and not (name in self.by_name or spelt in given)
+        return spelt if is_meant else name
 
     def _require_known(self, values: Mapping[str, Any]) -> None:
         for name in values:

@@ -19,9 +19,9 @@ from relaylite.ops.annotations import DeviceCopy, Opaque
 from relaylite.ops.conversion import Cast, CastLike
 from relaylite.passes.placement.showing import shown_devices
 from relaylite.syntax.literals import spell_literal
-from relaylite.syntax.spelling import spell_attributes, spell_variable
+from relaylite.syntax.printer import KEYWORDS
+from relaylite.syntax.spelling import spell_attributes, spell_name, spell_variable
 
-_KEYWORDS = {ir.RefNew: "ref", ir.RefRead: "ref_read", ir.RefWrite: "ref_write"}
 _MOST_FIELDS = 256  # a larger tuple is a node, since nesting can double the edges at each level
 
 
@@ -143,7 +143,7 @@ class _Builder:
         self._draw(binding, box)
         if isinstance(edge := self.values.get(binding.var), Edge) and edge.source.kind not in _ENDS:
             node = edge.source
-            node.name = node.name or "".join(map(spell_variable, binding.var.names[:1]))
+            node.name = node.name or "".join(map(spell_name, binding.var.names[:1]))
             node.layer = node.layer or binding.layer or ""
 
     def _draw(self, binding: Binding, box: Box | None) -> None:
@@ -181,7 +181,7 @@ class _Builder:
                 self._add(var, NodeKind.CONTROL, expr.name, box, expr.args)
             case _:
                 self._add(
-                    var, NodeKind.CONTROL, _KEYWORDS.get(type(expr), "tuple"), box, expr.operands
+                    var, NodeKind.CONTROL, KEYWORDS.get(type(expr), "tuple"), box, expr.operands
                 )
 
     def _closure(self, var: Var, function: Function, box: Box | None) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from relaylite.errors import Error, did_you_mean, warn
@@ -18,7 +17,7 @@ from relaylite.values.display import listed
 from relaylite.workbench.comparing import Outcome, Side, require_some, subject_of
 from relaylite.workbench.departures import Judge, Row
 from relaylite.workbench.listing import Listing, named_parts
-from relaylite.workbench.measuring import Tolerance, rounding_in
+from relaylite.workbench.measuring import Tolerance, fitted, rounding_in
 
 _ENTRY = "main"
 _TURN = re.compile(r"(.+)@([1-9][0-9]{0,8})")
@@ -39,7 +38,7 @@ def compare_with_arrays(side: Side, file: str, request: Request, tolerance: Tole
     def fetch(row: Row, turn: int, shape: tuple[int, ...]) -> NDArray[Any] | None:
         if (array := turns[row].get(turn)) is None:
             return None
-        array, how = _fitted(array, shape)
+        array, how = fitted(array, shape)
         if how and row.whole is None:
             rearranged.setdefault(how, []).append(row.title)
         return array
@@ -86,7 +85,7 @@ def _take_inputs(side: Side, arrays: dict[str, NDArray[Any]], request: Request) 
         var = _tensor_for(listing, key)
         if var and var in names and names[var] not in taken and not _is_given(names[var], request):
             shape = var.tensor.sizes if var.tensor.is_static else arrays[key].shape
-            taken[names[var]] = _fitted(arrays.pop(key), shape)[0]
+            taken[names[var]] = fitted(arrays.pop(key), shape)[0]
     return taken
 
 
@@ -121,18 +120,6 @@ def _rows_for(
             row = rows.setdefault(word, Row(listing.items[var], title))
             turns.setdefault(row, {})[turn] = array
     return turns, unknown
-
-
-def _fitted(array: NDArray[Any], shape: tuple[int, ...]) -> tuple[NDArray[Any], str]:
-    """An array in the shape of the program's value, if it plainly is that in another; and how."""
-    if array.shape == shape or array.size != np.prod(shape):
-        return array, ""
-    if array.ndim == 1 or array.squeeze().shape == tuple(size for size in shape if size != 1):
-        return array.reshape(shape), "reshaped, with their elements in order"
-    for source, target, end in ((-1, 1, "last"), (1, -1, "first")) if array.ndim > 2 else ():
-        if (moved := np.moveaxis(array, source, target)).shape == shape:
-            return np.ascontiguousarray(moved), f"taken to have their channels {end}"
-    return array, ""
 
 
 def _why_none(listing: Listing, unknown: list[str], name: str, file: str) -> str:

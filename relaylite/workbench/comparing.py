@@ -12,7 +12,7 @@ from relaylite.ir.types import Type, type_of
 from relaylite.passes.bind import omitted_constants, omitted_name, with_constants
 from relaylite.passes.refinement import contradicts, opened
 from relaylite.runtime.runner import Options
-from relaylite.values.display import counted
+from relaylite.values.display import counted, listed
 from relaylite.workbench.departures import Judge, Row, recorded
 from relaylite.workbench.listing import Listing
 from relaylite.workbench.loading import weight_names
@@ -45,11 +45,15 @@ def compare_programs(first: Side, second: Side, request: Request, tolerance: Tol
     partners = Partners(ours.listing, theirs.listing, inputs)
     judge = Judge(ours, tolerance._replace(rounding=rounding_in([first.program, second.program])))
     with recorded(theirs, partners.rows) as fetch:
-        rows = partners.confirmed(judge.measure(partners.rows, fetch))
+        rows = partners.confirmed(measured := judge.measure(partners.rows, fetch))
         require_some(rows, f"no value of {first.name} has a partner in {second.name}")
         if any(row.departs for row in rows):
             judge.blame(rows, fetch)
     _note_result_counts(first.name, second.name, ours.listing, theirs.listing)
+    kept = set(rows)
+    if dropped := [row.title for row in measured if row not in kept]:
+        problem = "differ from their likely partners while the values after them agree"
+        warn(f"{listed(dropped)} {problem}, and so count as having none", severity="note")
     remarks, is_fused = [], first.options.opt_level or second.options.opt_level
     may_hide = is_fused and not any(row.departs for row in rows)
     if may_hide and (found := _Unwatched(judge, theirs, rows).first_departure()):

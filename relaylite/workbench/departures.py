@@ -21,7 +21,14 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Scale, Var
 from relaylite.standalone.scales import scales_within
 from relaylite.workbench.listing import Item
-from relaylite.workbench.measuring import Difference, Tolerance, difference, real_values, stored_as
+from relaylite.workbench.measuring import (
+    Difference,
+    Tolerance,
+    difference,
+    fitted,
+    real_values,
+    stored_as,
+)
 from relaylite.workbench.tracing import Subject
 
 
@@ -36,6 +43,7 @@ class Row:
     title: str
     partner: Item | None = None
     partner_scale: Scale | None = None
+    is_guess: bool = False  # then the other value may be another, or in another layout
     whole: Difference | None = None
     turn: int = 0
     own: Difference | None = None
@@ -138,14 +146,14 @@ def recorded(subject: Subject, rows: Sequence[Row]) -> Iterator[Fetch]:
             places[var, turn] = file.tell(), array.dtype, array.shape
             file.write(array.tobytes())
 
-        def fetch(row: Row, turn: int, _: tuple[int, ...]) -> NDArray[Any] | None:
+        def fetch(row: Row, turn: int, wanted: tuple[int, ...]) -> NDArray[Any] | None:
             if row.partner is None or (row.partner.var, turn) not in places:
                 return None
             offset, dtype, shape = places[row.partner.var, turn]
             array = np.empty(shape, dtype)
             file.seek(offset)
             file.readinto(array.reshape(-1).view("uint8").data)
-            return array
+            return fitted(array, wanted)[0] if row.is_guess else array
 
         subject.watch({row.partner.var for row in rows if row.partner}, keep)
         yield fetch

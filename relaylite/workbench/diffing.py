@@ -136,7 +136,7 @@ def _lines(change: _Change) -> Iterator[str]:
     for sign, node in (("-", old), ("+", new)):
         if node:
             type = f" /* ty={node.var.type} */" if shows_types and node.expr else ""
-            yield f"{sign}{_place(node.span)}{_statement(node)}{type}"
+            yield f"{sign}{_place(node.span)}{_statement(node)}{type}{_turn(node)}"
     if old and new and old.kind == new.kind:
         yield from (f"  {remark}" for remark in _remarks(old, new))
 
@@ -157,8 +157,6 @@ def _remarks(old: Node, new: Node) -> Iterator[str]:
     for number, (a, b) in enumerate(zip(old.operands, new.operands), 1):
         if a.detail != b.detail and (how := _changed_values(a, b)):
             yield f"operand {number}: {how}"
-    if _effects(old) != _effects(new) or (_effects(old) and _statement(old) == _statement(new)):
-        yield "the order of effects differs"
 
 
 def _changed_values(old: Node, new: Node) -> str:
@@ -170,6 +168,11 @@ def _changed_values(old: Node, new: Node) -> str:
         return ""
     count = np.count_nonzero(ours != theirs)
     return f"{count:,} of {ours.size:,} elements differ; {difference(theirs, ours, Tolerance())}"
+
+
+def _turn(node: Node) -> str:
+    earlier = node.operands[len(node.operands) - _effects(node) :]
+    return "".join(f"  // after {_statement(effect)}" for effect in earlier)
 
 
 def _effects(node: Node) -> int:
@@ -193,13 +196,13 @@ def _statement(node: Node) -> str:
     device = f" {{virtual_device={spell_device(var.device)}}}" if var.device else ""
     if expr is None:
         return f"parameter {_name(node)}{device}: {var.type}"
-    words = [_name(operand) for operand in node.operands]
+    words = [_name(operand) for operand in node.operands[: len(node.operands) - _effects(node)]]
     settings = spell_attributes(_attributes(node))
     if isinstance(expr, Function):
         params = listed([f"%{param.name}" for param in expr.params], _MOST_OPERANDS)
         if expr.result_device:
             settings.append(f"virtual_device={spell_device(expr.result_device)}")
-        result = words[len(words) - 1 - _effects(node)]
+        result = words[-1]
         text = f"({', '.join(filter(None, [params, *settings]))}) {{ ... {result} }}"
         if var.name and var.name.startswith("@") and not var.origins:
             return f"def {var.name}{text}"

@@ -14,7 +14,7 @@ from relaylite.ir.attributes import Attributes
 from relaylite.ir.nodes import Binding, Block, Function, Program, Var
 from relaylite.passes.effects import effectful
 from relaylite.passes.refinement import says_more
-from relaylite.syntax.printer import attributes_of
+from relaylite.syntax.printer import KEYWORDS, attributes_of
 
 
 @dataclass(eq=False)
@@ -134,7 +134,7 @@ def _described(expr: ir.Expr) -> tuple[str, Hashable]:
             return expr.name, None
         case ir.Match():
             return "match", (expr.patterns, expr.complete)
-    return type(expr).__name__.lower(), None
+    return KEYWORDS.get(type(expr), type(expr).__name__.lower()), None
 
 
 def _unordered(attributes: Attributes) -> Hashable:

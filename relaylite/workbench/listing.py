@@ -197,18 +197,20 @@ class Listing:
         for name, bearers in self._named.items():
             for number, item in enumerate(bearers[1:], 2):
                 self._give_key(f"{name}#{number}", item)
-        self._key_by_position([item for item in items if not item.keys and item.var.origins])
+        self._key_by_position([item for item in items if item.var.origins])
         for item in items:
             if isinstance(item.var.type, TupleType) and not isinstance(item.expr, _WIRES):
                 for suffix, var in named_parts("", item.parts):
                     self.items[var].keys[:0] = [key + suffix for key in item.keys]
 
     def _key_by_position(self, items: list[Item]) -> None:
-        items = [item for item in items if not isinstance(item.expr, _WIRES) and item.parts]
+        items = [
+            item for item in items if item.expr and not isinstance(item.expr, _WIRES) and item.parts
+        ]
         spans = {item: item.var.origins[0] for item in items}
         starts = Counter(span.position for span in set(spans.values()))
         seen = Counter[str]()
-        for item, span in spans.items():
+        for item, span in [pair for pair in spans.items() if not pair[0].keys]:
             key = span.position
             key += f"-{span.source.position(span.end)[1]}" * (starts[key] > 1)
             seen[key] += 1

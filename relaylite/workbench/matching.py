@@ -3,7 +3,7 @@
 Partners spread from pair to pair, to operands and to users. The surest way is exhausted first:
 
 1. to nodes that are the same in all but their computed operands;
-2. to nodes of the same kind;
+2. to nodes of the same kind, once convolutions and products have been paired in their order;
 3. across a few nodes that only one graph has, or that differ in kind.
 
 The first alone pairs every node of two graphs that are the same.
@@ -11,15 +11,16 @@ The first alone pairs every node of two graphs that are the same.
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from itertools import product
+from itertools import product, takewhile
 from typing import TypeAlias
 
+from relaylite.ir.nodes import Apply
 from relaylite.ir.types import TensorType
 from relaylite.workbench.graphs import Graph, Node
 
 Pair: TypeAlias = tuple[Node, Node]
 
-_WIDEST_GAP = 8  # nodes
+_WIDEST_GAP, _LONGEST_RUN = 8, 8  # nodes that are skipped, and that are looked at beyond those
 
 
 class Matching:
@@ -52,6 +53,10 @@ class Matching:
         """Pair what the `hints` say, where that is still open, and then all else that fits."""
         for hint in hints:
             self.pair(*hint)
+        # Passes keep convolutions and products, where they add and remove other operators.
+        self._pair_groups(
+            lambda node: _is_heavy(node) and _kin(node), most=len(self._exact), ways=1
+        )
         self._spread(3)
         self._pair_groups(_alike, most=len(self._exact), ways=3)
 
@@ -73,7 +78,7 @@ class Matching:
             if exact:
                 self._around(*exact.popleft(), self._exact.get)
             elif loose:
-                self._around(*loose.popleft(), lambda node: node.kind)
+                self._around(*loose.popleft(), _form)
             else:
                 self._across(*across.popleft())
 
@@ -93,15 +98,14 @@ class Matching:
     def _across(self, one: Node, other: Node) -> None:
         """Operands that are still alone are partners, unless one has its like further up."""
         for a, b in zip(one.operands, other.operands) if one.kind == other.kind else ():
-            trials = product(enumerate(self._upstream(a)), enumerate(self._upstream(b)))
-            found = [(i + j, x, y) for (i, x), (j, y) in trials if _alike(x) == _alike(y)]
-            if found:
-                self.pair(*min(found, key=lambda trial: trial[0])[1:])
-            if a.expr and b.expr and shape_of(a) == shape_of(b):
+            ours, theirs = list(self._upstream(a)), list(self._upstream(b))
+            if gaps := _best_gaps([*map(_alike, ours)], [*map(_alike, theirs)]):
+                self.pair(ours[gaps[0]], theirs[gaps[1]])
+            if a.expr and b.expr and sizes_of(a) == sizes_of(b):
                 self.pair(a, b)
 
     def _upstream(self, node: Node) -> Iterator[Node]:
-        for _ in range(_WIDEST_GAP):
+        for _ in range(_WIDEST_GAP + _LONGEST_RUN):
             if not (self._is_free(node) and node.operands):
                 return
             yield node
@@ -110,16 +114,30 @@ class Matching:
             )
 
     def _pair_groups(self, key: Callable[[Node], Hashable], most: int, ways: int) -> None:
-        """Where both graphs have as many nodes left with one key, they are taken in order."""
+        """Where both graphs have as many nodes left with one key, they are taken in order.
+
+        A node whose key is False is left out.
+        """
         groups: defaultdict[Hashable, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
         for side, graph in enumerate(self.graphs):
             for node in graph.nodes:
-                if node not in self.partners and node.expr:
-                    groups[key(node)][side].append(node)
+                if node not in self.partners and node.expr and (own := key(node)) is not False:
+                    groups[own][side].append(node)
         for ours, theirs in groups.values():
             for pair in zip(ours, theirs) if len(ours) == len(theirs) <= most else ():
                 self.pair(*pair)
                 self._spread(ways)
+
+
+def _best_gaps(ours: list[Hashable], theirs: list[Hashable]) -> tuple[int, int] | None:
+    """How many to skip of each. In a network that repeats itself, one like node proves little."""
+
+    def run(gaps: tuple[int, int]) -> int:
+        pairs = zip(ours[gaps[0] :], theirs[gaps[1] :], range(_LONGEST_RUN))
+        return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+    trials = filter(run, product(range(len(ours))[:_WIDEST_GAP], range(len(theirs))[:_WIDEST_GAP]))
+    return max(trials, key=lambda gaps: 2 * run(gaps) - sum(gaps), default=None)
 
 
 def _exactly(node: Node, inputs: dict[Node, int]) -> Hashable:
@@ -129,8 +147,27 @@ def _exactly(node: Node, inputs: dict[Node, int]) -> Hashable:
     return node.kind, node.detail, *leaves
 
 
+def _form(node: Node) -> Hashable:
+    """Adding a bias is not adding two layers."""
+    return node.kind, *[operand.is_constant or not operand.expr for operand in node.operands]
+
+
 def _alike(node: Node) -> Hashable:
-    return node.kind, node.detail, shape_of(node)
+    return _form(node), node.detail, sizes_of(node)
+
+
+def _kin(node: Node) -> Hashable:
+    """What a change of layout leaves."""
+    return node.kind, sizes_of(node)
+
+
+def _is_heavy(node: Node) -> bool:
+    return isinstance(node.expr, Apply) and node.expr.op.heavy
+
+
+def sizes_of(node: Node) -> Hashable:
+    """`shape_of`, in any order."""
+    return tuple(sorted(shape, key=str)) if isinstance(shape := shape_of(node), tuple) else shape
 
 
 def shape_of(node: Node) -> Hashable:

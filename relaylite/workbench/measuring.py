@@ -100,6 +100,18 @@ def _cosine(one: NDArray[Any], other: NDArray[Any]) -> float:
     return float((one * other).sum() / math.sqrt((one * one).sum() * (other * other).sum()))
 
 
+def fitted(array: NDArray[Any], shape: tuple[int, ...]) -> tuple[NDArray[Any], str]:
+    """An array in the shape of a value, if it plainly is that in another; and how."""
+    if array.shape == shape or array.size != np.prod(shape):
+        return array, ""
+    if array.ndim == 1 or array.squeeze().shape == tuple(size for size in shape if size != 1):
+        return array.reshape(shape), "reshaped, with their elements in order"
+    for source, target, end in ((-1, 1, "last"), (1, -1, "first")) if array.ndim > 2 else ():
+        if (moved := np.moveaxis(array, source, target)).shape == shape:
+            return np.ascontiguousarray(moved), f"taken to have their channels {end}"
+    return array, ""
+
+
 def real_values(array: NDArray[Any], scale: Scale | None) -> NDArray[Any]:
     if scale is None or DType.of(array).is_float:
         return array

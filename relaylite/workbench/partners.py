@@ -8,7 +8,7 @@ from relaylite.standalone.scales import scales_within
 from relaylite.workbench.departures import Row
 from relaylite.workbench.graphs import Graph, Node
 from relaylite.workbench.listing import Item, Listing
-from relaylite.workbench.matching import Matching, Pair, shape_of
+from relaylite.workbench.matching import Matching, Pair, shape_of, sizes_of
 
 
 class Partners:
@@ -20,7 +20,9 @@ class Partners:
         self._matching = Matching(first, second, [(first.of[a], second.of[b]) for a, b in inputs])
         self._partners = self._matching.partners
         named = list(self._same_names())
-        words = {pair for name, pair in named if not name.isdigit()}
+        words = [
+            (a, b) for name, (a, b) in named if not name.isdigit() and shape_of(a) == shape_of(b)
+        ]
         self._matching.complete(self._hints(named))
         self._scales = scales_within(ours.program), scales_within(theirs.program)
         pairs = [(node, self._partners[node]) for node in first.nodes if node in self._partners]
@@ -31,7 +33,9 @@ class Partners:
 
     def _row(self, one: Var, other: Var) -> Row:
         item, partner = self._listings[0].items[one], self._listings[1].items[other]
-        return Row(item, item.title, partner, self._scales[1].get(other))
+        return Row(
+            item, item.title, partner, self._scales[1].get(other), (one, other) not in self._sure
+        )
 
     def _results(self) -> list[tuple[Var, Var]]:
         ours, theirs = (listing.results for listing in self._listings)
@@ -57,7 +61,7 @@ class Partners:
         ]
         words = [pair for name, pair in named if not name.isdigit()]
         hints = [*words, *layers, *numbered * is_kept]
-        return [(a, b) for a, b in hints if shape_of(a) == shape_of(b)]
+        return [(a, b) for a, b in hints if sizes_of(a) == sizes_of(b)]
 
     def _same_so_far(self, pairs: Sequence[Pair]) -> Iterator[Pair]:
         """The pairs up to which, and just after which, the two graphs have one form."""
@@ -85,7 +89,7 @@ class Partners:
         return dtypes[0] is dtypes[1] or all(is_real)
 
     def confirmed(self, rows: Sequence[Row]) -> list[Row]:
-        """Without the pairs that were only guessed, and that differ though all after them agree.
+        """Without the pairs that were only guessed, and that differ though a next one agrees.
 
         A pass that folds a scale into weights, say, leaves a convolution with other values.
         """
@@ -98,22 +102,21 @@ class Partners:
         for node in reversed(self._graphs[0].nodes):
             later = {spreads.get(user) for user, _ in node.users} - {None}
             own = by_var.get(node.var, [])
-            sure = [row for row in own if row.partner and (node.var, row.partner.var) in self._sure]
-            later |= {row.departs for row in sure}
-            if later == {False}:
-                dropped.update(row for row in own if row.departs and row not in sure)
+            later |= {row.departs for row in own if not row.is_guess}
+            if False in later:
+                dropped.update(row for row in own if row.departs and row.is_guess)
             kept = {row.departs for row in own if row not in dropped} or later
             spreads[node] = any(kept) if kept else None
         return [row for row in rows if row not in dropped]
 
     def alone(self, rows: Sequence[Row]) -> list[list[Item]]:
-        """For each program, its inputs and its operators' results that are in none of the rows."""
+        """For each program, the tensors that it computes and that are in none of the rows."""
         seen = {item.var for row in rows for item in (row.item, row.partner) if item}
         return [
             [
                 listing.items[n.var]
                 for n in graph.nodes
-                if is_tensor_of(listing, n) and n.var not in seen
+                if is_tensor_of(listing, n) and n.expr and n.var not in seen
             ]
             for listing, graph in zip(self._listings, self._graphs)
         ]

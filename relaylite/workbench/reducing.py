@@ -133,7 +133,10 @@ class _Search:
             return False
         if size_of(candidate) >= size_of(self.best):
             return False
-        if (digest := hashlib.sha256(text := _text_of(candidate)).digest()) in self._tried:
+        if (text := _text_of(candidate)) == self.text:  # it has lost what is not printed
+            self.best = candidate
+            return True
+        if (digest := hashlib.sha256(text).digest()) in self._tried:
             return False
         self._tried.add(digest)
         if shows_fault := self.test.status(text) == 0:

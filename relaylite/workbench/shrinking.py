@@ -233,6 +233,19 @@ def _without_functions(program: Program, chosen: set[str]) -> Program:
     return Program(functions or program.functions, program.types if is_used else {})
 
 
+def _others(program: Program) -> list[str]:
+    return [name for name in program.functions if name != _ENTRY]
+
+
+def _promoted(program: Program, chosen: set[str]) -> Program:
+    """With one of the other functions as @main, unless something calls that."""
+    name, functions = min(chosen), dict(program.functions)
+    if any({name, _ENTRY} & callees_of(function) for function in functions.values()):
+        return program
+    functions[_ENTRY] = replace(functions.pop(name), attributes=())
+    return replace(program, functions=functions, ends=None)
+
+
 def _ends(program: Program) -> list[tuple[str, Var]]:
     """The unused parameters of @main, and its results if it has several."""
     if (main := program.functions.get(_ENTRY)) is None:
@@ -329,11 +342,9 @@ def ways_for(program: Program) -> list[list[Way]]:
         (len(b.expr.blocks) for b in all_bindings(program) if not isinstance(b.expr, Function)),
         default=0,
     )
-    unused = Way(
-        lambda p: [name for name in p.functions if name != _ENTRY] or [*p.types], _without_functions
-    )
+    unused = Way(lambda p: _others(p) or [*p.types], _without_functions)
     return [
-        [unused],
+        [unused, Way(_others, _promoted)],
         *([Way(partial(_branches, arm=arm), partial(_decided, arm=arm))] for arm in range(arms)),
         [Way(_work, partial(_dropped, bridges=bridges)) for bridges in (True, False)],
         [Way(_calls, _opened)],

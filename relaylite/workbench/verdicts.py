@@ -44,7 +44,16 @@ def _cells(row: Row) -> list[object]:
     blame = "made" if row.makes_error else "inherited" if row.own else "departs"
     words = [blame * (row.departs or row.makes_error), found.mismatch]
     line = item.span.line if item.span else ""
-    return [row.title, item.own_layer, line, item.kind, *numbers, steps, own, ": ".join(filter(None, words))]
+    return [
+        row.title,
+        item.own_layer,
+        line,
+        item.kind,
+        *numbers,
+        steps,
+        own,
+        ": ".join(filter(None, words)),
+    ]
 
 
 def _findings(outcome: Outcome, rows: Sequence[Row]) -> Iterator[str]:
@@ -63,6 +72,8 @@ def _findings(outcome: Outcome, rows: Sequence[Row]) -> Iterator[str]:
         _place(item) for item in (first.item, first.partner) if item and item.span
     )
     yield from outcome.remarks
+    if first.is_guess:
+        yield "these two are paired by likeness, as the programs differ in form"
     makers = [row for row in rows if row.makes_error and row is not first]
     if not first.item.is_computed:
         yield "nothing computes it: the two were given different values"

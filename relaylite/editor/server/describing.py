@@ -13,7 +13,7 @@ from relaylite.ir.types import UNKNOWN, FunctionType, Type
 from relaylite.syntax.annotations import commented_text
 from relaylite.syntax.calls import find_operator
 from relaylite.syntax.definitions import constructors_of
-from relaylite.syntax.spelling import spell_variable
+from relaylite.syntax.spelling import spell_name
 from relaylite.syntax.tree import INFIX, Node
 
 _LONGEST_HINT = 60
@@ -98,7 +98,7 @@ def _about_node(analysis: Analysis, path: list[Node]) -> list[str]:
         op, node = _called(parent), parent
     parts = [about_operator(op)] if op else []
     if (var := analysis.value(node)) and var.type != UNKNOWN:
-        named = "".join(f"{spell_variable(name)}: " for name in var.names[:1])
+        named = "".join(f"{spell_name(name)}: " for name in var.names[:1])
         parts.insert(0, _code(f"{named}{var.type}") + _where(analysis, var))
     return parts
 

@@ -21,7 +21,7 @@ _ANNOUNCEMENTS = (
 )
 # What people write, and `relaylite passes`. A sentence may look the same, so it begins nothing.
 _HEADING = rf"(?im)\b(?P<when>after|before)(?:[ ]+the)?(?:[ ]+pass\b)?[ :'\"`\[]+{_PASS}"
-_UNCHANGED = r"(?m)^\W*// (after|before) ([\w.-]+): unchanged\s*$"
+_UNCHANGED = r"(?m)// (after|before) ([\w.-]+): unchanged[^\S\n]*$"
 _DEFINED = r"(?:def|(?:extern\s+)?type)\s+(@?[^\s(\[{]+)"
 _CODE_LINE_END = r"(?:[;}]|\*/)[^\S\n]*\n"
 _LEADS_ON = r"(?:(?<!=)=|[(\[{,;]|=>|(?:free_var|%[0-9]+\s*=)[^\n}]*)\s*\Z"

@@ -43,6 +43,7 @@ class Item:
     parts: Any = None
     whole: "Item | None" = None
     is_input: bool = False  # of the entry
+    borrowed: str = ""  # if it has no name: the key of an alias or a field that is the same tensor
     keys: list[str] = field(default_factory=list)
 
     @property
@@ -82,6 +83,8 @@ class Item:
     @property
     def title(self) -> str:
         """The word that finds it. A step that an importer or a pass has made has none."""
+        if self.borrowed:
+            return f"%{self.borrowed}"
         if self.keys:
             return "%" * bool((self.whole or self).names) + self.keys[0]
         if self.span and self.span.name:
@@ -199,6 +202,10 @@ class Listing:
                 self._give_key(f"{name}#{number}", item)
         self._key_by_position([item for item in items if item.var.origins])
         for item in items:
+            if item.names and isinstance(item.parts, Var):
+                source = self.items[item.parts]
+                if not (source.borrowed or (source.whole or source).names):
+                    source.borrowed = item.keys[0]
             if isinstance(item.var.type, TupleType) and not isinstance(item.expr, _WIRES):
                 for suffix, var in named_parts("", item.parts):
                     self.items[var].keys[:0] = [key + suffix for key in item.keys]

@@ -5,7 +5,7 @@ stay are those of recursive, generic and unknown functions, and those that check
 """
 
 from collections import ChainMap, Counter
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
@@ -14,6 +14,7 @@ from relaylite.importing.program import Names
 from relaylite.ir.nodes import Alias, Binding, Block, Call, Expr, Function, Global, Program, Var
 from relaylite.ir.traversal import all_bindings, free_vars, walk
 from relaylite.ir.types import Dim
+from relaylite.limits import MAX_BLOCK_DEPTH
 from relaylite.passes.inline import checks_sizes
 from relaylite.passes.refinement import says_more
 
@@ -60,9 +61,9 @@ class _Opener:
         self._budget = _MOST_COPIED_PER_BINDING * size + _SPARE_BINDINGS
         self._bindings: list[Binding] = []
         self._closures: dict[Var, _Closure] = {}
-        # A function is copied only once something needs it as a value.
-        self._unneeded: dict[Var, Callable[[], None]] = {}
-        self._needed: dict[str, str] = {}  # the global functions, and their new names
+        self._used: set[Var] = set()
+        self._depth = 0  # of the block under construction
+        self._names: dict[str, str] = {}  # the global functions, and their new names
         self._pending: list[str] = []
 
     def functions(self) -> dict[str, Function]:
@@ -72,7 +73,7 @@ class _Opener:
         done = {self._entry: self._function(main, _Scope(ChainMap(), {}, ()))}
         for name in self._pending:  # which grows
             function = self._program.functions[name]
-            done[self._needed[name]] = self._function(function, _Scope(ChainMap(), {}, ()))
+            done[self._names[name]] = self._function(function, _Scope(ChainMap(), {}, ()))
         return done
 
     def _function(self, function: Function, outer: _Scope) -> Function:
@@ -83,10 +84,24 @@ class _Opener:
 
     def _block(self, block: Block, scope: _Scope) -> Block:
         outer, self._bindings = self._bindings, []
+        self._depth += 1
         params = tuple([self._copy(param, scope) for param in block.params])
         result = self._use(self._splice(block, scope))
-        bindings, self._bindings = self._bindings, outer
-        return Block(params, tuple([b for b in bindings if b.var not in self._unneeded]), result)
+        # A function is copied only if something still uses it, and it can only use earlier ones.
+        kept = [binding for binding in reversed(self._bindings) if self._completed(binding)]
+        self._bindings, self._depth = outer, self._depth - 1
+        return Block(params, tuple(reversed(kept)), result)
+
+    def _completed(self, binding: Binding) -> bool:
+        """Give a function that is used its new body or name. False for one that is not."""
+        if not isinstance(expr := binding.expr, Function | Global):
+            return True
+        if binding.var in self._used:
+            scope = self._closures[binding.var].scope
+            binding.expr = (
+                self._global(expr) if isinstance(expr, Global) else self._function(expr, scope)
+            )
+        return binding.var in self._used
 
     def _splice(self, block: Block, scope: _Scope) -> Var:
         self._budget -= len(block.bindings)
@@ -112,32 +127,24 @@ class _Opener:
         return copy
 
     def _use(self, var: Var) -> Var:
-        if complete := self._unneeded.pop(var, None):
-            complete()
+        self._used.add(var)
         return var
 
     def _define(self, binding: Binding, expr: Function | Global, scope: _Scope) -> None:
         copy = self._emit(binding, expr, scope)
-
-        def complete() -> None:
-            if isinstance(expr, Function):
-                copy.expr = self._function(expr, scope)
-            else:
-                copy.expr = self._global(expr.name)
-
-        self._unneeded[copy.var] = complete
         if isinstance(expr, Function):
             self._closures[copy.var] = _Closure(expr, scope, binding.var in free_vars(expr.body))
         else:
             function, empty = self._program.functions[expr.name], _Scope(ChainMap(), {}, ())
             self._closures[copy.var] = _Closure(function, empty, expr.name in self._recursive)
 
-    def _global(self, name: str) -> Global:
-        if name not in self._needed:
+    def _global(self, expr: Global) -> Global:
+        name = expr.name
+        if name not in self._names:
             is_taken = name == self._entry
-            self._needed[name] = Names(self._program.functions).unused(name) if is_taken else name
+            self._names[name] = Names(self._program.functions).unused(name) if is_taken else name
             self._pending.append(name)
-        return Global(self._needed[name])
+        return Global(self._names[name])
 
     def _can_open(self, call: Binding, operands: list[Var], scope: _Scope) -> bool:
         closure = self._closures.get(operands[0])
@@ -151,6 +158,7 @@ class _Opener:
             or function.type_params
             or self._budget < 0
             or len(scope.path) >= _MAX_NESTING
+            or self._depth > MAX_BLOCK_DEPTH // 2
             or checks_sizes(function.params, tuple(operands[1:]))
             or says_more(function.result_type, function.body.result.type)
         )

@@ -22,6 +22,7 @@ from relaylite.ops.constructors import Full, Zeros
 from relaylite.passes.dead_code import prune
 from relaylite.passes.derived import element_count
 from relaylite.passes.refinement import is_static
+from relaylite.runtime.preparation import reached
 from relaylite.syntax.printer import print_program
 from relaylite.workbench.extracting import input_for
 from relaylite.workbench.opening import callees_of, opened
@@ -68,7 +69,7 @@ class _Pruner(Rewriter):
 
     def __init__(self, chosen: set[Any]) -> None:
         super().__init__()
-        self.chosen, self.gone = chosen, set[Var]()
+        self.chosen, self.gone, self.adds_weights = chosen, set[Var](), False
         self._inputs: list[Var] = []
         self._names, self._open = Names(), set[Var]()
 
@@ -116,7 +117,8 @@ class _Pruner(Rewriter):
         if loose or kept != results:
             main = _giving(main, list(dict.fromkeys([*kept, *loose])))
         uses = count_uses(main.body)
-        params = (*[var for var in self._inputs if uses[var]], *main.params)
+        added = [var for var in self._inputs if uses[var]]
+        params = (*main.params, *added) if self.adds_weights else (*added, *main.params)
         return replace(main, body=replace(main.body, params=params))
 
 
@@ -156,6 +158,7 @@ class _Dropper(_Pruner):
         ):
             return None
         self.gone.add(var)
+        self.adds_weights = _is_stored(binding)
         feeds = [feed for operand in expr.operands for feed in self._feeds.get(operand, [operand])]
         feeds = [feed for feed in feeds if self.value(feed) is None][:_MOST_FEEDS]
         bridge = next((feed for feed in feeds if feed.type == var.type and self._bridges), None)
@@ -228,13 +231,16 @@ def _without_functions(program: Program, chosen: set[str]) -> Program:
         kept += (new := callees_of(program.functions[name]) - seen)
         seen |= new
     functions = {name: f for name, f in program.functions.items() if name in seen}
-    words = set(re.findall(r"\w+", print_program(Program(functions), metadata=False)))
+    text = print_program(Program(functions), metadata=False) if program.types else ""
+    words = set(re.findall(r"\w+", text))
     is_used = any(words & {name, *type.constructors} for name, type in program.types.items())
     return Program(functions or program.functions, program.types if is_used else {})
 
 
 def _others(program: Program) -> list[str]:
-    return [name for name in program.functions if name != _ENTRY]
+    """The functions that @main does not reach."""
+    needed = reached(program, _ENTRY).functions if _ENTRY in program.functions else {}
+    return [name for name in program.functions if name not in needed]
 
 
 def _promoted(program: Program, chosen: set[str]) -> Program:
@@ -338,14 +344,12 @@ def _narrowed(program: Program, chosen: set[int], factor: int) -> Program:
 
 def ways_for(program: Program) -> list[list[Way]]:
     """In the order to try them in. The ways of one list are alternatives, for the same targets."""
-    arms = max(
-        (len(b.expr.blocks) for b in all_bindings(program) if not isinstance(b.expr, Function)),
-        default=0,
-    )
+    arms = max([1, *(len(binding.expr.blocks) for binding in all_bindings(program))])
     unused = Way(lambda p: _others(p) or [*p.types], _without_functions)
     return [
         [unused, Way(_others, _promoted)],
-        *([Way(partial(_branches, arm=arm), partial(_decided, arm=arm))] for arm in range(arms)),
+        [Way(lambda p: _calls(p)[:1], lambda p, _: opened(p, _ENTRY).program)],  # all at once
+        [Way(partial(_branches, arm=arm), partial(_decided, arm=arm)) for arm in range(arms)],
         [Way(_work, partial(_dropped, bridges=bridges)) for bridges in (True, False)],
         [Way(_calls, _opened)],
         [Way(_ends, _without_ends)],

@@ -104,9 +104,9 @@ def compare(
     """
     from relaylite.inputs.request import InputFlags
     from relaylite.runtime.runner import Options
+    from relaylite.workbench.comparing.measuring import Tolerance
+    from relaylite.workbench.comparing.verdicts import verdict
     from relaylite.workbench.debugging import compare_files
-    from relaylite.workbench.measuring import Tolerance
-    from relaylite.workbench.verdicts import verdict
 
     if second is not None and against is not None:
         raise typer.BadParameter(

@@ -101,7 +101,7 @@ class Costs:
         dying = defaultdict[Item, list[Var]](list)
         for var, item in last_use.items():
             dying[item].append(var)
-        inputs = self._listing.program.functions[_ENTRY].params
+        inputs = self._listing.inputs
         live = self._sizes([var for param in inputs for var in self._listing.sources(param)])
         total, peak, where = (start := sum(live.values())), start, None
         for row in self.rows:

@@ -13,11 +13,11 @@ from relaylite.syntax.printer import print_program
 from relaylite.values.display import counted, listed
 from relaylite.values.spaces import real_space
 from relaylite.workbench import loading
-from relaylite.workbench.boards import compare_with_arrays
-from relaylite.workbench.comparing import Outcome, Side, compare_programs
-from relaylite.workbench.diffing import structural_diff
+from relaylite.workbench.comparing.boards import compare_with_arrays
+from relaylite.workbench.comparing.measuring import Tolerance
+from relaylite.workbench.comparing.programs import Outcome, Side, compare_programs
 from relaylite.workbench.extracting import extract
-from relaylite.workbench.measuring import Tolerance
+from relaylite.workbench.structure.diffing import structural_diff
 
 _ENTRY = "main"
 
@@ -37,9 +37,8 @@ def compare_files(
     programs = _with_weights(files, modules, params, list(request.values))
     names = _names(files, modules)
     if against is not None:
-        return compare_with_arrays(
-            Side(names[0], programs[0], options[0]), against, request, tolerance
-        )
+        side = Side(names[0], programs[0], options[0])
+        return compare_with_arrays(side, against, request, tolerance)
     if len(files) == 1 or any(run != Options(0, seed=run.seed) for run in options):
         names = [
             f"{name} at -O{run.opt_level}" for name, run in zip((names[0], names[-1]), options)
@@ -64,10 +63,8 @@ def _with_weights(
     unused = {source: dict.fromkeys(tensors) for source, tensors in stored.items()}
     for index, (program, source) in enumerate(zip(programs, sources)):
         if source is not None:
-            tensors, known = (
-                printed_names(program, stored[source], _ENTRY),
-                loading.weight_names(program, _ENTRY),
-            )
+            tensors = printed_names(program, stored[source], _ENTRY)
+            known = loading.weight_names(program, _ENTRY)
             for name, spelt in zip(stored[source], tensors):
                 if spelt in known:
                     unused[source].pop(name, None)

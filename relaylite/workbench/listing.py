@@ -135,7 +135,7 @@ class Listing:
     """
 
     def __init__(self, program: Program, entry: str = "main") -> None:
-        self.entry, self.items = entry, dict[Var, Item]()
+        self.items: dict[Var, Item] = {}
         self.opened = flat, variables = opened(program, entry)
         self.paths: dict[Var, Path] = {var: path for path, var in variables.items()}
         functions = {
@@ -143,6 +143,7 @@ class Listing:
             for name, function in flat.functions.items()
         }
         self.program = replace(flat, functions=functions)
+        self.inputs = functions[entry].params
         self.results = leaves(self.items[functions[entry].body.result].parts)
         self._named: defaultdict[str, list[Item]] = defaultdict(list)
         self._keyed: dict[str, Found] = {}

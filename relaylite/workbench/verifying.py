@@ -27,9 +27,9 @@ from relaylite.values.display import show_share
 from relaylite.values.session import Session
 from relaylite.values.sizes import has_open_sizes
 from relaylite.values.spaces import Space
-from relaylite.workbench.departures import Judge, Row, recorded
+from relaylite.workbench.comparing.departures import Judge, Row, recorded
+from relaylite.workbench.comparing.measuring import Difference, Tolerance, difference, rounding_in
 from relaylite.workbench.listing import Item, Listing
-from relaylite.workbench.measuring import Difference, Tolerance, difference, rounding_in
 from relaylite.workbench.tracing import Subject
 
 _MOST_LISTED = 5

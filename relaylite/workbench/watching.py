@@ -116,7 +116,7 @@ class Watch:
         result = call(program, context)
         seconds = time.perf_counter() - start
         if self.diff:
-            from relaylite.workbench.differences import diff_programs
+            from relaylite.workbench.text_diff import diff_programs
 
             lines = diff_programs(program, result, call.name, types=self.types)
             self.console.write_diff(lines or [f"// {call.name} changes nothing"])

@@ -283,6 +283,11 @@ def test_a_board_by_names_and_layers_with_its_inputs(tmp_path):
     assert "of a.rly: %10, " in ending.out
 
 
+def test_a_result_that_also_has_a_name_is_compared_under_both(tmp_path):
+    ending = against(tmp_path, chain(["abs({})"]), {"x": X, "0": np.abs(X), "out.0": X})
+    assert (ending.status, places(ending)) == (1, ["a.rly:2"])
+
+
 def test_a_board_that_had_another_input(tmp_path):
     ending = against(tmp_path, LAYERED, {**LAYERED_VALUES, "x": X + 1}, "--inputs", "in.npz")
     assert "the first is %x (input)" in ending.out

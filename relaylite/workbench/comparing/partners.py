@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from relaylite.ir.nodes import Var
 from relaylite.standalone.scales import scales_within
-from relaylite.workbench.departures import Row
-from relaylite.workbench.graphs import Graph, Node
+from relaylite.workbench.comparing.departures import Row
 from relaylite.workbench.listing import Item, Listing
-from relaylite.workbench.matching import Matching, Pair, shape_of, sizes_of
+from relaylite.workbench.structure.graphs import Graph, Node
+from relaylite.workbench.structure.matching import Matching, Pair, shape_of, sizes_of
 
 
 class Partners:
@@ -33,9 +33,8 @@ class Partners:
 
     def _row(self, one: Var, other: Var) -> Row:
         item, partner = self._listings[0].items[one], self._listings[1].items[other]
-        return Row(
-            item, item.title, partner, self._scales[1].get(other), (one, other) not in self._sure
-        )
+        is_guess = (one, other) not in self._sure
+        return Row(item, item.title, partner, self._scales[1].get(other), is_guess)
 
     def _results(self) -> list[tuple[Var, Var]]:
         ours, theirs = (listing.results for listing in self._listings)
@@ -78,7 +77,7 @@ class Partners:
 
     def _are_comparable(self, a: Node, b: Node) -> bool:
         """Codes are compared with real numbers only if it is known what they stand for."""
-        if not all(map(is_tensor_of, self._listings, (a, b))):
+        if not all(map(_is_tensor_of, self._listings, (a, b))):
             return False
         dtypes = [node.var.tensor.dtype for node in (a, b)]
         if (a.var, b.var) in self._sure:
@@ -116,13 +115,13 @@ class Partners:
             [
                 listing.items[n.var]
                 for n in graph.nodes
-                if is_tensor_of(listing, n) and n.expr and n.var not in seen
+                if _is_tensor_of(listing, n) and n.expr and n.var not in seen
             ]
             for listing, graph in zip(self._listings, self._graphs)
         ]
 
 
-def is_tensor_of(listing: Listing, node: Node) -> bool:
+def _is_tensor_of(listing: Listing, node: Node) -> bool:
     item = listing.items.get(node.var)
     return item is not None and item.parts is node.var and not _is_idle(node)
 

@@ -20,8 +20,7 @@ from relaylite.errors import Error, warn
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Scale, Var
 from relaylite.standalone.scales import scales_within
-from relaylite.workbench.listing import Item
-from relaylite.workbench.measuring import (
+from relaylite.workbench.comparing.measuring import (
     Difference,
     Tolerance,
     difference,
@@ -29,6 +28,7 @@ from relaylite.workbench.measuring import (
     real_values,
     stored_as,
 )
+from relaylite.workbench.listing import Item
 from relaylite.workbench.tracing import Subject
 
 

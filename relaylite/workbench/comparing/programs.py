@@ -13,11 +13,11 @@ from relaylite.passes.bind import omitted_constants, omitted_name, with_constant
 from relaylite.passes.refinement import contradicts, opened
 from relaylite.runtime.runner import Options
 from relaylite.values.display import counted, listed
-from relaylite.workbench.departures import Judge, Row, recorded
+from relaylite.workbench.comparing.departures import Judge, Row, recorded
+from relaylite.workbench.comparing.measuring import Tolerance, rounding_in
+from relaylite.workbench.comparing.partners import Partners
 from relaylite.workbench.listing import Listing
 from relaylite.workbench.loading import weight_names
-from relaylite.workbench.measuring import Tolerance, rounding_in
-from relaylite.workbench.partners import Partners
 from relaylite.workbench.tracing import Subject
 
 _ENTRY = "main"
@@ -50,10 +50,7 @@ def compare_programs(first: Side, second: Side, request: Request, tolerance: Tol
         if any(row.departs for row in rows):
             judge.blame(rows, fetch)
     _note_result_counts(first.name, second.name, ours.listing, theirs.listing)
-    kept = set(rows)
-    if dropped := [row.title for row in measured if row not in kept]:
-        problem = "differ from their likely partners while the values after them agree"
-        warn(f"{listed(dropped)} {problem}, and so count as having none", severity="note")
+    _note_dropped(measured, set(rows))
     remarks, is_fused = [], first.options.opt_level or second.options.opt_level
     may_hide = is_fused and not any(row.departs for row in rows)
     if may_hide and (found := _Unwatched(judge, theirs, rows).first_departure()):
@@ -65,10 +62,15 @@ def compare_programs(first: Side, second: Side, request: Request, tolerance: Tol
 
 def _note_result_counts(first: str, second: str, ours: Listing, theirs: Listing) -> None:
     if len(ours.results) != len(theirs.results):
-        counts = (
-            f"{first} has {counted(len(ours.results), 'result')}, {second} {len(theirs.results)}"
-        )
+        counts = f"{first} has {counted(len(ours.results), 'result')}"
+        counts += f", {second} {len(theirs.results)}"
         warn(f"{counts}; they are matched as other values are, and not by their order")
+
+
+def _note_dropped(measured: Sequence[Row], kept: set[Row]) -> None:
+    if dropped := [row.title for row in measured if row not in kept]:
+        reason = "they differ from their likely partners, while a next value agrees"
+        warn(f"not counted: {listed(dropped)}; {reason}", severity="note")
 
 
 def require_some(rows: Sequence[Row], reason: str) -> None:
@@ -102,11 +104,8 @@ def _with_same_inputs(
             replace(d, message=f"{prefix}: {d.message}") for d in error.diagnostics
         ) from None
     subjects = [subject_of(first, ours), subject_of(second, theirs)]
-    opened = [
-        dict(zip(main.params, s.listing.program.functions[_ENTRY].params))
-        for main, s in zip(mains, subjects)
-    ]
-    return subjects[0], subjects[1], [(opened[0][a], opened[1][b]) for a, b in pairs]
+    copies = [dict(zip(main.params, s.listing.inputs)) for main, s in zip(mains, subjects)]
+    return subjects[0], subjects[1], [(copies[0][a], copies[1][b]) for a, b in pairs]
 
 
 def subject_of(side: Side, values: CallValues) -> Subject:
@@ -153,9 +152,8 @@ class _Unwatched:
             if (operand := next(filter(self._alone, nearest), None)) is None:
                 return found
             earlier = [*self._before(operand.item.var, only_nearest=False), operand]
-            found = self._alone(
-                earlier[bisect_left(earlier, True, key=lambda r: bool(self._alone(r)))]
-            )
+            first = bisect_left(earlier, True, key=lambda row: bool(self._alone(row)))
+            found = self._alone(earlier[first])
         return None
 
     def _alone(self, row: Row) -> Row | None:

@@ -16,9 +16,9 @@ from relaylite.syntax.literals import spell_literal
 from relaylite.syntax.printer import attributes_of
 from relaylite.syntax.spelling import spell_attributes, spell_device, spell_value
 from relaylite.values.display import listed
-from relaylite.workbench.graphs import Graph, Node
-from relaylite.workbench.matching import Matching, Pair
-from relaylite.workbench.measuring import Tolerance, difference
+from relaylite.workbench.comparing.measuring import Tolerance, difference
+from relaylite.workbench.structure.graphs import Graph, Node
+from relaylite.workbench.structure.matching import Matching, Pair
 
 _MOST_OPERANDS = 16
 

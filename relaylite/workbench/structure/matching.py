@@ -16,7 +16,7 @@ from typing import TypeAlias
 
 from relaylite.ir.nodes import Apply
 from relaylite.ir.types import TensorType
-from relaylite.workbench.graphs import Graph, Node
+from relaylite.workbench.structure.graphs import Graph, Node
 
 Pair: TypeAlias = tuple[Node, Node]
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from relaylite.values.display import counted, listed, table
-from relaylite.workbench.comparing import Outcome
-from relaylite.workbench.departures import Row
+from relaylite.workbench.comparing.departures import Row
+from relaylite.workbench.comparing.measuring import Difference
+from relaylite.workbench.comparing.programs import Outcome
 from relaylite.workbench.listing import Item
-from relaylite.workbench.measuring import Difference
 
 _MOST_ALONE = 40
 _LONGEST_EXCERPT = 160

@@ -14,10 +14,10 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Var
 from relaylite.passes.bind import omitted_constants, omitted_name
 from relaylite.values.display import listed
-from relaylite.workbench.comparing import Outcome, Side, require_some, subject_of
-from relaylite.workbench.departures import Judge, Row
+from relaylite.workbench.comparing.departures import Judge, Row
+from relaylite.workbench.comparing.measuring import Tolerance, fitted, rounding_in
+from relaylite.workbench.comparing.programs import Outcome, Side, require_some, subject_of
 from relaylite.workbench.listing import Listing, named_parts
-from relaylite.workbench.measuring import Tolerance, fitted, rounding_in
 
 _ENTRY = "main"
 _TURN = re.compile(r"(.+)@([1-9][0-9]{0,8})")
@@ -50,18 +50,18 @@ def compare_with_arrays(side: Side, file: str, request: Request, tolerance: Tole
         judge.blame(rows, fetch)
     for how, titles in rearranged.items():
         warn(f"{how}: {listed(titles)}", severity="note")
-    seen, items = {row.item.var for row in rows}, subject.listing.items.values()
-    missed = [
-        item.title
-        for item in items
-        if item.is_computed
-        and item.keys
-        and item.parts is item.var
-        and not item.whole
-        and item.var not in seen
-    ]
+    missed = _without_arrays(subject.listing, rows)
     unknown += [row.title for row in turns if row.whole is None]
     return Outcome((side.name, file), rows, [missed, unknown])
+
+
+def _without_arrays(listing: Listing, rows: list[Row]) -> list[str]:
+    """The computed tensors that a dump would have, but for the fields of tuples."""
+    seen = {row.item.var for row in rows}
+    items = (
+        listing.items[var] for var in dict.fromkeys(listing.tensors.values()) if var not in seen
+    )
+    return [item.title for item in items if item.is_computed and not item.whole]
 
 
 def _dtype(name: str, array: NDArray[Any], file: str) -> DType:
@@ -76,7 +76,7 @@ def _take_inputs(side: Side, arrays: dict[str, NDArray[Any]], request: Request) 
     listing = Listing(side.program)
     names = {
         var: name
-        for param in listing.program.functions[_ENTRY].params
+        for param in listing.inputs
         for name, var in named_parts(param.name or "", listing.items[param].parts)
     }
     omitted = {omitted_name(expr.index) for _, expr in omitted_constants(side.program)}
@@ -90,10 +90,13 @@ def _take_inputs(side: Side, arrays: dict[str, NDArray[Any]], request: Request) 
 
 
 def _is_given(name: str, request: Request) -> bool:
-    return any(
-        spelling in request.values
-        for spelling in (name, name[1:] * (name[0] == "v"), name.partition(".")[0])
-    )
+    """Under its own name, under the number that it was cut at, or as a field of a tuple."""
+    spellings = {
+        name,
+        name.removeprefix("v") if name[1:].isdigit() else name,
+        name.partition(".")[0],
+    }
+    return not spellings.isdisjoint(request.values)
 
 
 def _tensor_for(listing: Listing, key: str) -> Var | None:
@@ -108,14 +111,20 @@ def _rows_for(
     rows: dict[str, Row] = {}
     turns: dict[Row, dict[int, NDArray[Any]]] = {}
     unknown = []
-    # A part that was cut out has results of its own, which a dump of the whole calls otherwise.
-    named = {_tensor_for(listing, key) for key in arrays if not _RESULT.fullmatch(key)}
+    # Arrays for which there is no value may be those of a larger program, with other results.
+    named = {
+        _tensor_for(listing, key)
+        for key in arrays
+        if not (_RESULT.fullmatch(key) or _TURN.fullmatch(key))
+    }
     for key, array in arrays.items():
         later = None if listing.keyed(key) else _TURN.fullmatch(key)
         word, turn = (later[1], int(later[2]) - 1) if later else (key, 0)
         if (var := _tensor_for(listing, word)) is None:
             unknown.append(key + " (ambiguous)" * (len(listing.keyed(word)) > 1))
-        elif not (_RESULT.fullmatch(key) and var in named):
+        elif _RESULT.fullmatch(key) and {None, var} <= named:
+            unknown.append(key)
+        else:
             title = listing.keyed(word)[0].title_for(word)
             row = rows.setdefault(word, Row(listing.items[var], title))
             turns.setdefault(row, {})[turn] = array
@@ -126,6 +135,4 @@ def _why_none(listing: Listing, unknown: list[str], name: str, file: str) -> str
     if not unknown:
         return f"{file} holds no value that {name} computes"
     hint = did_you_mean(unknown[0], [*listing.tensors, *listing.layer_outputs][:20_000])
-    return (
-        f"no array of {file} ({listed(unknown)}) has the name of a value or a layer of {name}{hint}"
-    )
+    return f"no array of {file} ({listed(unknown)}) is named after a value of {name}{hint}"

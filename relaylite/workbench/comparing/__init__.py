@@ -1,0 +1,1 @@
+"""Holding the values of one run to those of another."""

@@ -1,0 +1,1 @@
+"""Programs as bare graphs, and which of their nodes correspond."""

@@ -3,6 +3,7 @@
 import re
 import signal
 import time
+from functools import partial
 
 import pytest
 
@@ -134,10 +135,12 @@ def test_ctrl_c_leaves_the_best_so_far(tmp_path):
     )
     hang = f"{{ touch {stuck}; sleep 60; }}"
     test = f'f() {{ grep -q sin "$1" || return; [ $(wc -l < "$1") -gt 30 ] || {hang}; }}; f'
-    process = start("reduce", file, "--test", test, "-o", out)
+    # A shell that runs the tests in the background has them ignore the signal.
+    usual = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = start("reduce", file, "--test", test, "-o", out, preexec_fn=usual)
     while not stuck.exists() and process.poll() is None:
         time.sleep(0.02)
     process.send_signal(signal.SIGINT)
-    assert "has the best so far" in process.communicate()[1]
+    assert "has the best so far" in process.communicate(timeout=60)[1]
     assert process.returncode == 130
     assert operators(out.read_text()) == ["sin", *["abs"] * 31]

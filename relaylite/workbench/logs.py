@@ -27,14 +27,15 @@ def describe_modules(file: str) -> str:
 
 def _verdict(source: Source, module: Printed) -> str:
     """The module is read apart from the log, whose length would otherwise count each time."""
-    text = " " * _MARGIN + module.text
+    margin = min(module.offset, _MARGIN)
+    text = " " * margin + module.text
     try:
         with collect_notices():
-            program = parse_text(text, source.name, lambda _: replace(module, offset=_MARGIN))
+            program = parse_text(text, source.name, lambda _: replace(module, offset=margin))
             return _contents(check_program(program))
     except Error as error:
         fault = error.diagnostics[0]
-        within = max(fault.span.start - _MARGIN, 0) if fault.span else 0
+        within = max(fault.span.start - margin, 0) if fault.span else 0
         return f"error in line {source.position(module.offset + within)[0]}: {fault.message}"
 
 

@@ -10,6 +10,7 @@ from relaylite.ops.unary import Relu
 from relaylite.passes.lower import scales
 from relaylite.passes.pipeline import STANDARD
 from tests.cli.harness import SAMPLES, call, succeed, written
+from tests.properties.programs import generate
 from tests.support import checked, function_of, normal
 from tests.workbench.programs import (
     INPUTS,
@@ -143,6 +144,15 @@ def test_the_turn_of_a_loop(tmp_path):
 def test_a_fault_that_the_results_hide_is_still_found(tmp_path):
     first, second = (chain([f"{{}} + {n}f", "nn.softmax({})"]) for n in (1, 2))
     assert places(compared(tmp_path, first, second)) == ["a.rly:2", "b.rly:2"]
+
+
+@pytest.mark.filterwarnings("ignore:.*simulated on the host")
+@pytest.mark.parametrize("seed", [338, 498, 652, 1101])
+def test_names_that_the_printer_makes_up_raise_no_alarm(tmp_path, seed):
+    sample = generate(seed)
+    np.savez("in.npz", **sample.inputs)
+    texts = str(sample.module()), str(relaylite.transform(sample.module(), STANDARD))
+    assert compared(tmp_path, *texts, "--inputs", "in.npz").status == 0
 
 
 def test_a_scale_that_has_moved_is_no_fault(tmp_path):

@@ -90,6 +90,11 @@ def test_a_module_that_cannot_be_read_hides_no_other(tmp_path, slip, where):
     assert (len(lines), call("check", file).status) == (3, where == 2)
 
 
+def test_a_file_that_is_one_expression(tmp_path):
+    out = succeed("check", written(tmp_path, "1 + 2"), "--list-modules").out
+    assert out.endswith("1 function, 1 operator\n")
+
+
 def test_a_pass_that_adds_a_function(tmp_path):
     text = log(ops=["abs"]) + "After Running Pass: LambdaLift\n" + FORMS["two"].format("exp")
     with pytest.warns(UserWarning, match="holds 2 modules"):

@@ -110,7 +110,8 @@ def test_a_name_means_the_same_value_after_passes(seed):
     )
     for key in before.keys() & after.keys():
         if "#" not in key and f"{key}#2" not in before:
-            np.testing.assert_array_equal(after[key], before[key], key)
+            assert after[key].shape == before[key].shape, key
+            assert after[key].tobytes() == before[key].tobytes(), key
 
 
 def test_types_and_written_files_keep_numbers_layers_and_names(tmp_path):

@@ -19,15 +19,12 @@ class Partners:
         self._graphs = first, second = _graph(ours), _graph(theirs)
         self._matching = Matching(first, second, [(first.of[a], second.of[b]) for a, b in inputs])
         self._partners = self._matching.partners
-        named = list(self._same_names())
-        words = [
-            (a, b) for name, (a, b) in named if not name.isdigit() and shape_of(a) == shape_of(b)
-        ]
-        self._matching.complete(self._hints(named))
+        self._matching.complete(self._hints(list(self._same_names())))
         self._scales = scales_within(ours.program), scales_within(theirs.program)
         pairs = [(node, self._partners[node]) for node in first.nodes if node in self._partners]
         results = self._results()
-        self._sure = {(a.var, b.var) for a, b in (*words, *self._same_so_far(pairs))} | {*results}
+        # A name makes no pair sure, since printers make names up.
+        self._sure = {(a.var, b.var) for a, b in self._same_so_far(pairs)} | {*results}
         tensors = [(a.var, b.var) for a, b in pairs if self._are_comparable(a, b)]
         self.rows = [self._row(*pair) for pair in dict.fromkeys([*tensors, *results])]
 
@@ -88,7 +85,7 @@ class Partners:
         return dtypes[0] is dtypes[1] or all(is_real)
 
     def confirmed(self, rows: Sequence[Row]) -> list[Row]:
-        """Without the pairs that were only guessed, and that differ though a next one agrees.
+        """Without the pairs that were only guessed, and whose difference leads nowhere.
 
         A pass that folds a scale into weights, say, leaves a convolution with other values.
         """
@@ -97,12 +94,12 @@ class Partners:
             by_var[row.item.var].append(row)
         # For each node: whether the nearest values from it on depart. None if none is compared.
         spreads: dict[Node, bool | None] = {}
-        dropped = set[Row]()
+        dropped, has_results = set[Row](), bool(self._results())
         for node in reversed(self._graphs[0].nodes):
             later = {spreads.get(user) for user, _ in node.users} - {None}
             own = by_var.get(node.var, [])
             later |= {row.departs for row in own if not row.is_guess}
-            if False in later:
+            if False in later or (not later and has_results):
                 dropped.update(row for row in own if row.departs and row.is_guess)
             kept = {row.departs for row in own if row not in dropped} or later
             spreads[node] = any(kept) if kept else None

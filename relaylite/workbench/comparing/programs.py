@@ -69,7 +69,7 @@ def _note_result_counts(first: str, second: str, ours: Listing, theirs: Listing)
 
 def _note_dropped(measured: Sequence[Row], kept: set[Row]) -> None:
     if dropped := [row.title for row in measured if row not in kept]:
-        reason = "they differ from their likely partners, while a next value agrees"
+        reason = "they differ from their likely partners, but that does not reach the next values"
         warn(f"not counted: {listed(dropped)}; {reason}", severity="note")
 
 

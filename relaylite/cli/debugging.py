@@ -9,7 +9,6 @@ from typing import Annotated
 import typer
 
 from relaylite.cli import console, options
-from relaylite.ir.devices import Device
 from relaylite.workbench.loading import STDIN, check_text_output, display_name, load_program
 
 DIFFERENT = 1
@@ -102,7 +101,6 @@ def compare(
 
     It shows the error of each layer, and exits with 1 if any is past the tolerance.
     """
-    from relaylite.inputs.request import InputFlags
     from relaylite.runtime.runner import Options
     from relaylite.workbench.comparing.measuring import Tolerance
     from relaylite.workbench.comparing.verdicts import verdict
@@ -116,15 +114,12 @@ def compare(
     files = [first] * min(len(modules) or 1, runs) if second is None else [first, second]
     _require_files(files, modules, runs)
     *others, last = _levels(levels, runs, len(files))
-    with options.faults_in("--device"):
-        place = Device.parse(device).memory
+    place = options.device(device)
     chosen = [
         *(Options(level, seed=seed or 0) for level in others),
         Options(last, place, seed=seed or 0),
     ]
-    flags = InputFlags(
-        options.assignments("--input", input), inputs, options.shapes(shape), random, seed
-    )
+    flags = options.input_flags(input, inputs, shape, random, seed)
     outcome = compare_files(
         files, modules, against, params, flags, chosen, Tolerance(0, atol, rtol)
     )

@@ -3,12 +3,16 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from relaylite.errors import Error
+from relaylite.ir.devices import Device
 from relaylite.passes.pipeline import PassCall, parse_pipeline
+
+if TYPE_CHECKING:
+    from relaylite.inputs.request import InputFlags
 
 File = Annotated[
     str,
@@ -114,6 +118,23 @@ def mend_lists(
 def pipeline(text: str | None) -> list[PassCall]:
     with faults_in("-p"):
         return parse_pipeline(text or "")
+
+
+def device(text: str) -> Device:
+    with faults_in("--device"):
+        return Device.parse(text).memory
+
+
+def input_flags(
+    input: list[str] | None,
+    inputs: str | None,
+    shape: list[str] | None,
+    random: bool,
+    seed: int | None,
+) -> "InputFlags":
+    from relaylite.inputs.request import InputFlags
+
+    return InputFlags(assignments("--input", input), inputs, shapes(shape), random, seed)
 
 
 def assignments(flag: str, words: list[str] | None) -> dict[str, str]:

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from relaylite.cli import console, options
-from relaylite.ir.devices import Device
 
 
 def run(
@@ -75,14 +74,11 @@ def run(
 
     With no values given, its inputs are drawn at random. The passes of -p run before those of -O.
     """
-    from relaylite.inputs.request import InputFlags
     from relaylite.runtime.runner import Options
     from relaylite.workbench.running import Wanted, check_output, run_file
 
-    texts, shapes = options.assignments("--input", input), options.shapes(shape)
-    flags, calls = InputFlags(texts, inputs, shapes, random, seed), options.pipeline(pipeline)
-    with options.faults_in("--device"):
-        place = Device.parse(device).memory
+    flags = options.input_flags(input, inputs, shape, random, seed)
+    calls, place = options.pipeline(pipeline), options.device(device)
     written: list[str] = []
     for flag, path in {"--output": output, "--dump": dump, "--save-inputs": save_inputs}.items():
         if path is not None:

@@ -89,11 +89,9 @@ def passes(
 
     With no -p, the standard pipeline runs.
     """
-    from relaylite.inputs.request import InputFlags
     from relaylite.workbench.watching import Watch, chosen_passes, standard_pipeline
 
-    texts, shapes = options.assignments("--input", input), options.shapes(shape)
-    flags = InputFlags(texts, inputs, shapes, random, seed)
+    flags = options.input_flags(input, inputs, shape, random, seed)
     with options.faults_in("--verify"):
         if flags.is_used and not verify:
             raise ValueError("it is needed with --input, --inputs, --random, --seed and --shape")

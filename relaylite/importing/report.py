@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from relaylite.errors import Diagnostic, Error, Source, Span
 from relaylite.runtime.progress import progress
+from relaylite.values.display import listed
 
 MAX_NODES = 1_000_000
 # What a rule raises when lists and ranks that the format requires to agree do not.
@@ -69,5 +70,4 @@ def misfit(problem: Exception) -> str:
 
 
 def _some(labels: list[str]) -> str:
-    more = f" and {len(labels) - _MOST_NAMES:,} more" if len(labels) > _MOST_NAMES else ""
-    return f"node{'s' * (len(labels) > 1)} {', '.join(labels[:_MOST_NAMES])}{more}"
+    return f"node{'s' * (len(labels) > 1)} {listed(labels, _MOST_NAMES)}"

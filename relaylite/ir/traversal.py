@@ -5,7 +5,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from relaylite.ir.nodes import Apply, Binding, Block, Destructure, Function, Match, Program, Var
+from relaylite.ir.nodes import (
+    Apply,
+    Binding,
+    Block,
+    Destructure,
+    Function,
+    Global,
+    Match,
+    Program,
+    Var,
+)
 from relaylite.ir.types import parts
 
 
@@ -72,6 +82,20 @@ def count_uses(block: Block) -> Counter[Var]:
         for inner in binding.expr.blocks:
             counts[inner.result] += 1
     return counts
+
+
+def callees_of(function: Function) -> set[str]:
+    """The global functions that it names."""
+    return {b.expr.name for b in walk(function.body) if isinstance(b.expr, Global)}
+
+
+def reached(program: Program, *roots: str) -> Program:
+    """With only those functions, and the ones that they name, directly or not."""
+    found, pending = set(roots), list(roots)
+    while pending:
+        pending += (new := callees_of(program.functions[pending.pop()]) - found)
+        found |= new
+    return replace(program, functions={n: f for n, f in program.functions.items() if n in found})
 
 
 def nests_deeper(program: Program, depth: int) -> bool:

@@ -56,13 +56,8 @@ def emit_plans(program: Program, entry: str = "main") -> str:
     return "\n\n".join(sections) or "// there is nothing to plan"
 
 
-def fallback_notes(program: Program, entry: str = "main") -> list[Diagnostic]:
-    """What level 2 leaves to array code or to the interpreter on the CPU, and why."""
-    return _notes(plans_of(_segmented(program, HOST, entry)[0], entry))
-
-
 def kernel_notes(program: Program, entry: str = "main") -> list[Diagnostic]:
-    """The hand-written kernel that level 2 launches for each group, and the `fallback_notes`."""
+    """The CPU's kernel for each group at level 2; and what has none, with the reason."""
     plans = list(plans_of(_segmented(program, HOST, entry)[0], entry))
     launches = [
         Diagnostic(

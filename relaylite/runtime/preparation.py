@@ -1,14 +1,13 @@
 """What happens to a program before it is run."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from relaylite.checker.devices import names_devices, placement
 from relaylite.errors import Diagnostic, Error
 from relaylite.ir.devices import HOST, Device
-from relaylite.ir.nodes import Apply, Function, Global, Omitted, Program, Var
-from relaylite.ir.traversal import all_bindings, walk
+from relaylite.ir.nodes import Apply, Function, Omitted, Program, Var
+from relaylite.ir.traversal import all_bindings, reached
 from relaylite.ir.types import is_plain
 from relaylite.ops.annotations import Opaque
 from relaylite.passes.base import Context
@@ -45,17 +44,6 @@ def runnable_part(program: Program, entry: str) -> Program:
     if problems := _missing_pieces(part):
         raise Error(problems)
     return part
-
-
-def reached(program: Program, entry: str) -> Program:
-    """The entry, and the functions that it names, directly or not."""
-    found, pending = {entry}, [entry]
-    while pending:
-        for binding in walk(program.functions[pending.pop()].body):
-            if isinstance(expr := binding.expr, Global) and expr.name not in found:
-                found.add(expr.name)
-                pending.append(expr.name)
-    return replace(program, functions={n: f for n, f in program.functions.items() if n in found})
 
 
 def _missing_pieces(program: Program) -> list[Diagnostic]:

@@ -12,6 +12,7 @@ from relaylite.ir.dtypes import DType, plain_bools
 from relaylite.ir.nodes import Function, Var
 from relaylite.ir.operator import Array
 from relaylite.ir.types import TensorType, TupleType, Type, map_leaves
+from relaylite.values.display import listed
 from relaylite.values.sizes import size_mismatch
 from relaylite.values.spaces import to_host
 
@@ -112,8 +113,7 @@ def _is_mapping(value: Any) -> bool:
 
 
 def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-    return (", ".join(f"%{name}" for name in names[:8]) or "none") + more
+    return listed([f"%{name}" for name in names], 8) or "none"
 
 
 def _as_type(value: Any, type: Type) -> Any:

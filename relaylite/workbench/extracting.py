@@ -10,10 +10,9 @@ from relaylite.ir import nodes as ir
 from relaylite.ir.builder import Builder
 from relaylite.ir.nodes import Binding, Block, Function, Program, Var
 from relaylite.ir.rewrite import clone
-from relaylite.ir.traversal import all_bindings, all_variables, uses
+from relaylite.ir.traversal import all_bindings, all_variables, reached, uses
 from relaylite.ir.types import is_plain
 from relaylite.passes.effects import effectful
-from relaylite.runtime.preparation import reached
 from relaylite.workbench.listing import Found, Listing
 from relaylite.workbench.opening import opened
 

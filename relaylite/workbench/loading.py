@@ -58,11 +58,11 @@ def read_program(file: str, module: str | None = None) -> Program:
     return read_model(file).whole()
 
 
-def chooser(module: int | str | None) -> Chooser | None:
+def chooser(module: str | None) -> Chooser | None:
     """For a module's number, or for a pass under TVM's name or ours."""
     if module is None:
         return None
-    if isinstance(module, int) or re.fullmatch(r"-?[0-9]{1,18}", module):
+    if re.fullmatch(r"-?[0-9]{1,18}", module):
         return partial(chosen_module, choice=int(module))
     ours = find_pass(module)
     return partial(
@@ -121,7 +121,7 @@ def load_program(
         return program
     tensors = printed_names(program, read_weights(source), entry)
     if params is None:
-        tensors = wanted_weights(tensors, program, entry, source)
+        tensors = _wanted(tensors, program, entry, source)
     return with_weights(program, tensors, source, entry, inputs)
 
 
@@ -148,9 +148,7 @@ def weight_names(program: Program, entry: str) -> set[str | None]:
     return {param.name for param in program.function(entry).params} | omitted
 
 
-def wanted_weights(
-    tensors: dict[str, Any], program: Program, entry: str, source: str
-) -> dict[str, Any]:
+def _wanted(tensors: dict[str, Any], program: Program, entry: str, source: str) -> dict[str, Any]:
     """Nobody asked for this file, so it is no error if it was meant for another function."""
     names = weight_names(program, entry)
     if wanted := {name: tensor for name, tensor in tensors.items() if name in names}:

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from relaylite.checker.sizes import forget, names_in, rename, sizes_at_call
 from relaylite.importing.program import Names
 from relaylite.ir.nodes import Alias, Binding, Block, Call, Expr, Function, Global, Program, Var
-from relaylite.ir.traversal import all_bindings, free_vars, walk
+from relaylite.ir.traversal import all_bindings, callees_of, free_vars
 from relaylite.ir.types import Dim
 from relaylite.limits import MAX_BLOCK_DEPTH
 from relaylite.passes.inline import checks_sizes
@@ -195,10 +195,6 @@ def _calling(function: Function, name: str) -> Function:
     callee, result = Var(None, function.type), Var(None, function.result_type)
     bindings = Binding(callee, Global(name)), Binding(result, Call(callee, params), function.span)
     return replace(function, body=Block(params, bindings, result))
-
-
-def callees_of(function: Function) -> set[str]:
-    return {b.expr.name for b in walk(function.body) if isinstance(b.expr, Global)}
 
 
 def _recursive_functions(program: Program) -> set[str]:

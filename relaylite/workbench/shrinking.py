@@ -16,16 +16,15 @@ from relaylite.importing.program import Names
 from relaylite.ir import nodes as ir
 from relaylite.ir.nodes import Binding, Block, Function, Program, Var
 from relaylite.ir.rewrite import Rewriter
-from relaylite.ir.traversal import all_bindings, count_uses, walk
+from relaylite.ir.traversal import all_bindings, callees_of, count_uses, reached, walk
 from relaylite.ir.types import UNKNOWN, TensorType, TupleType, Type, is_plain, tensors_in
 from relaylite.ops.constructors import Full, Zeros
 from relaylite.passes.dead_code import prune
 from relaylite.passes.derived import element_count
 from relaylite.passes.refinement import is_static
-from relaylite.runtime.preparation import reached
 from relaylite.syntax.printer import print_program
 from relaylite.workbench.extracting import input_for
-from relaylite.workbench.opening import callees_of, opened
+from relaylite.workbench.opening import opened
 
 _ENTRY = "main"
 _PASSIVE = (ir.Constant, ir.Omitted, ir.Global, ir.Function, ir.Alias, ir.Tuple, ir.Project)
@@ -226,11 +225,7 @@ def _opened(program: Program, chosen: set[Var]) -> Program:
 def _without_functions(program: Program, chosen: set[str]) -> Program:
     """Those that the others name stay. So do the data types that those mention."""
     kept = [name for name in program.functions if name not in chosen]
-    seen = set(kept)
-    for name in kept:  # which grows
-        kept += (new := callees_of(program.functions[name]) - seen)
-        seen |= new
-    functions = {name: f for name, f in program.functions.items() if name in seen}
+    functions = reached(program, *kept).functions
     text = print_program(Program(functions), metadata=False) if program.types else ""
     words = set(re.findall(r"\w+", text))
     is_used = any(words & {name, *type.constructors} for name, type in program.types.items())

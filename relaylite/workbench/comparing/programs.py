@@ -18,6 +18,7 @@ from relaylite.workbench.comparing.measuring import Tolerance, rounding_in
 from relaylite.workbench.comparing.partners import Partners
 from relaylite.workbench.listing import Listing
 from relaylite.workbench.loading import weight_names
+from relaylite.workbench.structure.matching import inputs_by_name
 from relaylite.workbench.tracing import Subject
 
 _ENTRY = "main"
@@ -118,13 +119,8 @@ def _as_given(value: Any) -> Any:
 
 
 def _paired_inputs(ours: Sequence[Var], theirs: Sequence[Var]) -> list[tuple[Var, Var]]:
-    named = {param.name: param for param in theirs}
-    pairs = [(param, named.pop(param.name)) for param in ours if param.name in named]
-    taken = {param for param, _ in pairs}
-    left = [param for param in ours if param not in taken]
-    if len(left) == len(named):
-        pairs += [(a, b) for a, b in zip(left, named.values()) if _fit(a.type, b.type)]
-    return pairs
+    pairs = inputs_by_name(ours, theirs).items()
+    return [(a, b) for a, b in pairs if a.name == b.name or _fit(a.type, b.type)]
 
 
 def _fit(one: Type, other: Type) -> bool:

@@ -18,7 +18,7 @@ from relaylite.syntax.spelling import spell_attributes, spell_device, spell_valu
 from relaylite.values.display import listed
 from relaylite.workbench.comparing.measuring import Tolerance, difference
 from relaylite.workbench.structure.graphs import Graph, Node
-from relaylite.workbench.structure.matching import Matching, Pair
+from relaylite.workbench.structure.matching import Matching, Pair, inputs_by_name
 
 _MOST_OPERANDS = 16
 
@@ -44,12 +44,9 @@ def structural_diff(old: Program, new: Program) -> list[str]:
 
 
 def _by_name(old: Sequence[Node], new: Sequence[Node]) -> list[Pair]:
-    """Those that are left go in order, if they are as many."""
-    named = {node.var.name: node for node in new}
-    pairs = {node: named.pop(node.var.name) for node in old if node.var.name in named}
-    left = [node for node in old if node not in pairs]
-    pairs |= dict(zip(left, named.values())) if len(left) == len(named) else {}
-    return [(node, pairs[node]) for node in old if node in pairs]
+    nodes = {node.var: node for node in new}
+    pairs = inputs_by_name([node.var for node in old], list(nodes))
+    return [(node, nodes[pairs[node.var]]) for node in old if node.var in pairs]
 
 
 class _Differ:

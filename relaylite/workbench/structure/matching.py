@@ -10,17 +10,25 @@ The first alone pairs every node of two graphs that are the same.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import product, takewhile
 from typing import TypeAlias
 
-from relaylite.ir.nodes import Apply
+from relaylite.ir.nodes import Apply, Var
 from relaylite.ir.types import TensorType
 from relaylite.workbench.structure.graphs import Graph, Node
 
 Pair: TypeAlias = tuple[Node, Node]
 
 _WIDEST_GAP, _LONGEST_RUN = 8, 8  # nodes that are skipped, and that are looked at beyond those
+
+
+def inputs_by_name(ours: Sequence[Var], theirs: Sequence[Var]) -> dict[Var, Var]:
+    """The parameters of one name. Those that are left go in order, if they are as many."""
+    named = {param.name: param for param in theirs}
+    pairs = {param: named.pop(param.name) for param in ours if param.name in named}
+    left = [param for param in ours if param not in pairs]
+    return pairs | dict(zip(left, named.values())) if len(left) == len(named) else pairs
 
 
 class Matching:

@@ -3,12 +3,13 @@
 import inspect
 import typing
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from relaylite.ir.builder import Builder, Value
 from relaylite.ir.nodes import Apply, Block, Constant, Project, Tuple, Var, Vars
 from relaylite.ir.operator import ArrayModule, Op, OperandError
-from relaylite.ir.types import TensorType, TupleType, Type, type_of
+from relaylite.ir.types import TensorType, TupleType, Type, map_leaves, type_of
 
 Decompose: TypeAlias = Callable[..., Any]
 
@@ -83,7 +84,7 @@ def define_by_decomposition(kind: type[Op]) -> None:
 
     def compute(op: Op, xp: ArrayModule, *arrays: Any) -> Any:
         block = block_for(op, [type_of(array) for array in arrays])
-        return replay(block, arrays, lambda step, *args: step.evaluate(xp, *args), xp.asarray)
+        return map_leaves(xp.asarray, replay(block, arrays, partial(_evaluated, xp), lambda x: x))
 
     if lacks("infer"):
         infer.__signature__ = _as_type_rule(decompose)  # type: ignore[attr-defined]
@@ -91,6 +92,14 @@ def define_by_decomposition(kind: type[Op]) -> None:
     if lacks("compute"):
         kind.compute = compute  # type: ignore[method-assign]
         kind.widen = False  # each step rounds, as it does once the call is expanded
+
+
+def _evaluated(xp: ArrayModule, step: Op, *args: Any) -> Any:
+    """Constants, and operands that came on the host, stay there for a step that reads them so."""
+    on_host = step.host_operands
+    return step.evaluate(
+        xp, *[x if i in on_host else map_leaves(xp.asarray, x) for i, x in enumerate(args)]
+    )
 
 
 def _as_type_rule(decompose: Decompose) -> inspect.Signature:

@@ -1,6 +1,7 @@
 """Softmax, and the operators that apply a vector along one axis."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
@@ -65,13 +66,17 @@ class PerChannel(Op):
 
     axis: int = 1
 
+    may_share: ClassVar[bool] = False  # whether a vector of one serves all channels
+
     def with_vectors(self, data: TensorType, **vectors: TensorType) -> TensorType:
         """The type of the data, made more precise by those of the vectors."""
         axis = rules.normalize_axis(self.axis, data.rank)
         length = data.shape[axis]
         for name, vector in vectors.items():
             rules.require_same_dtype(name, vector, data)
-            [length] = rules.same_shape(name, vector.shape, [length])
+            if not (self.may_share and vector.shape == (1,)):
+                [agreed] = rules.same_shape(name, vector.shape, [length])
+                length = length if self.may_share and not vector.is_static else agreed
         return data.with_shape((*data.shape[:axis], length, *data.shape[axis + 1 :]))
 
     def has_fixed_lengths(self, data: Value, *vectors: Value) -> bool:
@@ -88,9 +93,10 @@ class PerChannel(Op):
 
 @operator("nn.bias_add")
 class BiasAdd(PerChannel):
-    """Add a vector along `axis`."""
+    """Add a vector along `axis`. One of size 1 is added to all."""
 
     fusion = Fusion.BROADCAST
+    may_share = True
 
     def infer(self, data: TensorType, bias: TensorType) -> TensorType:
         return self.with_vectors(data, bias=bias)
@@ -106,9 +112,10 @@ class BiasAdd(PerChannel):
 
 @operator("nn.prelu")
 class Prelu(PerChannel):
-    """Keep positive elements and scale the others by a vector of slopes along `axis`."""
+    """Keep positive elements and scale the others by slopes along `axis`, or by one for all."""
 
     fusion = Fusion.BROADCAST
+    may_share = True
 
     def infer(self, data: TensorType, alpha: TensorType) -> TensorType:
         rules.require(data.dtype is not DType.BOOL, "data", "expected numbers, found bool")

@@ -4,6 +4,7 @@ from typing import Any
 
 from relaylite.ir.attributes import Attributes
 from relaylite.ir.devices import Device
+from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import ArrayModule, Movement, Op, OperandError, Precision
 from relaylite.ir.types import Type
 from relaylite.ops.registry import operator
@@ -25,6 +26,18 @@ class Annotation(Op):
 @operator("annotation.stop_fusion")
 class StopFusion(Annotation):
     """The operand. No fused group crosses it."""
+
+
+@operator("annotation.checkpoint")
+class Checkpoint(Annotation):
+    """The operand. TVM's `gradient` computes it again in the backward pass, and keeps no copy."""
+
+
+@operator("annotation.cast_hint")
+class CastHint(Annotation):
+    """The operand. TVM's quantizer later casts it to `dtype`."""
+
+    dtype: DType | None = None
 
 
 @operator("annotation.compiler_begin")

@@ -43,10 +43,27 @@ def broadcast(b: Builder, data: Value, mask: Value) -> Value:
     return b.op("where", mask, data, data)
 
 
+def unfolded(
+    b: Builder, data: Value, axis: int, windows: int, taps: int, stride: int, dilation: int = 1
+) -> Value:
+    """The data with the axes (windows, taps) in place of one, which has room for them."""
+    starts = b.op("expand_dims", steps(b, windows, stride), axis=1)
+    return b.op("take", data, starts + steps(b, taps, dilation), axis=axis)
+
+
+def steps(b: Builder, count: int, step: int = 1) -> Value:
+    """The int64 vector 0, step, ... of that length."""
+    step = step if count > 1 else 1  # one that is never taken may be past int64
+    if count <= LONGEST_TABLE:
+        return b.literal(np.arange(count) * step, DType.INT64)
+    bounds = [b.literal(bound, DType.INT64) for bound in (0, count * step, step)]
+    return b.op("arange", *bounds, dtype=DType.INT64)
+
+
 def counting(b: Builder, data: Value, axis: int) -> Value:
     """The int64 vector 0, 1, ... that is as long as one axis of the data."""
-    if is_number(size := data.shape[axis]) and size <= LONGEST_TABLE:
-        return b.literal(np.arange(size), DType.INT64)
+    if is_number(size := data.shape[axis]):
+        return steps(b, size)
     shape = b.op("shape_of", data, dtype=DType.INT64)
     stop = b.op("take", shape, b.literal(axis % data.rank, DType.INT32), axis=0)
     return b.op("arange", 0, stop, 1, dtype=DType.INT64)

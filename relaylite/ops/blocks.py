@@ -11,7 +11,7 @@ from relaylite.ops import rules, sizes
 from relaylite.ops.axes import regrouped, split
 from relaylite.ops.padding import Pad, Widths, require_pairs
 from relaylite.ops.registry import operator
-from relaylite.ops.shapes import Moving
+from relaylite.ops.shapes import COPY, Moving
 from relaylite.ops.windows import Layout, parse_layout
 
 
@@ -49,22 +49,22 @@ class LayoutTransform(Moving):
     def decompose(self, b: Builder, data: Value) -> Value | None:
         source, target = self.layouts()
         shape = source.canonical_shape("data", data.type)
-        checked = [data.shape[part[1]] for part in source.parts if part[1:]]
-        padded = [dim for dim, factor in zip(shape, target.factors) if factor]
+        checked = [data.shape[axis] for part in source.parts for axis in part[1:]]
+        padded = [dim for dim, block in zip(shape, target.blocks) if block]
         if not all(map(is_number, checked + padded)):
             return None
         data = regrouped(b, data, source.parts)
         if any(missing := _missing(shape, target)):
             data = b.op(Pad, data, pad_width=[(0, count) for count in missing])
-        for axis, factor in reversed(list(enumerate(target.factors))):
-            data = split(b, data, axis, [-1, factor]) if factor else data
+        for axis, block in reversed(list(enumerate(target.blocks))):
+            data = split(b, data, axis, [-1, *block])
         return regrouped(b, data, [[axis] for axis in target.inverse])
 
 
 def _missing(shape: Shape, layout: Layout) -> list[int]:
     """How many elements each axis lacks to fill its last block."""
-    pairs = zip(shape, layout.factors)
-    return [-dim % factor if factor and is_number(dim) else 0 for dim, factor in pairs]
+    pairs = zip(shape, layout.blocks)
+    return [-dim % math.prod(block) if block and is_number(dim) else 0 for dim, block in pairs]
 
 
 class DepthAndSpace(Moving):
@@ -152,6 +152,32 @@ class SpaceToDepth(DepthAndSpace):
         for axis in (3, 2):
             data = split(b, data, axis, [-1, self.block_size])
         return data, [(0,), (3, 5, 1), (2,), (4,)]
+
+
+@operator("vision.yolo_reorg")
+class YoloReorg(Moving):
+    """Darknet's reorganisation of (N, C, H, W) into (N, C * s * s, H / s, W / s), for a stride s.
+
+    It is `nn.space_to_depth` of the elements taken as (N, C / s / s, H * s, W * s), reshaped.
+    """
+
+    stride: int = 1
+
+    def infer(self, data: TensorType) -> TensorType:
+        rules.require_rank("data", data, 4)
+        sizes.require_at_least("stride", self.stride, 1)
+        sizes.quotient("data", data.shape[1], self.stride**2)
+        return SpaceToDepth(block_size=self.stride).infer(data)
+
+    def decompose(self, b: Builder, data: Value) -> Value | None:
+        if not all(map(is_number, data.shape[1:])):
+            return None
+        if 0 in data.shape[1:]:
+            return b.op(SpaceToDepth, data, block_size=self.stride)
+        (_, _, height, width), step = data.type.sizes, self.stride
+        spread = b.op("reshape", data, newshape=(COPY, -1, height * step, width * step))
+        gathered = b.op(SpaceToDepth, spread, block_size=step)
+        return b.op("reshape", gathered, newshape=(COPY, -1, height // step, width // step))
 
 
 class BatchAndSpace(Moving):

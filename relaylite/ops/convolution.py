@@ -241,12 +241,18 @@ class ConvTranspose(Convolution):
     def multiply_adds(self, result: TensorType, data: TensorType, weight: TensorType) -> int:
         return _positions(data, self.layouts()[0]) * math.prod(weight.sizes)
 
+    def extras(self) -> tuple[int, ...]:
+        """`output_padding` for each axis. Over one axis, TVM ignores a second entry."""
+        has_spare = self.spatial == 1 and len(self.output_padding) == 2
+        stated = self.output_padding[:1] if has_spare else self.output_padding
+        return self.per_axis("output_padding", stated, least=0)
+
     def out_channels(self, channels: Dim, outputs: Dim, inputs: Dim) -> Dim:
         self.per_group("data", rules.same_dim("weight", inputs, channels, "input channels ="))
         return rules.product([outputs, self.groups])
 
     def out_extent(self, axis: int, slide: Slide, extent: Dim, taps: Dim) -> Dim:
-        extra = self.per_axis("output_padding", self.output_padding, least=0)[axis]
+        extra = self.extras()[axis]
         if not is_number(taps):
             return None
         growth = slide.span(taps) - slide.begin - slide.end + extra

@@ -4,22 +4,25 @@ A type rule here has the static operator check all that it can, with stand-ins f
 that are not known yet, and then leaves open the sizes that depend on them.
 """
 
+from collections.abc import Sequence
 from typing import ClassVar, Literal
+
+import numpy as np
 
 from relaylite.ir.attributes import Unused
 from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, Op, OperandError, Precision, printed
-from relaylite.ir.types import Shape, TensorType, TupleType, is_number
+from relaylite.ir.types import Shape, TensorType, TupleType, Type, is_number
 from relaylite.limits import MAX_RANK
-from relaylite.ops import rules, sizes
+from relaylite.ops import positions, rules, sizes
 from relaylite.ops.axes import counting
 from relaylite.ops.constructors import Full, OneHot, Ones, UniformLiteral, Zeros
 from relaylite.ops.joining import Tile
 from relaylite.ops.padding import Pad, PadMode
 from relaylite.ops.registry import operator
 from relaylite.ops.scattering import SparseToDense
-from relaylite.ops.shapes import BroadcastTo, ExpandDims, Reshape, Squeeze
+from relaylite.ops.shapes import COPY_REST, SPLIT, BroadcastTo, ExpandDims, Reshape, Squeeze
 from relaylite.ops.slicing import StridedSlice, require_bounds
 from relaylite.ops.sorting import Returned, TopK
 from relaylite.ops.specialise import DynamicOp
@@ -44,13 +47,18 @@ def _require_one_integer(subject: str, tensor: TensorType) -> None:
     sizes.require_single(subject, tensor)
 
 
+def _whole(subject: str, numbers: Array) -> Array:
+    """Integers stay as they are, since they may be traced sizes."""
+    return numbers if numbers.dtype.kind in "iuO" else positions.whole(np, numbers, subject)
+
+
 def _listed(vector: Array) -> tuple[int, ...]:
     return tuple(vector.tolist())
 
 
 @operator("dyn.reshape")
 class DynReshape(DynamicOp):
-    """`reshape`, with a vector for `newshape`, in which 0 and -1 are the only special entries."""
+    """`reshape`, with a vector for `newshape`. The result has as many axes as that has entries."""
 
     newshape: Unused = printed(())
     allowzero: bool = False
@@ -62,8 +70,16 @@ class DynReshape(DynamicOp):
         return data.with_shape((rules.product(data.shape),) if len(shape) == 1 else shape)
 
     def specialise(self, newshape: Array) -> Op:
-        sizes.require_at_least("newshape", _listed(newshape), -1)
         return Reshape(newshape=_listed(newshape), allowzero=self.allowzero)
+
+    def resolved(self, first: Type, values: Sequence[Array]) -> Op:
+        static, entries = self.specialise(*values), _listed(values[0])
+        if COPY_REST in entries or SPLIT in entries:
+            result = static.result_type(first)
+            if isinstance(result, TensorType) and result.rank != len(entries):
+                problem = f"expected it to give {len(entries)} axes, one for each entry"
+                raise OperandError("newshape", f"{problem}, but {list(entries)} gives {result}")
+        return static
 
 
 @operator("dyn.broadcast_to")
@@ -130,18 +146,19 @@ class DynFull(DynUniform):
 
 @operator("dyn.tile")
 class DynTile(DynamicOp):
-    """`tile`, with a vector for `reps`."""
+    """`tile`, with a vector of integers or whole floats for `reps`."""
 
     reps: Unused = printed(())
 
-    host_operands = (1,)
+    host_operands = wide_operands = (1,)
 
     def infer(self, data: TensorType, reps: TensorType) -> TensorType:
-        tiled = _open_shape("reps", reps)
+        sizes.require_numbers("reps", reps)
+        tiled = _open_shape("reps", reps.with_dtype(DType.INT64))
         return data.with_shape(data.shape[: max(data.rank - len(tiled), 0)] + tiled)
 
     def specialise(self, reps: Array) -> Op:
-        return Tile(reps=_listed(reps))
+        return Tile(reps=_listed(_whole("reps", reps)))
 
 
 @operator("dyn.expand_dims")
@@ -215,7 +232,7 @@ class DynStridedSlice(DynamicOp):
 
 @operator("dyn.topk")
 class DynTopK(DynamicOp):
-    """`topk`, with a scalar or a vector of one for `k`."""
+    """`topk`, with a scalar or a vector of one for `k`, which may be a whole float."""
 
     k: Unused = printed(None)
     axis: int = -1
@@ -232,11 +249,12 @@ class DynTopK(DynamicOp):
         )
 
     def infer(self, data: TensorType, k: TensorType) -> TensorType | TupleType:
-        _require_one_integer("k", k)
+        sizes.require_numbers("k", k)
+        sizes.require_single("k", k)
         return self._static(0).typed(data, None)
 
     def specialise(self, k: Array) -> Op:
-        return self._static(k.item())
+        return self._static(_whole("k", k).item())
 
 
 @operator("dyn.one_hot")

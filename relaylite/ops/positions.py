@@ -44,6 +44,17 @@ def _bounds(xp: ArrayModule, indices: Array, first: int, size: int) -> tuple[int
     return known[0], known[1]
 
 
+def whole(xp: ArrayModule, numbers: Array, subject: str) -> Array:
+    """Integers or whole floats as int64, or OperandError."""
+    if DType.of(numbers).is_float:
+        numbers = numbers.astype("float64")
+        is_whole = (xp.trunc(numbers) == numbers) & (xp.abs(numbers) < 2.0**63)
+        if not is_whole.all():
+            found = numbers[~is_whole][0].item()
+            raise OperandError(subject, f"expected whole numbers, found {found:g}")
+    return numbers.astype("int64")
+
+
 def coordinates(
     xp: ArrayModule, indices: Array, shape: Sequence[int], *, from_end: bool = True
 ) -> list[Array]:

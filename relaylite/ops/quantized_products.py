@@ -9,7 +9,7 @@ from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Fusion, printed
 from relaylite.ir.types import Dim, TensorType, Type
-from relaylite.ops import rules
+from relaylite.ops import rules, sizes
 from relaylite.ops.arrays import along
 from relaylite.ops.convolution import Conv2d, Conv2dTranspose, Convolution
 from relaylite.ops.integer_products import centred_product, centred_short, narrowest
@@ -39,6 +39,10 @@ class QuantizedProduct(Quantized):
     def out_channels(self, result: TensorType) -> Dim:
         return result.shape[-1]
 
+    def each_of(self, data: TensorType, result: TensorType, parameter: TensorType) -> TensorType:
+        """The type of a weights' scale or zero, once those that outputs share are repeated."""
+        return parameter
+
     def spread(self, xp: ArrayModule, zeros: Array, weight: Array) -> Array:
         """A zero for each output channel, shaped to broadcast against the weights."""
         raise NotImplementedError
@@ -58,7 +62,8 @@ class QuantizedProduct(Quantized):
         assert isinstance(result, TensorType)
         rules.require_dtype("out_dtype", result, DType.INT16, DType.INT32, DType.INT64)
         require_parameters("data_", data_scale, data_zero)
-        require_parameters("weight_", weight_scale, weight_zero, self.out_channels(result))
+        scales, zeros = (self.each_of(data, result, p) for p in (weight_scale, weight_zero))
+        require_parameters("weight_", scales, zeros, self.out_channels(result))
         return result
 
     def multiply_adds(self, result: TensorType, *operands: TensorType) -> int:
@@ -81,7 +86,7 @@ class QuantizedProduct(Quantized):
         op, (zero, zeros) = self.product(), parameters[:2]
         result = op.result_type(data.type, weight.type)
         assert isinstance(result, TensorType)
-        shapes = {parameter.shape for parameter in parameters} - {(), (1,)}
+        shapes = {self.each_of(data.type, result, p.type).shape for p in parameters} - {(), (1,)}
         if shapes - {(self.out_channels(result),)}:
             return None
         if not all(p.type.is_static for p in parameters) or result.dtype is DType.INT64:
@@ -164,13 +169,20 @@ class QuantizedConvolution(QuantizedProduct):
 class QnnConv2d(QuantizedConvolution):
     """`nn.conv2d` of the operands less their zeros, in int32, padded after the subtraction.
 
-    The weights may have a zero and a scale for each output channel. The scales have no effect.
+    The weights may have a zero and a scale for each output channel, or if the convolution is
+    depthwise, for each input channel. The scales have no effect.
     """
 
     plain, kernel_layout = Conv2d, "OIHW"
 
     def zero_matrix(self, xp: ArrayModule, zeros: Array, outputs: int, inputs: int) -> Array:
+        zeros = xp.repeat(zeros, max(outputs // zeros.size, 1))
         return zeros.reshape(outputs, -1)  # a channel multiplier has several to a row
+
+    def each_of(self, data: TensorType, result: TensorType, parameter: TensorType) -> TensorType:
+        inputs = self.product().layouts()[0].canonical_shape("data", data)[1]
+        is_shared = parameter.shape == (self.groups,) and not sizes.exceeds(inputs, self.groups)
+        return parameter.with_shape([self.out_channels(result)]) if is_shared else parameter
 
 
 @operator("qnn.conv2d_transpose")

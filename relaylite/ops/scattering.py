@@ -7,7 +7,7 @@ import numpy as np
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Array, ArrayModule, Op, OperandError
-from relaylite.ir.types import TensorType, is_number
+from relaylite.ir.types import TensorType, format_shape, is_number
 from relaylite.ops import positions, rules, sizes
 from relaylite.ops.constructors import filled
 from relaylite.ops.registry import operator
@@ -95,7 +95,10 @@ class AlongAxis(Scattering):
         rules.require_same_dtype("updates", updates, data)
         if self.combination == "mean":
             rules.require_float("data", data)
-        for other, dim in enumerate(rules.same_shape("updates", updates.shape, indices.shape)):
+        if updates.rank != data.rank or any(map(sizes.exceeds, indices.shape, updates.shape)):
+            problem = f"expected at least the shape {format_shape(indices.shape)}, found {updates}"
+            raise OperandError("updates", problem)
+        for other, dim in enumerate(indices.shape):
             if other != axis and sizes.exceeds(dim, data.shape[other]):
                 problem = f"expected at most {data.shape[other]} on axis {other}, found {dim}"
                 raise OperandError("indices", problem)
@@ -105,6 +108,7 @@ class AlongAxis(Scattering):
         places = [positions.counting(xp, indices.shape, axis) for axis in range(data.ndim)]
         places[self.axis] = positions.checked(xp, indices, data.shape[self.axis])
         where = positions.flattened(xp, places, data.shape, indices.shape)
+        updates = updates[tuple(map(slice, indices.shape))]
         rows, new = data.reshape(data.size, 1), updates.reshape(updates.size, 1)
         return _scattered(xp, rows, where, new, self.combination).reshape(data.shape)
 
@@ -115,7 +119,7 @@ class ScatterElements(AlongAxis):
 
     Updates of one element apply in row-major order, so with "update" the last wins; "mean", for
     floats, is (old + update) / 2 each time. A negative index counts from the end, and one out of
-    range is an error.
+    range is an error. Updates beyond the shape of the indices are not read.
     """
 
     reduction: Literal[Mode, "mean"] = "update"
@@ -144,7 +148,7 @@ class ScatterNd(Scattering):
     """A copy of `data` with slices updated at the coordinates along the first axis of `indices`.
 
     Updates of one slice accumulate, and with "update" the last wins. A negative index counts from
-    the end, and one out of range is an error.
+    the end, and one out of range is an error. The updates may end in spare axes of size 1.
     """
 
     mode: Mode = "update"
@@ -161,7 +165,8 @@ class ScatterNd(Scattering):
         if not is_number(depth):
             depth = max(data.rank + indices.rank - 1 - updates.rank, 0)
         rules.require_min_rank("data", data, depth)
-        rules.same_shape("updates", updates.shape, indices.shape[1:] + data.shape[depth:])
+        shape = indices.shape[1:] + data.shape[depth:]
+        rules.same_shape("updates", updates.shape, shape + (1,) * (updates.rank - len(shape)))
         return data
 
     def compute(self, xp: ArrayModule, data: Array, indices: Array, updates: Array) -> Array:
@@ -177,7 +182,7 @@ class SparseToDense(Op):
     """A tensor of `default` with `values`, a vector or one scalar for all, at `indices`.
 
     Indices are (n, rank), or for a vector (n) or a scalar. Of repeated ones the last wins, and
-    one that is negative or out of range is an error.
+    one that is negative or out of range is an error. A default of another integer dtype is cast.
     """
 
     output_shape: tuple[int, ...]
@@ -189,7 +194,8 @@ class SparseToDense(Op):
         rules.require_rank("indices", indices, 0, 1, 2)
         rules.require_rank("values", values, 0, 1)
         sizes.require_single("default", default)
-        rules.require_same_dtype("default", default, values)
+        if not (default.dtype.is_integer and values.dtype.is_integer):
+            rules.require_same_dtype("default", default, values)
         sizes.require_at_least("output_shape", self.output_shape, 0)
         count, depth = (*indices.shape, 1, 1)[:2]
         rules.same_dim("indices", depth, len(self.output_shape), "a coordinate count of")
@@ -201,6 +207,6 @@ class SparseToDense(Op):
         shape, (count, depth) = self.output_shape, (*indices.shape, 1, 1)[:2]
         places = positions.coordinates(xp, indices.reshape(count, depth).T, shape, from_end=False)
         where = positions.flattened(xp, places, shape, (count,))
-        rows = filled(xp, (math.prod(shape), 1), default, DType.of(default))
+        rows = filled(xp, (math.prod(shape), 1), default, DType.of(values))
         new = xp.broadcast_to(values, (count,))[:, None]
         return _scattered(xp, rows, where, new, "update").reshape(shape)

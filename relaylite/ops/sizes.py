@@ -90,6 +90,11 @@ def require_single(subject: str, tensor: TensorType) -> None:
         raise OperandError(subject, f"expected a scalar, found {tensor}")
 
 
+def require_numbers(subject: str, tensor: TensorType) -> None:
+    """Integers, or floats that have to be whole when the program runs: see `positions.whole`."""
+    rules.require(tensor.dtype is not DType.BOOL, subject, "expected whole numbers, found bool")
+
+
 def require_integer_vector(subject: str, tensor: TensorType) -> None:
     rules.require_integer(subject, tensor)
     rules.require_rank(subject, tensor, 1)

@@ -5,9 +5,9 @@ from typing import Literal
 
 from relaylite.ir.attributes import Unused
 from relaylite.ir.dtypes import DType
-from relaylite.ir.operator import Array, ArrayModule, Op, printed
+from relaylite.ir.operator import Array, ArrayModule, Op, Precision, printed
 from relaylite.ir.types import TensorType, TupleType, Type, is_number
-from relaylite.ops import rules, sizes
+from relaylite.ops import positions, rules, sizes
 from relaylite.ops.registry import operator
 
 
@@ -21,18 +21,31 @@ def _require_limit(subject: str, limit: TensorType) -> None:
     sizes.require_single(subject, limit)
 
 
-def _by_falling_score(xp: ArrayModule, scores: Array) -> Array:
+def by_falling_score(xp: ArrayModule, scores: Array) -> Array:
     """Ties keep their order, and NaN comes last."""
     return xp.argsort(-scores, kind="stable")
 
 
-def _suppress(
-    xp: ArrayModule, boxes: Array, classes: Array | None, threshold: float, limit: int
+def _corners(xp: ArrayModule, boxes: Array) -> tuple[Array, Array]:
+    """The low and the high corner of boxes that may be given by any two opposite ones."""
+    return xp.minimum(boxes[:, :2], boxes[:, 2:]), xp.maximum(boxes[:, :2], boxes[:, 2:])
+
+
+def suppress(
+    xp: ArrayModule,
+    low: Array,
+    high: Array,
+    threshold: float,
+    limit: int,
+    classes: Array | None = None,
+    strict: bool = False,
 ) -> Array:
-    """The positions of the first `limit` boxes that no kept box before them overlaps too much."""
-    low, high = xp.minimum(boxes[:, :2], boxes[:, 2:]), xp.maximum(boxes[:, :2], boxes[:, 2:])
+    """The positions of the first `limit` boxes that no kept box before them overlaps too much.
+
+    That is an IoU which reaches the threshold, or if `strict` passes it.
+    """
     areas = (high - low).prod(axis=1)
-    rest = xp.arange(len(boxes))
+    rest = xp.arange(len(low))
     kept = [rest[:0]]
     while rest.size and len(kept) <= limit:
         best, rest = rest[:1].copy(), rest[1:]
@@ -41,7 +54,8 @@ def _suppress(
         sides = xp.maximum(sides, 0)
         shared = sides[:, 0] * sides[:, 1]
         union = areas[best] + areas[rest] - shared
-        overlaps = xp.where(union <= 0, 0, shared / union) >= threshold
+        iou = xp.where(union <= 0, 0, shared / union)
+        overlaps = iou > threshold if strict else iou >= threshold
         if classes is not None:
             overlaps &= classes[rest] == classes[best]
         rest = rest[~overlaps]
@@ -83,8 +97,8 @@ class GetValidCounts(OverDetections):
     def infer(self, data: TensorType, threshold: TensorType) -> TupleType:
         self.check_rows(data)
         _require_threshold("threshold", threshold)
-        counts, positions = (TensorType(data.shape[:rank], DType.INT32) for rank in (1, 2))
-        return TupleType((counts, data, positions))
+        counts, places = (TensorType(data.shape[:rank], DType.INT32) for rank in (1, 2))
+        return TupleType((counts, data, places))
 
     def compute(self, xp: ArrayModule, data: Array, threshold: Array) -> tuple[Array, ...]:
         valid = data[:, :, self.score_index] > threshold.reshape(())
@@ -114,7 +128,7 @@ class NonMaxSuppression(OverDetections):
     invalid_to_bottom: bool = False
 
     host_operands = (3, 4)
-    wide_operands = (4,)
+    wide_operands = (2, 4)
 
     def infer(
         self,
@@ -126,9 +140,10 @@ class NonMaxSuppression(OverDetections):
     ) -> Type:
         self.check_rows(data)
         self.check_columns(data, "coord_start", self.coord_start, 4)
-        for name, operand, rank in (("counts", counts, 1), ("indices", indices, 2)):
-            rules.require_integer(name, operand)
-            rules.same_shape(name, operand.shape, data.shape[:rank])
+        rules.require_integer("counts", counts)
+        rules.same_shape("counts", counts.shape, data.shape[:1])
+        sizes.require_numbers("indices", indices)
+        rules.same_shape("indices", indices.shape, data.shape[:2])
         _require_limit("max_output_size", max_output_size)
         _require_threshold("iou_threshold", iou_threshold)
         if not self.return_indices:
@@ -138,11 +153,11 @@ class NonMaxSuppression(OverDetections):
 
     def choose(self, xp: ArrayModule, rows: Array, limit: int, iou: float) -> tuple[Array, Array]:
         """For one image: the kept rows' places in the score order, and in `rows`."""
-        order = _by_falling_score(xp, rows[:, self.score_index])
+        order = by_falling_score(xp, rows[:, self.score_index])
         order = order[: self.top_k] if self.top_k > 0 else order
         boxes = rows[order, self.coord_start : self.coord_start + 4]
         classes = None if self.force_suppress or self.id_index == -1 else rows[order, self.id_index]
-        ranks = _suppress(xp, boxes, classes, iou, limit if limit > 0 else len(rows))
+        ranks = suppress(xp, *_corners(xp, boxes), iou, limit if limit > 0 else len(rows), classes)
         return ranks, order[ranks]
 
     def compute(
@@ -156,8 +171,9 @@ class NonMaxSuppression(OverDetections):
             rules.require(0 <= count <= boxes, "counts", f"expected 0 to {boxes}, found {count}")
             ranks, kept = self.choose(xp, data[image, :count], limit.item(), iou.item())
             places = slice(kept.size) if self.return_indices or self.invalid_to_bottom else ranks
-            source = indices if self.return_indices else data
-            result[image, places] = source[image, kept].astype(result.dtype)
+            chosen = (indices if self.return_indices else data)[image, kept]
+            chosen = positions.whole(xp, chosen, "indices") if self.return_indices else chosen
+            result[image, places] = chosen.astype(result.dtype)
             numbers[image] = kept.size
         return (result, numbers) if self.return_indices else result
 
@@ -209,8 +225,8 @@ class AllClassNonMaxSuppression(Op):
         found = [xp.zeros((0, 3), "int64")]
         for image, kind in itertools.product(range(batch), range(classes)):
             [candidates] = xp.nonzero(scores[image, kind] > least.item())
-            order = candidates[_by_falling_score(xp, scores[image, kind, candidates])]
-            kept = order[_suppress(xp, boxes[image, order], None, threshold, most)]
+            order = candidates[by_falling_score(xp, scores[image, kind, candidates])]
+            kept = order[suppress(xp, *_corners(xp, boxes[image, order]), threshold, most)]
             found.append(xp.stack([xp.full_like(kept, image), xp.full_like(kept, kind), kept], 1))
         chosen = xp.concatenate(found)
         if self.output_format == "tensorflow":
@@ -230,3 +246,62 @@ def _for_each_image(xp: ArrayModule, chosen: Array, scores: Array) -> tuple[Arra
     kept_scores = xp.zeros((batch, classes * count), scores.dtype)
     rows[image, place], kept_scores[image, place] = chosen[:, 1:], scores[image, kind, box]
     return rows, kept_scores, numbers
+
+
+@operator("vision.regular_non_max_suppression")
+class RegularNonMaxSuppression(Op):
+    """TensorFlow Lite's suppression of boxes (B, N, 4), for each class of scores (B, N, C) alone.
+
+    The last `num_classes` classes count. A score has to reach `score_threshold`, and a box goes if
+    its IoU with a kept one is above `iou_threshold`. The result is the best `max_detections` boxes,
+    their classes as float32, their scores, and their int32 number. Spare rows hold zeros.
+    """
+
+    max_detections_per_class: int
+    max_detections: int
+    num_classes: int
+    iou_threshold: float
+    score_threshold: float
+
+    precision = Precision.NEVER
+
+    def infer(self, boxes: TensorType, scores: TensorType) -> TupleType:
+        rules.require_float("boxes", boxes)
+        rules.require_float("scores", scores)
+        for name in ("max_detections_per_class", "max_detections", "num_classes"):
+            sizes.require_at_least(name, getattr(self, name), 0)
+        batch, count, _ = rules.same_shape("boxes", boxes.shape, [None, None, 4])
+        batch, _, classes = rules.same_shape("scores", scores.shape, [batch, count, None])
+        problem = f"expected at most {classes}, as the scores have, found {self.num_classes}"
+        rules.require(not sizes.exceeds(self.num_classes, classes), "num_classes", problem)
+        kept = scores.with_shape((batch, self.max_detections))
+        corners, numbers = boxes.with_shape((*kept.shape, 4)), TensorType((batch,), DType.INT32)
+        return TupleType((corners, kept.with_dtype(DType.FLOAT32), kept, numbers))
+
+    def compute(self, xp: ArrayModule, boxes: Array, scores: Array) -> tuple[Array, ...]:
+        scores = scores[:, :, scores.shape[2] - self.num_classes :]
+        rows = xp.zeros((len(boxes), self.max_detections, 6), "float64")
+        numbers = xp.zeros(len(boxes), "int32")
+        for image in range(len(boxes)):
+            box, kind = self._best(xp, boxes[image], scores[image])
+            found = rows[image, : box.size]
+            found[:, :4], found[:, 4], found[:, 5] = (
+                boxes[image, box],
+                kind,
+                scores[image, box, kind],
+            )
+            numbers[image] = box.size
+        return rows[:, :, :4], rows[:, :, 4], rows[:, :, 5], numbers
+
+    def _best(self, xp: ArrayModule, boxes: Array, scores: Array) -> tuple[Array, Array]:
+        """For one image: the box and the class of each detection."""
+        found, most = [xp.zeros((2, 0), "int64")], self.max_detections_per_class
+        for kind in range(self.num_classes):
+            [candidates] = xp.nonzero(scores[:, kind] >= self.score_threshold)
+            order = candidates[by_falling_score(xp, scores[candidates, kind])]
+            corners = boxes[order, :2], boxes[order, 2:]
+            kept = order[suppress(xp, *corners, self.iou_threshold, most, strict=True)]
+            found.append(xp.stack([kept, xp.full_like(kept, kind)]))
+        box, kind = xp.concatenate(found, axis=1)
+        best = by_falling_score(xp, scores[box, kind])[: self.max_detections]
+        return box[best], kind[best]

@@ -19,18 +19,24 @@ from relaylite.ops.sizes import quotient, require_at_least
 class Layout:
     """How a tensor is stored, relative to a canonical order of its axes such as NCHW or OIHW.
 
-    In `NCHW4c` the channel axis is split in two, and the channel is `C * 4 + c`.
+    In `NCHW4c` the channel axis is split in two, and the channel is `C * 4 + c`. Of several inner
+    parts, as in `OIHW4i16o4i`, the last runs fastest.
     """
 
     text: str
-    # For each canonical axis the stored one, followed by that of its inner part if it is split.
+    # For each canonical axis the stored one, followed by those of its inner parts.
     parts: tuple[tuple[int, ...], ...]
-    # For each canonical axis the size of its inner part, or None.
-    factors: tuple[int | None, ...]
+    # For each canonical axis the sizes of its inner parts.
+    blocks: tuple[tuple[int, ...], ...]
 
     @property
     def is_split(self) -> bool:
-        return any(self.factors)
+        return any(self.blocks)
+
+    @property
+    def unsplit(self) -> str:
+        """The text of the layout in which each axis is whole, at the place of its outer part."""
+        return "".join(filter(str.isupper, self.text))
 
     @property
     def is_channels_last(self) -> bool:
@@ -50,19 +56,16 @@ class Layout:
     def canonical_shape(self, subject: str, tensor: TensorType) -> Shape:
         if tensor.rank != (rank := len(self.permutation)):
             raise OperandError(subject, f"expected rank {rank} for {self.text}, found {tensor}")
-        for part, factor in zip(self.parts, self.factors):
-            if factor:
-                rules.same_dim(subject, tensor.shape[part[1]], factor, f"{self.text} blocks of")
-        pairs = zip(self.parts, self.factors)
-        return tuple(rules.product([tensor.shape[part[0]], factor or 1]) for part, factor in pairs)
+        pairs = list(zip(self.parts, self.blocks))
+        for part, block in pairs:
+            for axis, size in zip(part[1:], block):
+                rules.same_dim(subject, tensor.shape[axis], size, f"{self.text} blocks of")
+        return tuple(rules.product([tensor.shape[part[0]], *block]) for part, block in pairs)
 
     def stored_shape(self, subject: str, canonical: Sequence[Dim]) -> Shape:
         dims: list[Dim] = []
-        for dim, factor in zip(canonical, self.factors):
-            if factor is None:
-                dims.append(dim)
-            else:
-                dims += [quotient(subject, dim, factor), factor]
+        for dim, block in zip(canonical, self.blocks):
+            dims += [quotient(subject, dim, math.prod(block)), *block] if block else [dim]
         return tuple(dims[axis] for axis in self.inverse)
 
     def to_canonical(self, stored: Array) -> Array:
@@ -77,15 +80,16 @@ class Layout:
 
 @lru_cache(maxsize=256)
 def parse_layout(subject: str, text: str, canonical: str) -> Layout:
-    """Read any order of the letters of `canonical`, each of which may be split once."""
+    """Read any order of the letters of `canonical`, each of which may be split."""
     axes = re.findall("[A-Z]|[1-9][0-9]{0,8}[a-z]", text)
     letters = [axis[-1] for axis in axes]
-    inner = {axis[-1].upper(): int(axis[:-1]) for axis in axes if len(axis) > 1}
-    expected = [*canonical, *(letter.lower() for letter in canonical if letter in inner)]
-    if "".join(axes) != text or sorted(letters) != sorted(expected):
+    is_whole = sorted(filter(str.isupper, letters)) == sorted(canonical)
+    if "".join(axes) != text or not is_whole or set("".join(letters).upper()) != set(canonical):
         raise OperandError(subject, f'expected the letters of "{canonical}", found "{text}"')
-    parts = [tuple(letters.index(a) for a in (c, c.lower()) if a in letters) for c in canonical]
-    return Layout(text, tuple(parts), tuple(map(inner.get, canonical)))
+    inner = [[at for at, letter in enumerate(letters) if letter == c.lower()] for c in canonical]
+    parts = [(letters.index(letter), *places) for letter, places in zip(canonical, inner)]
+    blocks = [tuple(int(axes[at][:-1]) for at in places) for places in inner]
+    return Layout(text, tuple(parts), tuple(blocks))
 
 
 class Spatial(Op):

@@ -37,7 +37,7 @@ def evaluate(op: Op, values: list[Any], max_elements: int) -> Any:
     try:
         with np.errstate(all="ignore"):
             if isinstance(op, DynamicOp):
-                static = op.specialise(*[values[i] for i in op.host_operands])
+                static = op.resolved(type_of(values[0]), [values[i] for i in op.host_operands])
                 return evaluate(static, op.remaining(values), max_elements)
             type = op.refine(op.result_type(*map(type_of, values)), values)
             if element_count(type) > max_elements:

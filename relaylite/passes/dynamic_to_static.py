@@ -27,6 +27,6 @@ class _Specialiser(Folder):
         if any(value is None for value in values):
             return None
         try:
-            return self.apply(op.specialise(*values), *op.remaining(expr.args))
+            return self.apply(op.resolved(expr.args[0].type, values), *op.remaining(expr.args))
         except OperandError:
             return None

@@ -141,7 +141,7 @@ class Planner(Draft):
         result = type_of_expr(call, self.types.__getitem__, on_host.get)
         assert result is not None
         if isinstance(op, DynamicOp):
-            static = op.specialise(*[on_host[var] for var in read])
+            static = op.resolved(self.types[call.args[0]], [on_host[var] for var in read])
             return self._infer_call(var, Apply(static, tuple(op.remaining(call.args))))
         require_allocatable(result)
         self.calls[var] = call

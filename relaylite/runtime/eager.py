@@ -37,7 +37,7 @@ class EagerCall(OperatorCall):
         remaining = tuple(op.remaining(operands))
         try:
             op.result_type(*map(type_of, operands))  # `specialise` relies on the type rule
-            static = op.specialise(*[operands[i] for i in op.host_operands])
+            static = op.resolved(type_of(operands[0]), [operands[i] for i in op.host_operands])
             types = [type_of(operand) for operand in remaining]
             result = static.result_type(*types)
             reshapes = static.movement is Movement.RESHAPE

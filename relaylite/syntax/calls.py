@@ -35,6 +35,7 @@ _FORMER_ATTRIBUTES = {
         "se_scope": "virtual_device",
         "is_fixed": "constrain_result",
     },
+    "nn.contrib_conv2d_gemm_weight_transform": {"tile_rows": "tile_N", "tile_cols": "tile_K"},
     "device_copy": {
         "src_dev_type": "src_virtual_device",
         "src_se_scope": "src_virtual_device",

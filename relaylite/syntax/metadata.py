@@ -19,7 +19,18 @@ _MAX_NESTING = 8  # of arrays and of a target's hosts; it also ends a cycle
 _MAX_VALUES = 100_000  # in one attribute; arrays that share arrays could stand for any number
 # In a record of attributes, a number is either the value or the position of a node that holds it.
 # Lists and strings are never plain numbers. These numbers are held by nodes too.
+_ALWAYS_BOXED = ("channels", "units")
 _BOXED = {
+    "relay.attrs.DFTAttrs": ("inverse",),
+    "relay.attrs.GatherAttrs": ("axis",),
+    "relay.attrs.GatherNDAttrs": ("batch_dims", "index_rank"),
+    "relay.attrs.RepeatAttrs": ("repeats", "axis"),
+    "relay.attrs.ReshapeLikeAttrs": ("lhs_end", "rhs_end"),
+    "relay.attrs.ReverseAttrs": ("axis",),
+    "relay.attrs.ReverseSequenceAttrs": ("seq_axis", "batch_axis"),
+    "relay.attrs.StackAttrs": ("axis",),
+    "relay.attrs.TakeAttrs": ("batch_dims", "axis"),
+    "relay.attrs.TopkAttrs": ("k",),
     "relay.attrs.ScanopAttrs": ("axis", "exclusive"),
     "relay.attrs.ScatterElementsAttrs": ("axis",),
     "relay.attrs.GetValidCountsAttrs": ("score_threshold",),
@@ -101,7 +112,7 @@ class Metadata:
                     attributes[name] = self._device(self._node(text)["attrs"])
                 elif name in declared:
                     is_number = _is_numeric(declared[name].annotation)
-                    boxed = name in _BOXED.get(key, ()) or not is_number
+                    boxed = name in _ALWAYS_BOXED + _BOXED.get(key, ()) or not is_number
                     value = self._value(text) if boxed and text.isdigit() else _plain(text)
                     if value is not None or declared[name].default is REQUIRED:
                         attributes[name] = value

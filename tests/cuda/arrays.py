@@ -283,7 +283,7 @@ _VIEWS = {"swapaxes", "transpose", "view"}
 
 def routine(name):
     """What the stand-in computes for one of CuPy's functions."""
-    return _ODD_ROUTINES.get(name) or getattr(np, name)
+    return _ODD_ROUTINES.get(name) or operator.attrgetter(name)(np)
 
 
 def _define_operators():

@@ -22,7 +22,7 @@ class _Module(ModuleType):
 
     def __init__(self, real, /, **own):
         super().__init__(real.__name__)
-        self._real = real
+        self._real, self._prefix = real, "fft." * (real is cupy.fft)
         for name, value in own.items():
             is_function = inspect.isfunction(value) and callable(getattr(real, name))
             setattr(self, name, _checked(getattr(real, name), value) if is_function else value)
@@ -34,7 +34,7 @@ class _Module(ModuleType):
         if isinstance(real := getattr(self._real, name), cupy.ufunc):
             setattr(self, name, ufunc(real, name))
         else:
-            setattr(self, name, _checked(real, _from_numpy(name)))
+            setattr(self, name, _checked(real, _from_numpy(self._prefix + name)))
         return getattr(self, name)
 
 
@@ -135,6 +135,7 @@ def modules():
         array=_array,
         cuda=cuda,
         empty=lambda shape, dtype: ndarray(shape, dtype),
+        fft=_Module(cupy.fft),
         lib=_Module(
             cupy.lib, stride_tricks=_Module(cupy.lib.stride_tricks, as_strided=_as_strided)
         ),

@@ -49,7 +49,7 @@ def test_dropout_drops_nothing():
     [
         (op("nn.softmax"), [ramp(2)], "expected floating point"),
         (op("nn.log_softmax", axis=1), [normal(2)], "an axis from -1 to 0"),
-        (op("nn.bias_add"), [ramp(2, 3), ramp(1)], "bias: expected shape (3), found (1)"),
+        (op("nn.bias_add"), [ramp(2, 3), ramp(2)], "bias: expected shape (3), found (2)"),
         (op("nn.prelu"), [normal(2, 3), ramp(3)], "use cast"),
         (op("nn.dropout", rate=1.5), [ramp(2)], "expected 0 to 1"),
     ],

@@ -77,7 +77,11 @@ def test_the_rank_has_to_be_known():
     ("operator", "operands", "message"),
     [
         (op("dyn.reshape"), [X, ints([4])], "6 elements"),
-        (op("dyn.reshape"), [X, ints([-2])], "-1 or more"),
+        (op("dyn.reshape"), [X, ints([-2])], "expected it to give 1 axes"),
+        (op("dyn.reshape"), [X, ints([-1, -4, 1, 3])], "[-1, -4, 1, 3] gives"),
+        (op("dyn.reshape"), [X, ints([-5])], "-4 or more"),
+        (op("dyn.tile"), [X, floats([1, 1.5])], "reps: expected whole numbers, found 1.5"),
+        (op("dyn.topk"), [X, floats(np.nan)], "k: expected whole numbers, found nan"),
         (op("dyn.reshape"), [X, floats([6])], "expected integers"),
         (op("dyn.zeros"), [ints([-1])], "0 or more"),
         (op("dyn.zeros"), [ints([2**20, 2**20])], "the limit is"),

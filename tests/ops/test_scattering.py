@@ -94,7 +94,7 @@ def test_no_updates_is_a_no_op():
     ("operator", "operands", "message"),
     [
         (op("scatter_elements"), [ramp(3), ints([3]), ints([0])], "from -3 to 2, found 3"),
-        (op("scatter_elements"), [ramp(3), ints([0]), ramp(2)], "expected shape (1)"),
+        (op("scatter_elements"), [ramp(3), ints([0, 1]), ramp(1)], "at least the shape (2)"),
         (op("scatter_elements"), [ramp(3, 1), ramp(1, 2), ramp(1, 2)], "at most 1 on axis 1"),
         (op("scatter_elements", reduction="mean"), [ramp(3), ramp(1), ramp(1)], "floating point"),
         (op("scatter_nd"), [ramp(2, 3), ints([0, 3]), ints(0)], "from -3 to 2, found 3"),

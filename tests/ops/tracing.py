@@ -57,7 +57,7 @@ def _answers(operator, types, values):
     try:
         result = operator.result_type(*types)
         if isinstance(operator, DynamicOp):
-            static = operator.specialise(*[values[i] for i in operator.host_operands])
+            static = operator.resolved(types[0], [values[i] for i in operator.host_operands])
             return _answers(static, operator.remaining(types), operator.remaining(values))
         require_allocatable(result := operator.refine(result, values))
     except OperandError:

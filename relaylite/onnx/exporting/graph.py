@@ -137,7 +137,7 @@ class Graph:
         if isinstance(op, DynamicOp):
             values = [operands[position].value for position in op.host_operands]
             if all(value is not None for value in values):
-                return self.apply(op.specialise(*values), *op.remaining(operands))
+                return self.apply(op.resolved(types[0], values), *op.remaining(operands))
         if (folded := self._fold(op, operands, result)) is not None:
             return folded
         if (rule := op.rule_in(_RULES)) is None:

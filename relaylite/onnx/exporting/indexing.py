@@ -7,6 +7,7 @@ import numpy as np
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Op
+from relaylite.ir.types import is_number
 from relaylite.onnx.exporting.graph import Extent, Graph, Refusal, Tensor, exports, static
 from relaylite.onnx.exporting.movement import as_scalar, flattened
 from relaylite.ops import constructors, dynamic, indexing, masking, scattering, slicing, sorting
@@ -90,6 +91,8 @@ def _reduction(mode: str) -> dict[str, str]:
 @exports(scattering.AlongAxis)
 def _scatter(g: Graph, op: scattering.AlongAxis, data: Tensor, at: Tensor, new: Tensor) -> Tensor:
     data, new = (g.cast(operand, operand.dtype.widened) for operand in (data, new))
+    if None in at.shape or at.shape != new.shape:
+        new = g.apply(slicing.SliceLike(), new, at)
     mode = _reduction(op.combination)
     return g.op("ScatterElements", data, _wide(g, at), new, axis=op.axis, **mode)
 
@@ -99,6 +102,9 @@ def _scatter_nd(
     g: Graph, op: scattering.ScatterNd, data: Tensor, at: Tensor, new: Tensor
 ) -> Tensor:
     data, new = (g.cast(operand, operand.dtype.widened) for operand in (data, new))
+    depth = at.shape[0]
+    if is_number(depth) and (spare := range(at.rank - 1 + data.rank - depth, new.rank)):
+        new = g.op("Squeeze", new, list(spare))
     return g.op("ScatterND", data, _coordinates_last(g, at), new, **_reduction(op.mode))
 
 
@@ -221,7 +227,7 @@ def _sparse_to_dense(
     g: Graph, op: Any, indices: Tensor, values: Tensor, default: Tensor, shape: Tensor | None = None
 ) -> Tensor:
     dense = g.op(
-        "Expand", as_scalar(g, default, None), _wide(g, shape) if shape else op.output_shape
+        "Expand", as_scalar(g, default, values.dtype), _wide(g, shape) if shape else op.output_shape
     )
     count, depth = [*g.sizes(indices), 1, 1][:2]
     places = g.reshaped(_wide(g, indices), [count, depth])

@@ -1,5 +1,6 @@
 """Operators that make tensors, or that move elements to places that no operand decides."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,8 +28,8 @@ def to_canonical(g: Graph, layout: Layout, stored: Tensor) -> Tensor:
 def from_canonical(g: Graph, layout: Layout, canonical: Tensor) -> Tensor:
     if layout.is_split:
         sizes: list[Extent] = []
-        for size, factor in zip(g.sizes(canonical), layout.factors):
-            sizes += [g.quotient(size, factor), factor] if factor else [size]
+        for size, block in zip(g.sizes(canonical), layout.blocks):
+            sizes += [g.quotient(size, math.prod(block)), *block] if block else [size]
         canonical = g.reshaped(canonical, sizes)
     return g.transposed(canonical, layout.inverse)
 

@@ -115,7 +115,7 @@ def _conv_transpose(g: Graph, op: convolution.ConvTranspose, *operands: Tensor) 
         raise Refusal("for integers")
     shape, attributes = op.out_shape(data.shape, weight.shape), window_attributes(op)
     filters = g.transposed(weight, [1, 0, *range(2, weight.rank)])
-    extra, pads = op.per_axis("output_padding", op.output_padding, least=0), attributes.pop("pads")
+    extra, pads = op.extras(), attributes.pop("pads")
     pads = [pad - more for pad, more in zip(pads, [0] * op.spatial + list(extra))]
     # What ConvTranspose cannot add by its attributes is zeros.
     kept, zeros = [max(pad, 0) for pad in pads], [max(-pad, 0) for pad in pads]

@@ -113,7 +113,7 @@ class _Chooser(Lowering):
 
     def _transposed(self, op: Conv1dTranspose, data: Var, filters: NDArray[Any]) -> Var | None:
         [(stride, dilation, begin, end)], (outputs, inputs, taps) = op.slides(), filters.shape
-        end -= op.per_axis("output_padding", op.output_padding, least=0)[0]
+        end -= op.extras()[0]
         crops_little = min(begin, end) >= 0 and begin + end <= taps - stride
         if stride == 1 or dilation > 1 or taps % stride or not crops_little:
             return None

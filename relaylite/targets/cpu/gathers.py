@@ -133,10 +133,14 @@ class ScatterLauncher(IndexingLauncher):
 
     def __call__(self, draft: Draft) -> View:
         data, indices, updates = self.operands(draft)
-        updates, out = draft.contiguous(updates), draft.copy(data, draft.allocate(data.type))
+        out = draft.copy(data, draft.allocate(data.type))
         if isinstance(self.op, scattering.AlongAxis):
+            updates = draft.contiguous(updates._replace(shape=indices.shape))
             addressing = _in_elements(out, self.op.axis, indices)
         else:
+            rank = len(indices.shape) - 1 + len(data.shape) - indices.shape[0]
+            read = updates._replace(shape=updates.shape[:rank], strides=updates.strides[:rank])
+            updates = draft.contiguous(read)
             addressing = in_slices(out, 0, _rows_of(indices), len(updates.shape))
         launch = draft.launch("rl_scatter", addressing.fields(updates), [out])
         draft.name_faults(launch, self.binding, unread=[0])

@@ -32,10 +32,11 @@ class CallRules:
         solver, op = self.solver, expr.op
         if isinstance(op, Annotation) and len(expr.args) == 1:
             return self.alias(binding.var, expr.args[0])
-        if isinstance(op, Opaque) and op.result == UNKNOWN:  # it stands for what could not be read
+        has_no_rule = isinstance(op, Opaque) and not op.is_lowered
+        if has_no_rule and op.result_type() == UNKNOWN:  # it stands for what could not be read
             return solver.hole(derived=True)
         operands = [self.types[arg] for arg in expr.args]
-        if isinstance(op, Opaque) or all(isinstance(type, TensorType) for type in operands):
+        if has_no_rule or all(isinstance(type, TensorType) for type in operands):
             return self._type_rule(expr, operands) or solver.hole(derived=True)
         resolved = [solver.types.resolve(type) for type in operands]
         if not any(operand.holes for operand in resolved):
@@ -76,6 +77,8 @@ class CallRules:
     def _infer_operands(self, expr: Apply, operands: Sequence[Type]) -> None:
         resolved = [self.solver.types.resolve(type) for type in operands]
         known = [None if operand.holes else operand.type for operand in resolved]
+        if isinstance(expr.op, Opaque):
+            return
         expr.op.check_operands(known)
         for operand, found in zip(operands, expr.op.infer_operands(known)):
             if found is not None and isinstance(hole := follow(operand), Hole) and not hole.derived:

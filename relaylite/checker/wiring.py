@@ -43,7 +43,7 @@ from relaylite.ir.nodes import (
     Var,
 )
 from relaylite.ir.types import TensorType, TupleType, Type
-from relaylite.ops.annotations import DeviceCopy, OnDevice
+from relaylite.ops.annotations import DeviceCopy, OnDevice, Opaque
 
 
 class Use(NamedTuple):
@@ -163,6 +163,8 @@ class Wiring:
                 target = Place()
                 self.pin(target, op.dst_virtual_device, "the result of device_copy", binding.span)
                 return target
+            case Apply(op=Opaque(is_lowered=True)):  # sizes and shapes lie apart from their tensors
+                return domain_for(binding.var.type)
             case Apply(op=op):
                 self.host_reads += [arg for i, arg in enumerate(expr.args) if i in op.host_operands]
                 if op.host_result:

@@ -11,6 +11,7 @@ from pygments.lexer import Lexer
 from relaylite.ir.dtypes import SPELLINGS
 from relaylite.ops.registry import operators
 from relaylite.syntax.lexer import METADATA_MARKER, keywords
+from relaylite.syntax.primfns import primfn_end
 from relaylite.syntax.tables import tables
 
 CONSTANTS = ("True", "False", "None", "nullptr")
@@ -24,6 +25,7 @@ _STYLES = {
     "graph": token.Name.Variable,
     "VARIABLE": token.Name.Variable,
     "GLOBAL": token.Name.Function,
+    "PRIMFN": token.Other,
     "META": token.Name.Constant,
     "FIELD": token.Number,
     "NUMBER": token.Number,
@@ -99,6 +101,8 @@ class RelayLexer(Lexer):
             kind, end = found.lastgroup or "", found.end()
             if kind == "nested":
                 end = _comment_end(text, position)
+            if kind == "PRIMFN":
+                end = primfn_end(text, position) or len(text)
             if kind == "word":
                 plain = token.Name.Class if found[0][0].isupper() else token.Name
                 yield position, _word_styles().get(found[0], plain), found[0]

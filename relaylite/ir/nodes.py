@@ -15,13 +15,14 @@ from typing import Any, NamedTuple, Self, TypeAlias
 from numpy.typing import NDArray
 
 from relaylite.errors import Error, Span, did_you_mean
-from relaylite.ir.attributes import Attributes
+from relaylite.ir.attributes import Attributes, Verbatim
 from relaylite.ir.devices import Device
 from relaylite.ir.operator import Op
 from relaylite.ir.types import UNKNOWN, FunctionType, TensorType, Type
 
 # The attributes of a function that is meant for another compiler: a pattern of its, or a region.
 OFFLOAD_MARKS = ("Composite", "Compiler")
+PRIMFN = "primfn"  # the attribute that holds the text of a TIR kernel
 
 
 @dataclass(eq=False, slots=True)
@@ -315,7 +316,16 @@ class Function(Expr):
     @property
     def is_sealed(self) -> bool:
         """Whether some back end takes it as a whole, so that passes keep it and its inside."""
-        return self.is_primitive or any(key in OFFLOAD_MARKS for key, _ in self.attributes)
+        marks = (*OFFLOAD_MARKS, PRIMFN)
+        return self.is_primitive or any(key in marks for key, _ in self.attributes)
+
+    @property
+    def tir(self) -> str | None:
+        """The text of the kernel that it stands for. That is empty if the module lacks it."""
+        match self.attributes, self.body.bindings:
+            case [(key, Verbatim(text))], [Binding(expr=Apply(op))] if key == op.name == PRIMFN:
+                return text
+        return None
 
     def rebuilt(self, operands: Vars, blocks: Blocks = ()) -> Self:
         return replace(self, body=blocks[0])
@@ -373,5 +383,5 @@ def _unpickled(
 
 
 def draws(expr: Expr) -> bool:
-    """Whether an expression takes random numbers, so that its operands do not decide its value."""
+    """Whether a call has an effect, such as taking random numbers, beside giving its value."""
     return isinstance(expr, Apply) and expr.op.draws

@@ -241,6 +241,10 @@ class Op(_Record, metaclass=_ByMeaning):
         """How many products it sums, given the static types of its result and of its operands."""
         return 0
 
+    def caveat(self, *args: Any, **kwargs: Any) -> str | None:
+        """For the operands' types: what running the call has to guess, since the text omits it."""
+        return None
+
     def literal_operands(self) -> tuple[int, ...]:
         """The positions of operands that TVM takes only as constants, in a fused function too."""
         return ()

@@ -7,6 +7,7 @@ from relaylite.ir.devices import Device
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import ArrayModule, Movement, Op, OperandError, Precision
 from relaylite.ir.types import Type
+from relaylite.ops import tvm_runtime
 from relaylite.ops.registry import operator
 
 
@@ -94,10 +95,21 @@ class Opaque(Op):
     def name(self) -> str:  # type: ignore[override]
         return self.called
 
+    @property
+    def is_lowered(self) -> bool:
+        """Whether it is one of the calls that TVM's lowering writes, which have type rules."""
+        return self.called in tvm_runtime.RULES
+
+    @property
+    def draws(self) -> bool:  # type: ignore[override]
+        return self.called in tvm_runtime.EFFECTS
+
     def attributes(self) -> Attributes:
         return self.written
 
     def result_type(self, *types: Type) -> Type:
+        if self.is_lowered:
+            return tvm_runtime.lowered_type(self.called, dict(self.written), self.result, types)
         return self.result
 
     def compute(self, xp: ArrayModule, *operands: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from relaylite.checker.devices import names_devices, placement
-from relaylite.errors import Diagnostic, Error
+from relaylite.errors import Diagnostic, Error, warn
 from relaylite.ir.devices import HOST, Device
 from relaylite.ir.nodes import Apply, Function, Omitted, Program, Var
 from relaylite.ir.traversal import all_bindings, reached
@@ -43,7 +43,15 @@ def runnable_part(program: Program, entry: str) -> Program:
     part = reached(program, entry)
     if problems := _missing_pieces(part):
         raise Error(problems)
+    _warn_of_guesses(part)
     return part
+
+
+def _warn_of_guesses(program: Program) -> None:
+    for binding in all_bindings(program):
+        call = binding.expr
+        if isinstance(call, Apply) and (guess := call.op.caveat(*[x.type for x in call.args])):
+            return warn(f"{call.op.name}: {guess}", binding.span)
 
 
 def _missing_pieces(program: Program) -> list[Diagnostic]:
@@ -52,15 +60,16 @@ def _missing_pieces(program: Program) -> list[Diagnostic]:
         if isinstance(expr := binding.expr, Omitted):
             omitted.append(binding)
         elif isinstance(expr, Apply) and isinstance(expr.op, Opaque):
-            problems.append(
-                Diagnostic(f"{expr.op.name} cannot be run: {expr.op.reason}", binding.span)
-            )
+            problem = Diagnostic(f"{expr.op.name} cannot be run: {expr.op.reason}", binding.span)
+            if expr.op.is_lowered:
+                return [problem]  # all the others would say the same
+            problems.append(problem)
     if omitted:
         others = f", like that of {len(omitted) - 1} more" if len(omitted) > 1 else ""
-        problem = f"the value of this constant was omitted from the text{others}"
+        lack = f"the value of this constant was omitted from the text{others}"
         hint = "print the module with its metadata, give it as a parameter under the name that it"
         hint += " has here, or let `relaylite run` draw stand-ins"
-        problems.append(Diagnostic(f"{problem}; {hint}", omitted[0].span))
+        problems.append(Diagnostic(f"{lack}; {hint}", omitted[0].span))
     return problems
 
 

@@ -1,16 +1,19 @@
 """Lowering of operator calls and constants: attributes, old spellings, and what a dump omits."""
 
+import re
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relaylite.errors import did_you_mean, warn
-from relaylite.ir.attributes import Value
+from relaylite.ir.attributes import Attributes, Value
 from relaylite.ir.devices import Device
 from relaylite.ir.nodes import Constant, Expr, Omitted
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.types import UNKNOWN, TensorType, Type
+from relaylite.ops import tvm_runtime
 from relaylite.ops.annotations import Opaque
 from relaylite.ops.registry import operators
 from relaylite.syntax.annotations import Annotations
@@ -43,6 +46,7 @@ _FORMER_ATTRIBUTES = {
         "dst_se_scope": "dst_virtual_device",
     },
 }
+_WINOGRAD = "nn.contrib_conv2d_winograd_without_weight_transform"
 
 
 def find_operator(name: str) -> type[Op] | None:
@@ -99,6 +103,8 @@ class Calls:
         named = [node for node in settings if node.kind == "attribute"]
         records = [node for node in settings if node.kind != "attribute"]
         attributes = self.values.attributes(named)
+        if word.text in tvm_runtime.RULES:
+            return self._lowered(call, word, attributes, records)
         if (cls := find_operator(word.text)) is None:
             return self._opaque(call, word, attributes, records, "relaylite has no such operator")
         for record in records:
@@ -136,6 +142,8 @@ class Calls:
         if name == "nn.batch_matmul" and self.tree.dialect and "transpose_b" not in attributes:
             problem = "this text may be from before version 0.0.5, when it was always True"
             raise OperandError("transpose_b", f"{problem}; write it, or a version line")
+        if name == _WINOGRAD and self._is_for_bifrost:
+            return {"weight_layout": "HWOI", **attributes}
         for former, current in _FORMER_ATTRIBUTES.get(name, {}).items():
             if former in attributes:
                 if current in attributes:
@@ -145,6 +153,11 @@ class Calls:
                     value = Device(value if value > 0 else None)
                 attributes[current] = value
         return attributes
+
+    @cached_property
+    def _is_for_bifrost(self) -> bool:
+        """Whether a target names the one GPU whose schedules order Winograd's weights that way."""
+        return bool(re.search(r"""(?:-device=|['"])bifrost\b(?!_)""", self.tree.text))
 
     def _record(self, node: Node, cls: type[Op]) -> dict[str, Value] | None:
         key, index = self.values.reference(node)
@@ -167,9 +180,20 @@ class Calls:
             self.warned.add(name)
             problem = f"{name} has the type in its `ty=` comment, but cannot be run: {reason}"
             warn(problem + hint, self.tree.span(word))
-        unread = [("", self.values.unread(record)) for record in records]
-        written = (*unread, *attributes.items())
+        written = self._written(attributes, records)
         return Opaque(called=name, written=written, result=result, reason=reason)
+
+    def _lowered(
+        self, call: Node, word: Node, attributes: dict[str, Value], records: list[Node]
+    ) -> Op:
+        if word.text.startswith("memory."):
+            self.annotations.definitions.type_arity(tvm_runtime.STORAGE.name)
+        result, written = self.annotations.commented(call), self._written(attributes, records)
+        reason = tvm_runtime.REASON
+        return Opaque(called=word.text, written=written, result=result or UNKNOWN, reason=reason)
+
+    def _written(self, attributes: dict[str, Value], records: list[Node]) -> Attributes:
+        return (*[("", self.values.unread(record)) for record in records], *attributes.items())
 
     def suggestion(self, name: str) -> str:
         """A "did you mean" for a word that is neither an operator nor a constructor."""

@@ -1,12 +1,14 @@
 """A module's global names: its own, and those of the Prelude that it uses without defining."""
 
 from collections import deque
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from relaylite.errors import Diagnostic, Source
 from relaylite.syntax.parser import Parser
+from relaylite.syntax.primfns import primfn_name
 from relaylite.syntax.tree import Node, Tree
 
 PRELUDE_PATH = Path(__file__).with_name("prelude.rly")
@@ -33,6 +35,17 @@ class Definitions:
                 self.broken.update(name.text for name in item.children)
             elif item.kind in ("definition", "type_definition"):
                 self._add(Definition(tree, item))
+            elif item.kind == "PRIMFN":
+                self._add_primfn(primfn_name(item.text), item)
+
+    def mention_kernel(self, name: Node) -> None:
+        """Define a kernel that a lowered call names, if the text has left it out."""
+        if name.text not in self.functions and name.text not in self.broken:
+            self._add_primfn(name.text, replace(name, kind="PRIMFN", text=""))
+
+    def _add_primfn(self, name: str, node: Node) -> None:
+        word = Node("GLOBAL", node.start, min(node.start + len(name), node.end), (), name)
+        self._add(Definition(self.tree, Node("definition", node.start, node.end, (word, node))))
 
     def report(self, message: str, node: Node) -> None:
         self.errors.append(Diagnostic(message, self.tree.span(node)))

@@ -24,6 +24,7 @@ from relaylite.syntax.pastes import (
     unhyphenated,
     without_prefixes,
 )
+from relaylite.syntax.primfns import primfn_name
 from relaylite.syntax.starts import (
     CONTEXT,
     ESCAPED_LINE_END,
@@ -59,6 +60,7 @@ class _Reading:
     modules: int = 1
     unmarked_ends: list[int] = field(default_factory=list)
     is_rejoined: bool = False
+    is_last: bool = True
 
     @property
     def reach(self) -> int:
@@ -94,12 +96,19 @@ def _in_notebook(source: Source) -> _Reading:
 
 
 def _in_log(source: Source) -> _Reading:
-    """Where a pass announces the last module, nothing before that is looked at."""
-    *earlier, last = printed_modules(source)
-    if not (earlier and last.is_announced):
+    """Where a pass announces the last module, nothing before that is looked at.
+
+    A build goes on to print modules of kernels alone, which are passed over.
+    """
+    modules = printed_modules(source)
+    last = modules[-1]
+    if not last.has_relay and "primfn(" in source.text:
+        last = next((module for module in reversed(modules) if module.has_relay), last)
+    if last is modules[-1] and not (len(modules) > 1 and last.is_announced):
         return _in_any_dialect(source, source.text)
     reading = _in_part(source, last.offset, last.text)
-    reading.modules += len(earlier)
+    reading.modules += len(modules) - 1
+    reading.is_last = last is modules[-1]
     return reading
 
 
@@ -148,7 +157,8 @@ def _announced(reading: _Reading) -> Tree:
     reading.modules += _drop_earlier_prints(tree)
     if reading.modules > 1:
         first = tree.items[0]
-        message = f"the file holds {reading.modules} modules; reading the last, which starts here"
+        which = "the last" if reading.is_last else "the last with Relay in it"
+        message = f"the file holds {reading.modules} modules; reading {which}, which starts here"
         message += " (--list-modules shows them, and --module chooses)"
         warn(message, Span(tree.source, first.start, first.start + 1), "note")
     for offset in reading.unmarked_ends[:1]:
@@ -175,6 +185,8 @@ def _drop_earlier_prints(tree: Tree) -> int:
 def _name(item: Node) -> str | None:
     if item.kind == "broken":
         return item.children[0].text if item.children else f"at {item.start}"
+    if item.kind == "PRIMFN":
+        return primfn_name(item.text)
     position = {"definition": 0, "type_definition": 1}.get(item.kind)
     return None if position is None else item.children[position].text
 

@@ -5,6 +5,7 @@ error is noted and lowering goes on with a stand-in, so that one run reports the
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TypeVar
 
 from relaylite.errors import Error, did_you_mean
@@ -13,13 +14,15 @@ from relaylite.ir.nodes import Expr, Pattern, Var
 from relaylite.ir.types import UNKNOWN
 from relaylite.limits import MAX_BLOCK_DEPTH
 from relaylite.ops.annotations import Opaque
+from relaylite.ops.tvm_runtime import CALLERS
 from relaylite.syntax.annotations import Annotations
 from relaylite.syntax.calls import Calls, find_operator
 from relaylite.syntax.definitions import Definitions, prelude
-from relaylite.syntax.graph import Region, Task, Term, Vertex
+from relaylite.syntax.graph import Region, Task, Term, Vertex, rebound
 from relaylite.syntax.labels import Labels
 from relaylite.syntax.parser import MAX_ERRORS
 from relaylite.syntax.scope import Scope, variable_name
+from relaylite.syntax.spelling import MALFORMED
 from relaylite.syntax.tree import INFIX, Node, Tree
 from relaylite.syntax.values import ValueReader
 
@@ -64,6 +67,7 @@ class Expressions:
         self.calls = Calls(self.annotations)
         self.scope = Scope()
         self.shared: set[Term] = set()  # what has a name, and so may have several users
+        self.graph_block: Node | None = None  # the one whose graph binding is being lowered
 
     def attempt(self, fallback: Fallback, read: Callable[..., T], *args: object) -> T | Fallback:
         """`read(*args)`, or the fallback once its Error has been noted."""
@@ -149,12 +153,34 @@ class Expressions:
             found = self.scope.resolve(node.text)
         except ValueError:
             found = None
+        if found is None and self._is_bound_later(node):
+            return self.scope.foresee(node.text, self.span(node))
         if found is None:
             return self.invalid(self.scope.complaint(node.text), node)
         term, fields = found
         for index in fields[:-1]:
             term = Vertex(ir.Project(_VAR, index), [term], self.span(node))
         return self.vertex(ir.Project(_VAR, fields[-1]), [term], node) if fields else term
+
+    def _is_bound_later(self, use: Node) -> bool:
+        """Whether a graph binding stands before a function of its block, and uses its parameter."""
+        if not self.graph_block or use.text[1] == '"':
+            return False
+        starts = self._closure_parameters.get(use.text[1:], [])
+        return any(use.start < start < self.graph_block.end for start in starts)
+
+    @cached_property
+    def _closure_parameters(self) -> dict[str, list[int]]:
+        """Where each name is bound as a parameter of a `fn`."""
+        found: dict[str, list[int]] = {}
+        for closure in (n for item in self.values.tree.items for n in item.walk()):
+            for part in (
+                closure.children[0].children[1].children if closure.kind == "closure" else ()
+            ):
+                if part.kind == "binder":
+                    name = part.children[0].text[1:].removesuffix(MALFORMED)
+                    found.setdefault(name, []).append(part.start)
+        return found
 
     def _global(self, node: Node) -> Vertex:
         if self.definitions.has_function(node.text):
@@ -200,6 +226,8 @@ class Expressions:
             named = [setting for setting in settings if setting.kind == "attribute"]
             attributes = self.attempt(None, self.values.attributes, named) or {}
             return self.vertex(ir.Call(_VAR, (), tuple(attributes.items())), inputs, node)
+        if callee.text in CALLERS and operands and operands[0].kind == "GLOBAL":
+            self.definitions.mention_kernel(operands[0])
         inputs = yield from self._all(operands)
         if self._constructor_arity(callee.text) is not None:
             if settings:
@@ -230,7 +258,9 @@ class Expressions:
         for item in node.children[:-1]:
             if item.kind == "graph_binding":
                 name, value = item.children
+                outer, self.graph_block = self.graph_block, node
                 term = yield self.lower(value)
+                self.graph_block = outer
                 if not name.text[1:].isdigit():
                     self.invalid(
                         f"expected `let {name.text} =`; only %0, %1, ... need no let", name
@@ -303,7 +333,9 @@ class Expressions:
         """`whole` is the `def` or the `fn` that the function is part of."""
         generic, parameters, result, body = node.children
         mark, type_params = self.scope.mark(), self.annotations.declare(generic)
-        params = self._bind_all([p for p in parameters.children if p.kind == "binder"])
+        binders = [p for p in parameters.children if p.kind == "binder"]
+        params = self._bind_all(binders)
+        shared = self.scope.share([binder.children[0].text for binder in binders], params)
         settings = [p for p in parameters.children if p.kind == "attribute"]
         attributes = self.attempt(None, self.values.attributes, settings) or {}
         device = None
@@ -311,7 +343,7 @@ class Expressions:
             setting = next(s for s in settings if s.children[0].text == "virtual_device")
             device = self.attempt(None, self.values.device, setting)
         result_type = self.attempt(UNKNOWN, self.annotations.optional, result)
-        region = Region(params, (yield self.lower(body)))
+        region = Region(params, rebound((yield self.lower(body)), shared))
         self.scope.release(mark)
         self.annotations.forget(type_params)
         span, written = self.span(whole), tuple(attributes.items())

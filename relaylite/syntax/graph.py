@@ -7,7 +7,7 @@ and this module then finds each node's block and emits the nodes in the order of
 Neither sweep recurses, since a chain of nodes is as long as the program.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, TypeAlias, TypeVar
@@ -61,6 +61,10 @@ class Vertex:
     var: Var | None = None
     other_names: tuple[str, ...] = ()  # than the one in its span
     serial: int = field(default_factory=_serials.__next__)  # greater than those of its inputs
+
+    @property
+    def terms(self) -> tuple["Term", ...]:
+        return (*self.inputs, *[region.result for region in self.regions])
 
     def named(self, name: str) -> None:
         if self.span.name is None:
@@ -177,8 +181,38 @@ def _reachable(root: Vertex) -> set[Vertex]:
     found, pending = {root}, [root]
     while pending:
         vertex = pending.pop()
-        for term in (*vertex.inputs, *[region.result for region in vertex.regions]):
+        for term in vertex.terms:
             if isinstance(term, Vertex) and term not in found:
                 found.add(term)
                 pending.append(term)
     return found
+
+
+def variables_in(root: Term) -> set[Var]:
+    vertices = _reachable(root) if isinstance(root, Vertex) else set()
+    terms = [root, *(term for vertex in vertices for term in vertex.terms)]
+    return {term for term in terms if isinstance(term, Var)}
+
+
+def rebound(root: Term, variables: Mapping[Var, Var]) -> Term:
+    """The term over other variables. What depends on them is copied, since it may be shared."""
+    if not variables or isinstance(root, Var):
+        return variables.get(root, root) if isinstance(root, Var) else root
+    vertices = sorted(_reachable(root), key=lambda vertex: vertex.serial)
+    copies: dict[Any, Any] = dict(variables)
+    known = 0
+    while known < (known := len(copies)):  # a copied function's own parameters are new too
+        for vertex in vertices:
+            if vertex not in copies and any(term in copies for term in vertex.terms):
+                bound = [vertex.var, *(p for region in vertex.regions for p in region.params)]
+                copies |= {var: replace(var) for var in bound if var and var not in copies}
+                copies[vertex] = vertex
+
+    def copied(terms: Sequence[Any]) -> list[Any]:
+        return [copies.get(term, term) for term in terms]
+
+    for vertex in filter(copies.__contains__, vertices):
+        regions = [Region(copied(r.params), *copied([r.result])) for r in vertex.regions]
+        inputs, var = copied(vertex.inputs), copies.get(vertex.var)
+        copies[vertex] = Vertex(vertex.expr, inputs, vertex.span, regions, var, vertex.other_names)
+    return copies.get(root, root)  # type: ignore[no-any-return]

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from relaylite.errors import Error, Span
 from relaylite.limits import MAX_BRACKET_DEPTH
+from relaylite.syntax.primfns import primfn_end
 from relaylite.syntax.tables import END, tables
 from relaylite.syntax.tree import Dialect, Tree
 
@@ -97,6 +98,8 @@ class Lexer:
             elif kind == "VERSION" and self.accepts(kind):
                 is_old = re.search(r"0\.0\.[0-4]\b", text[start:position])
                 self.tree.dialect = Dialect.OLD if is_old else Dialect.CURRENT
+            elif kind == "PRIMFN":
+                position = self._primfn_end(start, position)
             elif kind == "metadata" or kind == "end":
                 self.tree.metadata_start = start if kind == "metadata" else None
                 yield END, start, position
@@ -110,6 +113,12 @@ class Lexer:
                 if self.depth > MAX_BRACKET_DEPTH:
                     problem = f"brackets are nested more than {MAX_BRACKET_DEPTH:,} deep"
                     raise Error(problem, Span(self.tree.source, start, position))
+
+    def _primfn_end(self, start: int, head_end: int) -> int:
+        if (end := primfn_end(self.text, start)) is None:
+            problem = "this primfn is cut short; expected its body in braces"
+            raise Error(problem, Span(self.tree.source, start, head_end))
+        return end
 
     def _variable_end(self, start: int, end: int) -> int:
         """A binder's name is as long as it can be. A use is cut back to a name that was bound."""

@@ -22,7 +22,8 @@ _ANNOUNCEMENTS = (
 # What people write, and `relaylite passes`. A sentence may look the same, so it begins nothing.
 _HEADING = rf"(?im)\b(?P<when>after|before)(?:[ ]+the)?(?:[ ]+pass\b)?[ :'\"`\[]+{_PASS}"
 _UNCHANGED = r"(?m)// (after|before) ([\w.-]+): unchanged[^\S\n]*$"
-_DEFINED = r"(?:def|(?:extern\s+)?type)\s+(@?[^\s(\[{]+)"
+_DEFINED = r"(?:(?:def|(?:extern\s+)?type)\s+|(?=@))(@?[^\s(\[{=]+)"
+_RELAY = ("bare", "misspelt", "statement")
 _CODE_LINE_END = r"(?:[;}]|\*/)[^\S\n]*\n"
 _LEADS_ON = r"(?:(?<!=)=|[(\[{,;]|=>|(?:free_var|%[0-9]+\s*=)[^\n}]*)\s*\Z"
 
@@ -36,6 +37,7 @@ class Printed:
     text: str = ""
     titles: list[tuple[str, str]] = field(default_factory=list)  # "after" or "before", and a pass
     is_announced: bool = False
+    has_relay: bool = False  # and not only kernels and types
 
     @property
     def title(self) -> str:
@@ -98,6 +100,7 @@ def _modules_in(text: str, offset: int) -> list[Printed]:
             first, defined = start, set()
         if name:
             defined.add(name)
+        modules[-1].has_relay |= start.kind in _RELAY or text.startswith("def", start.offset)
         previous = start.offset
     for module, end in zip(modules, [*(module.offset for module in modules[1:]), len(text)]):
         module.text = text[module.offset : end]

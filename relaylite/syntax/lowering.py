@@ -9,9 +9,10 @@ from relaylite.ir.types import UNKNOWN
 from relaylite.syntax.definitions import Definitions, constructors_of, prelude
 from relaylite.syntax.expressions import Expressions, TooManyErrors
 from relaylite.syntax.graph import Region, Vertex, finish, schedule
+from relaylite.syntax.primfns import primfn_function
 from relaylite.syntax.tree import Node, Tree
 
-_NOT_EXPRESSIONS = ("VERSION", "definition", "type_definition", "broken")
+_NOT_EXPRESSIONS = ("VERSION", "definition", "type_definition", "PRIMFN", "broken")
 
 
 def lower(tree: Tree) -> tuple[Program, list[Diagnostic]]:
@@ -61,6 +62,10 @@ class _Module:
                 self.types[node.children[1].text] = _type_definition(node, expressions)
                 continue
             name, function = node.children
+            if function.kind == "PRIMFN":
+                kernel = primfn_function(function.text, tree.span(name))
+                self.functions.setdefault(name.text[1:], kernel)
+                continue
             vertex = finish(expressions.function(function, node))
             self._add(name.text[1:], _with_free_variables(vertex, expressions), expressions)
 
@@ -84,7 +89,7 @@ class _Module:
 def _with_free_variables(function: Vertex, expressions: Expressions) -> Vertex:
     """What `free_var` declared becomes the function's last parameters."""
     body, free = function.regions[0], expressions.scope.free
-    body.params = [*body.params, *free.values()]
+    body.params = [*body.params, *expressions.scope.still_free(body.result)]
     free.clear()
     return function
 

@@ -93,6 +93,8 @@ def _describe(kind: str, text: str) -> str:
         return "the metadata" if text else _TOKEN_WORDS[END]
     if kind == "stray" and text in "\"'":
         return "a string that is not closed on its line"
+    if kind == "PRIMFN":
+        return "a primfn"
     if not text.isprintable():
         return f"the character U+{ord(text):04X}" if len(text) == 1 else repr(text[:40])
     return f"`{text[:40]}`" if text else "the end of the line"

@@ -18,7 +18,7 @@ from relaylite.syntax.tree import Node, Tree
 _HEAD = re.compile(r"def\s+(?P<GLOBAL>@[\w/.]+)|type\s+(?P<WORD>\w+)|#\[metadata\]")
 _DEFINITION = re.compile(rf"^[^\S\n]*(?:{_HEAD.pattern})", re.MULTILINE)
 MAX_ERRORS = 50  # more would tell the user nothing
-_WHOLE_ITEMS = ("VERSION", "definition", "type_definition")
+_WHOLE_ITEMS = ("VERSION", "definition", "type_definition", "PRIMFN")
 _BLANK = re.compile(r"\s*")
 
 

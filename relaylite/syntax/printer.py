@@ -57,7 +57,10 @@ def print_program(
     module = _Module(program, types, metadata, names or types, wrap)
     parts = [module.type_definition(name, found) for name, found in program.types.items()]
     for name, function in program.functions.items():
-        parts.append(_FunctionPrinter(module, function).definition(name))
+        if (tir := function.tir) is None:
+            parts.append(_FunctionPrinter(module, function).definition(name))
+        elif tir:
+            parts.append(f"@{name} = {tir}")
     if module.citations or any(array is not None for array in module.table.values()):
         parts.append(spell_metadata(dict.fromkeys(module.omitted) | module.table, module.citations))
     return _VERSION + "\n" + "\n\n".join(parts) + "\n"
@@ -246,7 +249,7 @@ class _FunctionPrinter:
         match expr := binding.expr:
             case ir.Apply(op):
                 text = f"{op.name}({', '.join(operands + module.attributes(op))})"
-                if isinstance(op, Opaque):
+                if isinstance(op, Opaque) and op.result != UNKNOWN:
                     return text + _commented([f"ty={op.result}"], layer)
             case ir.Constant(value):
                 return module.constant(value)

@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from relaylite.errors import did_you_mean
+from relaylite.errors import Span, did_you_mean
 from relaylite.ir.nodes import Var
+from relaylite.ir.types import UNKNOWN
 from relaylite.limits import MAX_TYPE_DEPTH
-from relaylite.syntax.graph import Term
+from relaylite.syntax.graph import Term, variables_in
 from relaylite.syntax.spelling import MALFORMED, spell_variable
 
 _LAST_FIELD = re.compile(r"\.([0-9]{1,9})\Z")
@@ -29,14 +30,50 @@ class Scope:
         self.order: list[str] = []
         self.graph: dict[str, Term] = {}  # these names have no scope
         self.free: dict[str, Var] = {}  # nor have these
+        self.first: dict[str, Var] = {}  # the variable that was last bound under a plain name
+        self.foreseen: dict[str, Var] = {}  # parameters that are used before their function starts
+        self.rebound: set[Var] = set()
 
     def bind(self, text: str, var: Var) -> None:
         key = _key(text)
         self.variables.setdefault(key, []).append(var)
         self.order.append(key)
+        if not text.endswith(MALFORMED):
+            self.first[key] = var
+
+    def foresee(self, text: str, span: Span) -> Var:
+        return self.foreseen.setdefault(text, Var(text[1:], span=span))
+
+    def share(self, texts: Sequence[str], params: Sequence[Var]) -> dict[Var, Var]:
+        """For parameters just bound: the earlier variables that are these too, by identity.
+
+        TVM lets two functions bind one variable, and marks the second binder. It prints what they
+        have in common only once, so within the second function the name is the earlier variable.
+        """
+        shared = {}
+        for text, param in zip(texts, params):
+            if text[1] == '"':
+                continue
+            key = _key(text)
+            marked = self.first.get(key) if text.endswith(MALFORMED) else None
+            if earlier := self.foreseen.pop(key, None) or marked:
+                param.type = earlier.type if param.type == UNKNOWN else param.type
+                self.variables[key][-1] = self.first[key] = earlier
+                shared[earlier] = param
+        self.rebound.update(shared)
+        return shared
+
+    def still_free(self, body: Term) -> list[Var]:
+        """What `free_var` declared, less what proved to be only an inner function's parameter."""
+        free = list(self.free.values())
+        if self.rebound.isdisjoint(free):
+            return free
+        used = variables_in(body)
+        return [var for var in free if var in used or var not in self.rebound]
 
     def bind_free(self, text: str, var: Var) -> bool:
         """False if there already is a free variable of that name."""
+        self.first[_key(text)] = var
         return self.free.setdefault(_key(text), var) is var
 
     def mark(self) -> int:

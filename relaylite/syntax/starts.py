@@ -22,7 +22,8 @@ _OPENING = rf"""
         | \bv0\.0\.[0-9]+ (?= [^\S\n]* (?:$|def\s+@|fn\s*\(|free_var) ) )
   | (?P<metadata> {METADATA_MARKER.replace(" ", "[ ]")} (?= [^\S\n]* (?:$|\{{) ) )
   | (?P<definition> \bdef\s+@[^\s(\[]+ {_GENERIC} \( (?= [^\S\n]* (?:[%)]|\w+=|$) )
-        | \b(?:extern\s+)? type\s+\w+ {_GENERIC} \{{ | \bextern\s+type\s+\w+ )
+        | \b(?:extern\s+)? type\s+\w+ {_GENERIC} \{{ | \bextern\s+type\s+\w+
+        | (?:@[\w./:-]+\s*=\s*)? \bprimfn\( (?= \s* (?:[\w.]+:|\)) ) )
   | (?P<bare> \bfn {_GENERIC} \( (?= [^\S\n]* (?:[%)]|$) ) | \bfree_var\s+% )
 """
 FIRST_OF_LINE = rf"""(?mx) ^ (?P<prefix> [^\n]{{0,{CONTEXT}}}? ) (?: {_OPENING}

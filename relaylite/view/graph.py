@@ -17,6 +17,7 @@ from relaylite.ir.traversal import all_bindings
 from relaylite.ir.types import Type
 from relaylite.ops.annotations import DeviceCopy, Opaque
 from relaylite.ops.conversion import Cast, CastLike
+from relaylite.ops.tvm_runtime import CALLERS
 from relaylite.passes.placement.showing import shown_devices
 from relaylite.syntax.literals import spell_literal
 from relaylite.syntax.printer import KEYWORDS
@@ -97,6 +98,8 @@ _Value: TypeAlias = "Edge | list[_Value]"
 def build_graph(program: Program) -> Graph:
     builder, parameters = _Builder(program), []
     for name, function in program.functions.items():
+        if function.tir == "":
+            continue
         marks = _marks(function)
         box = Box(f"@{name}", None, marks=marks) if marks or len(program.functions) > 1 else None
         builder.function(function, Node(NodeKind.RESULT, "result", box, []))
@@ -152,7 +155,7 @@ class _Builder:
             case ir.Apply(op):
                 node = self._add(var, _kind(expr), op.name, box, expr.args)
                 given = tuple(pair for pair in op.attributes() if pair[1] is not None)
-                node.attributes = spell_attributes(given)
+                node.attributes = [] if op.name in CALLERS else spell_attributes(given)
                 node.inputs = [
                     edge._replace(role=role)
                     for arg, role in zip(expr.args, _roles(expr))

@@ -5,6 +5,7 @@ Where its results are undefined or differ from NumPy's (`_ODD`, `_positions`), s
 """
 
 import inspect
+import operator
 import re
 import threading
 from functools import cache

@@ -92,7 +92,7 @@ def test_lowering_decomposes_inside_a_fused_function(is_open):
         "collapse_sum_like(%x, zeros(shape=[1, 3]))",
         "one_hot(%i, %v, 0f, depth=4)",
         "trilu(%x, %i)",
-        "nn.bias_add(%x, strided_slice(%v, begin=[0], end=[1]))",
+        "nn.bias_add(%x, strided_slice(%v, begin=[0], end=[2]))",
     ],
 )
 @pytest.mark.parametrize("level", [0, 2])

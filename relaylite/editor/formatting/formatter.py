@@ -182,7 +182,7 @@ class _Formatter:
     def _stands_apart(self, item: Node | None) -> bool:
         if item is None or self.previous_item is None or self.previous_item.kind == "VERSION":
             return False
-        return "definition" in (item.kind, self.previous_item.kind)
+        return not {"definition", "PRIMFN"}.isdisjoint((item.kind, self.previous_item.kind))
 
     def _token(self, word: Word) -> None:
         nesting = NESTING.get(word.kind, 0)

@@ -21,9 +21,9 @@ from relaylite.passes.bind import bind_params
 from relaylite.passes.pipeline import parse_pipeline, run_pipeline
 from relaylite.runtime.cores import thread_count
 from relaylite.syntax.printer import print_program
-from relaylite.syntax.reader import load_file, parse_text
+from relaylite.syntax.reader import parse_text, read_bytes
 from relaylite.values.session import Session, Stats
-from relaylite.workbench.loading import chooser
+from relaylite.workbench.loading import program_in
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -143,13 +143,16 @@ def parse(text: str) -> Module:
 
 @deep_stack()
 def load(path: str | os.PathLike[str], *, module: int | str | None = None) -> Module:
-    """Read a file of Relay text. Errors name the file.
+    """Read Relay text, a module from `tvm.ir.save_json`, or a Model Library Format archive.
 
     Of several modules in a log, `module` is the Nth from 1, or the last one printed after a pass.
+    Of several models in an archive, it is a name. Errors name the file.
     """
     require_kind(path, str | os.PathLike, "path", "a file's path")
     require_kind(module, numbers.Integral | str | None, "module", "a number or a pass's name")
-    return Module(load_file(path, chooser(None if module is None else str(module))))
+    return Module(
+        program_in(read_bytes(path), os.fspath(path), None if module is None else str(module))
+    )
 
 
 def load_params(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:

@@ -147,12 +147,16 @@ def _size(file: IO[bytes]) -> int:
     return size
 
 
+def most_unpacked(packed: int) -> int:
+    return max(_FREELY_UNPACKED_BYTES, packed * _MAX_EXPANSION)
+
+
 def _read_npz(file: IO[bytes]) -> dict[str, NDArray[Any]]:
     packed, tensors = _size(file), {}
     with zipfile.ZipFile(file) as archive:
         members = [m for m in archive.infolist() if not _NOT_AN_ARRAY.search(m.filename)]
         unpacked = sum(member.file_size for member in members)
-        if unpacked > max(_FREELY_UNPACKED_BYTES, packed * _MAX_EXPANSION):
+        if unpacked > most_unpacked(packed):
             raise ValueError(f"its {packed:,} bytes would unpack to {unpacked:,}")
         for member in members:
             name = member.filename.removesuffix(".npy")

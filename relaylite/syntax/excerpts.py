@@ -27,10 +27,10 @@ def extend(excerpt: Excerpt, positions: Iterable[int], node_at: Callable[[int], 
     while pending:
         if (position := pending.pop()) not in excerpt and (node := node_at(position)):
             excerpt[position] = node
-            pending += _references(node)
+            pending += references(node)
 
 
-def _references(node: Any) -> Iterator[int]:
+def references(node: Any) -> Iterator[int]:
     plain = _PLAIN_FIELDS.get(node["type_key"], ())
     fields = [text for name, text in node.get("attrs", {}).items() if name not in plain]
     for item in (*fields, *node.get("data", ())):

@@ -43,7 +43,7 @@ class DamagedMetadata(Exception):
 
 
 @contextmanager
-def _checked() -> Iterator[None]:
+def checked() -> Iterator[None]:
     """JSON of any shape may arrive, so whatever goes wrong while following it is damage."""
     try:
         yield
@@ -61,7 +61,7 @@ class Metadata:
         self.arrays: dict[int, NDArray[Any]] = {}
         self.budget = 0
         self.excerpt: Excerpt = {}
-        with _checked():
+        with checked():
             root = self._node(graph["root"])
             arrays = zip(root.get("keys", ()), root.get("data", ()), strict=True)
             self.table = {key: list(self._node(at).get("data", ())) for key, at in arrays}
@@ -72,30 +72,30 @@ class Metadata:
 
     def constant(self, index: int) -> NDArray[Any] | None:
         """None if the entry is null, which is how we leave out a large constant."""
-        with _checked():
+        with checked():
             if (node := self._entry(CONSTANT, index)) is None:
                 return None
             if (at := int(node["attrs"]["data"])) not in self.arrays:
-                self.arrays[at] = decode_tensor(_from_base64(_item(self.graph["b64ndarrays"], at)))
+                self.arrays[at] = decode_tensor(_from_base64(item(self.graph["b64ndarrays"], at)))
             return self.arrays[at]
 
     def size_name(self, key: str, index: int) -> str:
-        with _checked():
+        with checked():
             name = self._fields(key, index)["name"]
             return str(self._value(name) if str(name).isdigit() else name)
 
     def value(self, key: str, index: int) -> Value:
-        with _checked():
+        with checked():
             self._entry(key, index)
             return self._value(self.table[key][index])
 
     def device(self, key: str, index: int) -> Device:
-        with _checked():
+        with checked():
             return self._device(self._fields(key, index))
 
     def citation(self, key: str, index: int) -> Citation | None:
         """An entry that we cannot interpret, with what it takes to write it again."""
-        with _checked():
+        with checked():
             if index >= len(self.table[key]) or not (position := int(self.table[key][index])):
                 return None
             extend(self.excerpt, [position], self._citable)
@@ -106,7 +106,7 @@ class Metadata:
     def record(self, key: str, index: int, declared: Mapping[str, Field]) -> dict[str, Value]:
         """The attributes in a record, for an operator that declares these."""
         attributes: dict[str, Value] = {}
-        with _checked():
+        with checked():
             for name, text in self._fields(key, index).items():
                 if name.endswith(("se_scope", "virtual_device")):
                     attributes[name] = self._device(self._node(text)["attrs"])
@@ -137,11 +137,11 @@ class Metadata:
             return None
         if (node := self._node(position))["type_key"] != CONSTANT:
             return node if node["type_key"] else None
-        tensor = _item(self.graph["b64ndarrays"], int(node["attrs"]["data"]))
+        tensor = item(self.graph["b64ndarrays"], int(node["attrs"]["data"]))
         return node | {"attrs": node["attrs"] | {"data": _text(tensor)}}
 
     def _node(self, position: Any) -> Any:
-        return _item(self.graph["nodes"], int(position))
+        return item(self.graph["nodes"], int(position))
 
     def _entry(self, key: str, index: int) -> Any:
         if index >= (count := len(self.table.get(key, ()))):
@@ -163,7 +163,7 @@ class Metadata:
             case "":
                 return None
             case "Array":
-                return tuple([self._value(item, depth + 1) for item in node.get("data", ())])
+                return tuple([self._value(at, depth + 1) for at in node.get("data", ())])
             case "runtime.String" if "repr_b64" in node:
                 return _from_base64(node["repr_b64"]).decode(errors="replace")
             case "runtime.String":
@@ -194,7 +194,7 @@ class Metadata:
         )
 
 
-def _item(items: Sequence[Any], position: int) -> Any:
+def item(items: Sequence[Any], position: int) -> Any:
     if not 0 <= position < len(items):
         raise ValueError(f"it refers to entry {position} of a list of {len(items)}")
     return items[position]

@@ -19,14 +19,11 @@ from relaylite.syntax.tree import Tree
 _SAMPLE = 4096  # how much is looked at to tell what a file is, or kept of a line of metadata
 _WESTERN = ("cp1252", "latin_1")  # the second is valid for any bytes
 _PIECE = 1 << 24  # bytes read at a time from a pipe
+_SAVED = re.compile(r'\ufeff?\s*\{\s*"(?:root|nodes|b64ndarrays|attrs)"\s*:')  # by tvm.ir.save_json
 
 
 # Picks one of the modules in a log.
 Chooser: TypeAlias = Callable[[Source], Printed]
-
-
-def load_file(path: FilePath, choose: Chooser | None = None) -> Program:
-    return parse_bytes(read_bytes(path), os.fspath(path), choose)
 
 
 def read_bytes(path: FilePath) -> bytes:
@@ -48,7 +45,7 @@ def parse_bytes(data: bytes, name: str, choose: Chooser | None = None) -> Progra
 
 def parse_text(text: str, name: str = "<string>", choose: Chooser | None = None) -> Program:
     with collector_paused():
-        tree = read_tree(text, name, choose)
+        tree = (_saved_tree if _SAVED.match(text) else read_tree)(text, name, choose)
         if tree.errors:  # names that a broken definition hides would only add noise
             raise Error(tree.errors)
         if not tree.items or (tree.pasted and tree.items[-1].kind == "VERSION"):
@@ -78,6 +75,14 @@ def read_tree(text: str, name: str = "<string>", choose: Chooser | None = None) 
         last = max([tree.metadata_start, *(item.end for item in tree.items)])
         tree.source.text = text[:last] + text[last : last + _SAMPLE].partition("\n")[0]
     return tree
+
+
+def _saved_tree(text: str, name: str, choose: Chooser | None) -> Tree:
+    from relaylite.syntax.saved import saved_tree
+
+    if choose:
+        choose(Source(name, ""))  # refuses any module but the first
+    return saved_tree(source_of(text, name))
 
 
 def decode(data: bytes) -> str:

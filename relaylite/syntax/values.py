@@ -20,7 +20,8 @@ _REFERENCE = re.compile(r"meta\W+([\w.]+)\D+([0-9]+)")
 _WORDS: dict[str, Value] = {"None": None, "nullptr": None, "inf": math.inf, "nan": math.nan}
 _FIXED: dict[str, Value] = {"true": True, "false": False, "any": Verbatim("?")}
 _DEVICE_KEYS = ("VirtualDevice", "SEScope")  # the second is the name that it had at first
-_PLAIN_KEYS = ("IntImm", "FloatImm", "runtime.String", "Array")
+_BOXES = ("runtime.BoxInt", "runtime.BoxBool", "runtime.BoxFloat")
+_PLAIN_KEYS = ("IntImm", "FloatImm", "runtime.String", "Array", *_BOXES)
 _DEVICE_PARTS = {
     "device_type": int,
     "virtual_device_id": int,

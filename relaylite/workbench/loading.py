@@ -52,10 +52,24 @@ def read_file(file: str) -> bytes:
 def read_program(file: str, module: str | None = None) -> Program:
     """The program in Relay text, in a model or on standard input, not yet checked."""
     if not is_model(file):
-        return parse_bytes(read_file(file), display_name(file), chooser(module))
+        return program_in(read_file(file), display_name(file), module)
     if module not in (None, "1"):
         raise Error(f"there is no module {module}: {file} is one model, and no log")
     return read_model(file).whole()
+
+
+def program_in(data: bytes, name: str, module: str | None) -> Program:
+    """The program in the bytes of Relay text, of a saved module or of an archive."""
+    if not is_archive(data):
+        return parse_bytes(data, name, chooser(module))
+    from relaylite.workbench.archives import archived_program
+
+    return archived_program(data, name, module)
+
+
+def is_archive(data: bytes) -> bool:
+    """Whether it starts as a gzip or a tar file does."""
+    return data.startswith(b"\x1f\x8b") or data.startswith((b"ustar\0", b"ustar  \0"), 257)
 
 
 def chooser(module: str | None) -> Chooser | None:
@@ -80,10 +94,9 @@ def modules_for(files: Sequence[str], modules: Sequence[str]) -> list[str | None
 
 def _is_log(file: str) -> bool:
     """A pipe can be read only once, so it is taken for one."""
-    return (
-        not os.path.isfile(file)
-        or len(printed_modules(source_of(decode(read_bytes(file)), file))) > 1
-    )
+    if not os.path.isfile(file) or is_archive(data := read_bytes(file)):
+        return True
+    return len(printed_modules(source_of(decode(data), file))) > 1
 
 
 def is_model(file: str) -> bool:

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from relaylite.checker.check import check_program
 from relaylite.errors import Error, Source, collect_notices
+from relaylite.formats.archives import read_archive
 from relaylite.ir.nodes import Program
 from relaylite.ir.traversal import count_operators
 from relaylite.syntax.logs import Printed, printed_modules
 from relaylite.syntax.reader import decode, parse_text, source_of
 from relaylite.values.display import counted, table
-from relaylite.workbench.loading import check_file, display_name, is_model, read_file
+from relaylite.workbench.archives import program_of
+from relaylite.workbench.loading import check_file, display_name, is_archive, is_model, read_file
 
 _MARGIN = 4  # characters before a module, in which the reader marks it as a part of a larger text
 
@@ -18,11 +20,20 @@ def describe_modules(file: str) -> str:
     rows = [["module", "line", "printed", "holds"]]
     if is_model(file):
         return table(">><<", [*rows, ["1", "-", "-", _contents(check_file(file))]])
-    source = source_of(decode(read_file(file)), display_name(file))
+    if is_archive(data := read_file(file)):
+        return _describe_archive(data, display_name(file))
+    source = source_of(decode(data), display_name(file))
     for number, module in enumerate(printed_modules(source), 1):
         line = source.position(module.start)[0]
         rows.append([str(number), str(line), module.title or "-", _verdict(source, module)])
     return table(">><<", rows)
+
+
+def _describe_archive(data: bytes, name: str) -> str:
+    rows = [["module", "name", "holds"]]
+    for number, model in enumerate(read_archive(data, name), 1):
+        rows.append([str(number), model.name, _contents(check_program(program_of(model, name)))])
+    return table("><<", rows)
 
 
 def _verdict(source: Source, module: Printed) -> str:

@@ -8,7 +8,7 @@ from relaylite.ir.devices import Device
 from relaylite.ir.nodes import Alias, Apply, Constant, If
 from relaylite.limits import deep_stack
 from relaylite.syntax.printer import print_program
-from relaylite.syntax.reader import load_file, parse_bytes, parse_text
+from relaylite.syntax.reader import parse_bytes, parse_text, read_bytes
 from tests.support import assert_same, run
 
 
@@ -320,10 +320,10 @@ def test_a_slices_bound_may_be_none(level):
 
 def test_files_that_are_not_programs(tmp_path):
     with pytest.raises(Error, match=r"cannot read .*absent\.rly: No such file"):
-        load_file(tmp_path / "absent.rly")
+        read_bytes(tmp_path / "absent.rly")
     with pytest.raises(Error, match="is not text"):
         parse_bytes(b"\x08\x07\x12\x00\x00\x00\xff\x13onnx model", "model.onnx")
     with open(tmp_path / "huge.rly", "wb") as sparse:
         sparse.truncate(3 << 30)
     with pytest.raises(Error, match="larger than the limit"):
-        load_file(tmp_path / "huge.rly")
+        read_bytes(tmp_path / "huge.rly")

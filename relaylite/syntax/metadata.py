@@ -4,7 +4,7 @@ import binascii
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from numpy.typing import NDArray
 
@@ -28,6 +28,7 @@ _BOXED = {
     "relay.attrs.ReshapeLikeAttrs": ("lhs_end", "rhs_end"),
     "relay.attrs.ReverseAttrs": ("axis",),
     "relay.attrs.ReverseSequenceAttrs": ("seq_axis", "batch_axis"),
+    "relay.attrs.SplitAttrs": ("indices_or_sections",),
     "relay.attrs.StackAttrs": ("axis",),
     "relay.attrs.TakeAttrs": ("batch_dims", "axis"),
     "relay.attrs.TopkAttrs": ("k",),
@@ -222,6 +223,8 @@ def _plain(text: str) -> Value:
 def _is_numeric(annotation: Any) -> bool:
     if get_origin(annotation) is tuple:
         return False
+    if get_origin(annotation) is Literal:
+        return isinstance(get_args(annotation)[0], int)
     return annotation in (bool, int, float) or any(map(_is_numeric, get_args(annotation)))
 
 

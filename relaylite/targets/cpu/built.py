@@ -97,6 +97,7 @@ class SmallTarget(_Standalone):
     """For microcontrollers: weights stay as they are, and data is never padded or widened."""
 
     lowering = (
+        "lower.unpack",
         *("lower.arithmetic", "fold-constant", "lower.integers", "lower.quantized-chains"),
         *("lower.widen", "lower.fold", "lower.recognise-rows", "lower.softmax"),
         *("lower.fold-scales", "lower.layout", "fold-constant", "simplify-expr"),

@@ -200,7 +200,7 @@ class CpuTarget(KernelTarget):
     rules = _RULES
     # Winograd is chosen by the weights as they were given, before a scale is folded into them.
     lowering: ClassVar[Sequence[str]] = (
-        "lower.byte-data",
+        *("lower.unpack", "lower.byte-data"),
         *("lower.arithmetic", "fold-constant", "lower.integers", "lower.quantized-chains"),
         *("lower.widen", "lower.narrow", "lower.fold", "lower.recognise-rows"),
         *("lower.attention", "lower.softmax"),

@@ -64,6 +64,7 @@ class CudaTarget(KernelTarget):
     library: CudaSource
     rules = _RULES
     lowering = (
+        "lower.unpack",
         *("lower.arithmetic", "lower.fold", "lower.recognise-rows", "lower.softmax"),
         *("lower.fold-scales", "lower.powers"),
         *("fold-constant", "simplify-expr", "eliminate-common-subexpr"),

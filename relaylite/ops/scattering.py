@@ -161,9 +161,9 @@ class ScatterNd(Scattering):
         rules.require_integer("indices", indices)
         rules.require_min_rank("indices", indices, 1)
         rules.require_same_dtype("updates", updates, data)
-        depth = indices.shape[0]
-        if not is_number(depth):
-            depth = max(data.rank + indices.rank - 1 - updates.rank, 0)
+        if not is_number(depth := indices.shape[0]):
+            rules.same_shape("updates", updates.shape[: indices.rank - 1], indices.shape[1:])
+            return data
         rules.require_min_rank("data", data, depth)
         shape = indices.shape[1:] + data.shape[depth:]
         rules.same_shape("updates", updates.shape, shape + (1,) * (updates.rank - len(shape)))

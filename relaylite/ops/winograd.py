@@ -33,6 +33,7 @@ _POINTS = {
 }
 # How far stored weights may lie from a kernel's transform, in roundings of their greatest.
 _MOST_ROUNDINGS = 4
+_INVERSE_NOISE = 2.0**-40  # what finding the kernel adds, which only float64 is fine enough to show
 
 
 class _Matrices(NamedTuple):
@@ -161,7 +162,7 @@ class TransformedConv(RepackedConv):
         stored = layout.to_canonical(weight).reshape(len(transform), -1).astype("float64")
         with np.errstate(all="ignore"):
             kernel = np.linalg.pinv(transform) @ stored
-            step = float(np.spacing(weight.dtype.type(1)))
+            step = max(float(np.spacing(weight.dtype.type(1))), _INVERSE_NOISE)
             room = _MOST_ROUNDINGS * step * (np.abs(transform) @ np.abs(kernel)).max(axis=0)
             fits = (np.abs(transform @ kernel - stored) <= room).all()
         return kernel.T.reshape(shape).astype(weight.dtype) if fits else None

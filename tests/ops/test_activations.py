@@ -56,3 +56,9 @@ def test_dropout_drops_nothing():
 )
 def test_refusals(operator, operands, message):
     assert_refuses(operator, operands, message)
+
+
+def test_one_bias_or_slope_serves_all_channels():
+    data, one = np.float32([[-2, 1, -4]]), np.float32([0.5])
+    assert_same(call(op("nn.bias_add"), data, one), np.float32([[-1.5, 1.5, -3.5]]))
+    assert_same(call(op("nn.prelu"), data, one), np.float32([[-1, 1, -2]]))

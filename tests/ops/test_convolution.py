@@ -154,3 +154,9 @@ def test_weights_are_inferred(name, attributes, weight):
 )
 def test_refusals(attributes, message):
     assert_refuses(op("nn.conv2d", **attributes), [small(1, 4, 5, 5), small(6, 4, 3, 3)], message)
+
+
+def test_a_spare_entry_of_output_padding_is_ignored():
+    operands = small(1, 2, 3), small(2, 1, 2)
+    expected = conv_transpose(*operands, strides=2, output_padding=1)
+    assert_gives(op("nn.conv1d_transpose", strides=2, output_padding=(1, 0)), operands, expected)

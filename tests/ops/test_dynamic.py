@@ -94,3 +94,21 @@ def test_the_rank_has_to_be_known():
 )
 def test_refusals(operator, operands, message):
     assert_refuses(operator, operands, message)
+
+
+@pytest.mark.parametrize(
+    ("entries", "shape"),
+    [
+        ((-3, 4), (6, 4)),
+        ((2, -3), (2, 12)),
+        ((-4, 1, -1, -2), (1, 2, 3, 4)),
+        ((6, 1, -2), (6, 1, 4)),
+    ],
+)
+def test_reshape_with_special_entries(entries, shape):
+    assert_gives(op("dyn.reshape"), [ramp(2, 3, 4), ints(entries)], ramp(*shape))
+
+
+def test_whole_floats_count():
+    assert_gives(op("dyn.tile"), [ramp(2), floats([2, 2])], ints([[1, 2, 1, 2]] * 2))
+    assert_gives(op("dyn.topk", ret_type="values"), [ramp(3), floats([2])], ints([3, 2]))

@@ -105,3 +105,19 @@ def test_no_updates_is_a_no_op():
 )
 def test_refusals(operator, operands, message):
     assert_refuses(operator, operands, message)
+
+
+def test_updates_beyond_the_indices_are_not_read():
+    operands = [-ramp(2, 3), ints([[2, 0]]), ramp(2, 4)]
+    assert_both_give(op("scatter_elements", axis=1), operands, ints([[2, -2, 1], [-4, -5, -6]]))
+
+
+def test_updates_with_a_spare_axis():
+    operands = [-ramp(2, 2), ints([[1, 0], [0, 1]]), ramp(2, 1)]
+    assert_both_give(op("scatter_nd"), operands, ints([[-1, 2], [1, -4]]))
+    assert_refuses(op("scatter_nd"), [*operands[:2], ramp(2, 2)], "expected shape (2, 1)")
+
+
+def test_a_default_of_another_integer_dtype():
+    operands = [ints([1]), ints([300], "int64"), ints(-1, "int8")]
+    assert_gives(op("sparse_to_dense", output_shape=(3,)), operands, ints([-1, 300, -1], "int64"))

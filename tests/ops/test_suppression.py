@@ -92,3 +92,13 @@ def test_all_classes(limit, iou, least, kept):
 def test_refusals(attributes, count, message):
     operands = [ROWS[None], ints([count]), ints([range(5)]), ints(-1), floats(0.5)]
     assert_refuses(op("vision.non_max_suppression", **attributes), operands, message)
+
+
+def test_indices_may_be_whole_floats():
+    rows, name = (
+        floats([[[0, 0.5, 0, 0, 1, 1], [0, 0.9, 2, 2, 3, 3]]]),
+        "vision.non_max_suppression",
+    )
+    operands = [rows, ints([2]), floats([[7, 4]]), ints(-1), floats(0.5)]
+    assert_gives(op(name), operands, (ints([[4, 7]]), ints([[2]])))
+    assert_refuses(op(name), [*operands[:2], floats([[7, 4.5]]), *operands[3:]], "whole numbers")

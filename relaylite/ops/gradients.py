@@ -7,7 +7,7 @@ import numpy as np
 
 from relaylite.ir.builder import Builder, Value
 from relaylite.ir.dtypes import DType
-from relaylite.ir.operator import Fusion, Op, Precision
+from relaylite.ir.operator import Fusion, Op, Precision, printed
 from relaylite.ir.types import TensorType, is_number
 from relaylite.ops import rules
 from relaylite.ops.axes import LONGEST_TABLE, regrouped, split, steps, unfolded
@@ -33,8 +33,8 @@ class Conv2dBackwardWeight(Op):
     channels: int | None = None
     kernel_size: tuple[int, ...]
     data_layout: str = "NCHW"
-    kernel_layout: str = "NCHW"
-    out_layout: str = "OIHW"
+    kernel_layout: str = printed("NCHW")
+    out_layout: str = printed("OIHW")
     out_dtype: DType | None = None
 
     fusion = Fusion.OUT

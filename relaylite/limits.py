@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 MAX_FILE_BYTES = 2 << 30
+MAX_ARCHIVE_MEMBERS = 100_000
+MAX_SAVED_GROWTH = 100  # visits for each node and reference of a saved module, which shares nodes
 MAX_BRACKET_DEPTH = 20_000
 MAX_BLOCK_DEPTH = 1_000  # of functions, branches and match arms, and of patterns
 MAX_CALL_DEPTH = 200_000  # tail calls do not count

@@ -18,9 +18,8 @@ from relaylite.errors import Error
 from relaylite.formats.records import PARAMS_MAGIC, read_params
 from relaylite.formats.store import read_array
 from relaylite.formats.tensors import most_unpacked
-from relaylite.limits import MAX_FILE_BYTES
+from relaylite.limits import MAX_ARCHIVE_MEMBERS, MAX_FILE_BYTES
 
-MAX_ARCHIVE_MEMBERS = 100_000
 _GZIP = b"\x1f\x8b"
 _INDEX = "metadata.json"
 _TEXT = re.compile(r"src/(?:(?P<name>[^/]+)\.relay|relay\.txt)")

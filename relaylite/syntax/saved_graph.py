@@ -5,13 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from relaylite.limits import MAX_TYPE_DEPTH
+from relaylite.limits import MAX_SAVED_GROWTH, MAX_TYPE_DEPTH
 from relaylite.syntax.lexer import keywords
 from relaylite.syntax.metadata import item
 from relaylite.syntax.tables import tables
-
-# Shared nodes are spelt at each use, so that a few could stand for any amount of text.
-MAX_SAVED_GROWTH = 100  # visits for each node and reference in the file
 
 
 class SavedGraph:
@@ -23,6 +20,7 @@ class SavedGraph:
         self._budget = MAX_SAVED_GROWTH * sum(1 + len(n.get("data", ())) for n in self.nodes)
 
     def spend(self, visits: int) -> None:
+        """Shared nodes are spelt at each use, so that a few could stand for any amount of text."""
         self._budget -= visits
         if self._budget < 0:
             raise ValueError("its nodes refer to each other without end")

@@ -106,6 +106,13 @@ class Draft:
         assert result is not None
         return result
 
+    @staticmethod
+    def written_as(view: View, shape: tuple[int, ...]) -> View:
+        """`reshaped`, for what a kernel is yet to write: a copy would not get the results."""
+        if (result := view.reshaped(shape)) is None:
+            raise Unsupported("its result does not lie as its kernel writes it")
+        return result
+
     def with_adjacent_columns(self, view: View) -> View:
         """The view if its last axis has stride 1, and otherwise a copy."""
         is_adjacent = surely_equal(view.strides[-1], 1) or surely_equal(view.shape[-1], 1)

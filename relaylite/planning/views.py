@@ -78,12 +78,20 @@ class Buffer:
             pending.extend((buffer.home,) if buffer.home else buffer.sources)
 
 
+class _Dense(tuple[int, ...]):
+    """Strides that were made for `shape`. Their formulas may not show it, if one was too long."""
+
+    shape: Sequence[int]
+
+
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     strides, step = [], 1
     for size in reversed(shape):
         strides.append(step)
         step *= size
-    return tuple(reversed(strides))
+    dense = _Dense(reversed(strides))
+    dense.shape = shape
+    return dense
 
 
 def merged_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[tuple[int, ...]]:
@@ -110,8 +118,8 @@ class View(NamedTuple):
     @classmethod
     def whole(cls, storage: Storage, type: TensorType) -> Self:
         """A new buffer, and all of it."""
-        buffer = Buffer(storage, math.prod(type.sizes) * type.dtype.size)
-        return cls(buffer, type.dtype, type.sizes, dense_strides(type.sizes))
+        buffer = Buffer(storage, math.prod(shape := type.sizes) * type.dtype.size)
+        return cls(buffer, type.dtype, shape, dense_strides(shape))
 
     @classmethod
     def of_constant(cls, array: NDArray[Any]) -> Self:
@@ -137,6 +145,8 @@ class View(NamedTuple):
 
     @property
     def is_contiguous(self) -> bool:
+        if isinstance(self.strides, _Dense) and self.strides.shape is self.shape:
+            return True
         axes = merged_axes(self.shape, self.strides)
         return (len(axes) == 1 and surely_equal(axes[0][1], 1)) or surely_equal(self.size, 0)
 

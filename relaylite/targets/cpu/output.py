@@ -55,9 +55,9 @@ class Tail:
         root = draft.tensor(self.compiled.map.root)
         if math.prod(root.sizes) != stored.size:
             raise Unsupported(BROADCAST_LATE)
-        draft.values[self.source] = draft.reshaped(stored, draft.tensor(self.source).sizes)
+        draft.values[self.source] = draft.written_as(stored, draft.tensor(self.source).sizes)
         if root.dtype.size == stored.dtype.size:
-            result = draft.reshaped(stored, root.sizes)._replace(dtype=root.dtype)
+            result = draft.written_as(stored, root.sizes)._replace(dtype=root.dtype)
         else:
             result = draft.allocate(root)
         return self.compiled.fields(draft, self.compiled.operands(draft), result), result
@@ -174,7 +174,7 @@ class Epilogue:
             stored = draft.allocate(type)
         else:
             stored = draft.allocate_result(self.result, shape)
-        out = matrices(stored)
+        out = draft.written_as(stored, shape).transposed(order)
         tail, result = self.tail.over(draft, stored) if self.tail else (None, stored)
         output = fields.Output(
             _matrices(out),

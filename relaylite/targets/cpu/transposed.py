@@ -75,7 +75,7 @@ class ConvTransposeLauncher(ConvolutionLauncher):
             shape=(groups, *data.shape[:-1], inputs), strides=(inputs, *data.strides)
         )
         stored = draft.allocate(target.type)
-        out = draft.reshaped(stored, (math.prod(stored.shape[:-1]), groups, outputs))
+        out = draft.written_as(stored, (math.prod(stored.shape[:-1]), groups, outputs))
         to = plain_destination(out.transposed((1, 0, 2)), stored)
         return self.multiply(
             draft, rows, list(map(sum, itertools.product(*backwards))), filters, to

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 File = Annotated[
     str,
     typer.Argument(
-        metavar="FILE", help="Relay text, a notebook, an .onnx model, or - for standard input."
+        metavar="FILE",
+        help="Relay text, a notebook, TVM's JSON or archive, an .onnx or .tflite model, or - for "
+        "standard input.",
     ),
 ]
 Module = Annotated[
@@ -25,7 +27,8 @@ Module = Annotated[
     typer.Option(
         "--module",
         metavar="N|PASS",
-        help="Of several modules in a log: the Nth, or the last one printed after that pass.",
+        help="Of several modules in a log: the Nth, or the last one printed after that pass. "
+        "Of an archive's models: its name.",
     ),
 ]
 Modules = Annotated[

@@ -28,10 +28,14 @@ def expand(builder: Builder, call: Apply) -> Block | None:
         return None  # a step on the way has too many axes, say, which the operator itself has not
 
 
-def expand_alone(op: Op, types: Sequence[Type]) -> Block | None:
-    """`expand` for operands of these types, which are the block's parameters."""
-    params = tuple([Var(None, type) for type in types])
-    block = expand(Builder(), Apply(op, params))
+def expand_alone(op: Op, types: Sequence[Type], constants: Sequence[Any]) -> Block | None:
+    """`expand` for operands of these types, which are the block's parameters.
+
+    `constants` has the array of each operand that is known, and None for the others.
+    """
+    params, builder = tuple([Var(None, type) for type in types]), Builder()
+    builder.definitions = {p: Constant(x) for p, x in zip(params, constants) if x is not None}
+    block = expand(builder, Apply(op, params))
     return None if block is None else Block(params, block.bindings, block.result)
 
 

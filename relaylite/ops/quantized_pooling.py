@@ -53,5 +53,15 @@ class QnnAvgPool2d(Quantized):
     def decompose(self, b: Builder, data: Value, *parameters: Value) -> Value | None:
         if not all(parameter.type.is_static for parameter in parameters):
             return None
-        wide = b.op(QnnRequantize, data, *parameters, out_dtype=DType.INT32)
+        wide = b.op(QnnRequantize, data, *parameters, out_dtype=_holding(data, *parameters))
         return saturated(b, b.op(self._plain(), wide), data.dtype)
+
+
+def _holding(data: Value, *parameters: Value) -> DType:
+    """A dtype for the requantized data. ONNX can average only the narrower."""
+    known = [abs(p.array.item()) for p in parameters if p.array is not None]
+    if len(known) < len(parameters) or data.dtype.size > 1:
+        return DType.INT32
+    scale, zero, out_scale, out_zero = known
+    fits = (256 + zero) * scale < (DType.INT16.bounds[1] - 1 - out_zero) * out_scale
+    return DType.INT16 if fits else DType.INT32

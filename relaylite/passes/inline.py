@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from relaylite.ir.nodes import (
+    Apply,
     Binding,
     Block,
     Call,
@@ -21,6 +22,7 @@ from relaylite.ir.rewrite import clone
 from relaylite.ir.traversal import all_bindings, count_uses, walk
 from relaylite.ir.types import Dim, tensors_in
 from relaylite.limits import MAX_BLOCK_DEPTH
+from relaylite.ops.annotations import Annotation
 from relaylite.passes.base import Context, register
 from relaylite.passes.dead_code import prune
 from relaylite.passes.effects import effectful
@@ -121,9 +123,24 @@ class _Inliner(Sweep):
         var, outer = original.var, self._deferring
         if isinstance(original.expr, Function) and var in self._callees:
             self._deferring = outer or (self.use_count[var] == 1 and _is_plain(original.expr))
+        if hands_on_pin := var in self.pinned and self._ends_in_operator(original):
+            self.pinned.remove(var)
         result = super().visit(original)
+        if hands_on_pin:
+            self.pinned.add(result)
         self._deferring = outer
         return result
+
+    def _ends_in_operator(self, binding: Binding) -> bool:
+        """Whether it calls a function whose last operator can take the call's place on a device."""
+        if binding.var.device is not None or not isinstance(call := binding.expr, Call):
+            return False
+        function = self.definitions.get(self.replaced.get(call.callee, call.callee))
+        if not (isinstance(function, Function) and function.body.bindings):
+            return False
+        last = function.body.bindings[-1]
+        is_operator = isinstance(last.expr, Apply) and not isinstance(last.expr.op, Annotation)
+        return is_operator and last.var is function.body.result and last.var.device is None
 
     def rewrite(self, binding: Binding) -> Var | None:
         if self._deferring or not isinstance(call := binding.expr, Call):

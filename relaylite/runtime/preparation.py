@@ -43,11 +43,11 @@ def runnable_part(program: Program, entry: str) -> Program:
     part = reached(program, entry)
     if problems := _missing_pieces(part):
         raise Error(problems)
-    _warn_of_guesses(part)
+    warn_of_guesses(part)
     return part
 
 
-def _warn_of_guesses(program: Program) -> None:
+def warn_of_guesses(program: Program) -> None:
     for binding in all_bindings(program):
         call = binding.expr
         if isinstance(call, Apply) and (guess := call.op.caveat(*[x.type for x in call.args])):

@@ -77,6 +77,8 @@ def _hint(stop: Stop, text: str) -> str:
         return "; a block ends with its result, and not with a binding"
     if stop.expected == {"else"}:
         return "; an `if` has a value, so it needs both branches"
+    if word == "custom" and kind == "[":
+        return "; relaylite has no custom dtypes"
     if within == "Tensor" or text.endswith("Tensor", 0, stop.previous_end):
         return "; a tensor's type is written Tensor[(2, 3), float32]"
     if kind == "stray" and text[start] == "#":

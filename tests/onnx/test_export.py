@@ -72,6 +72,12 @@ EXPRESSIONS = [
     '(cast(%q, dtype="int8") * %q, cast(erf(cast(%m, dtype="float16")), dtype="bool"))',
     f"qnn.requantize(qnn.conv2d(%q, {QUANTIZED}, 3, -2, 0.1f, 0.03f, groups=2, padding=[1, 1]),"
     ' 0.003f, 0, 0.7f, 5, out_dtype="uint8")',
+    f'qnn.conv2d(%q, {QUANTIZED}, 3, take(%j, arange(0, 4, 1, dtype="int32")), 0.1f, 0.03f,'
+    " groups=4, channels=8)",
+    "(scatter_elements(%j, minimum(%k, 5i64), %i), nn.bias_add(%m, max(%v, keepdims=True)))",
+    'scatter_nd(%v, ones(shape=[1, 1], dtype="int32"), max(%m, keepdims=True))',
+    "qnn.softmax(%q, 0.05f, 0, 0.00390625f, -128)",
+    "qnn.avg_pool2d(%q, 0.5f, 1, 0.25f, -3, pool_size=[2, 3], padding=[1, 0])",
     "(qnn.add(%q, %q, 0.5f, 1, 0.25f, -3, 0.6f, 2), qnn.tanh(%q, 0.02f, 1, 0.01f, 0))",
     *[
         f'qnn.{name}, 0.6f, 2, rounding="TFLITE")'

@@ -99,3 +99,9 @@ def test_a_target_shows_the_order():
     device = "VirtualDevice(device_type=4, target=Target(kind='opencl', keys={'bifrost', 'gpu'}))"
     text = f"def @main(%x, %w, virtual_device={device}) {{ {WINOGRAD.format('')} }}"
     assert 'weight_layout="HWOI"' in str(relaylite.parse(text))
+
+
+def test_the_last_group_is_opened_though_its_result_has_a_device():
+    text = """def @main(%x: Tensor[(4), float32], virtual_device="cpu:0") {
+      %0 = fn (%p, Primitive=1, hash="5e") { tanh(%p) + %p }; %0(-%x) }"""
+    assert "fn (" not in str(relaylite.transform(relaylite.parse(text), "lower.unseal,inline"))

@@ -118,8 +118,8 @@ def test_every_operator_in_a_plan(is_open, level):
 @pytest.mark.parametrize("length", [1, 12, 24, 60])
 def test_a_result_whose_size_is_too_long_for_a_formula(length):
     """Such a size is pinned, and a kernel still writes to the result itself and to no copy."""
-    names = [letter * length for letter in "ncdhw"]
-    text = f"""def @main(%x: Tensor[({", ".join(names)}), float32], %w: Tensor[(?, ?, ?, ?, ?), float32]) {{
+    names = ", ".join(letter * length for letter in "ncdhw")
+    text = f"""def @main(%x: Tensor[({names}), float32], %w: Tensor[(?, ?, ?, ?, ?), float32]) {{
       %0 = nn.conv3d(%x, %w, strides=[1, 2, 2], padding=[1, 1, 1, 1, 2, 1]);
       (%0, tanh(nn.conv3d(%x, %w, padding=[2])), nn.conv3d_transpose(%0, %w, strides=[2])) }}"""
     module = relaylite.parse(text)

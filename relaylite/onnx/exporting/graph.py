@@ -141,7 +141,8 @@ class Graph:
         if (folded := self._fold(op, operands, result)) is not None:
             return folded
         if (rule := op.rule_in(_RULES)) is None:
-            if (block := expand_alone(op, types)) is None:
+            constants = [x.value if isinstance(x, Tensor) else None for x in operands]
+            if (block := expand_alone(op, types, constants)) is None:
                 raise Refusal
             return self._conform(replay(block, operands, self.apply, self.constant), result)
         if op.widen and not rule.keeps_half:

@@ -32,6 +32,7 @@ from relaylite.onnx.exporting import (  # noqa: F401  (they register their rules
 from relaylite.onnx.exporting.graph import Graph, Tensor, names_read
 from relaylite.passes.dead_code import without_dead_code
 from relaylite.passes.effects import may_draw
+from relaylite.runtime.preparation import warn_of_guesses
 
 # The oldest that have every operator written here, so that most runtimes load the model.
 OPSET, IR_VERSION = 20, 9
@@ -52,6 +53,7 @@ def export_program(program: ir.Program) -> ModelProto:
     """The model of a checked program's @main, or an Error with all that ONNX cannot say."""
     program = without_dead_code(program)
     main = program.function("main")
+    warn_of_guesses(program)
     for type, span in [*((p.type, p.span) for p in main.params), (main.result_type, main.span)]:
         if not is_plain(type):
             raise Error(f"an ONNX model takes and gives only tensors, but this is {type}", span)

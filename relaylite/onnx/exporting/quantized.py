@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Op
 from relaylite.onnx.exporting.elementwise import rounded
-from relaylite.onnx.exporting.graph import Graph, Refusal, Tensor, exports, known
+from relaylite.onnx.exporting.graph import Graph, Refusal, Tensor, exports, known, static
 from relaylite.onnx.exporting.products import convolve
 from relaylite.ops import quantization, quantized_products
 from relaylite.ops import quantized_arithmetic as arithmetic
 from relaylite.ops.arrays import along
 from relaylite.ops.convolution import Conv
 from relaylite.ops.fixed_point import Rounding, fixed_point, nudges, scale_ratio
-from relaylite.ops.joining import Concatenate
+from relaylite.ops.joining import Concatenate, Repeat
 from relaylite.ops.quantized_functions import QuantizedUnary
 
 
@@ -161,5 +161,8 @@ def _convolution(
     layout = op.layouts()[2]
     if layout.is_split:
         raise Refusal("with a split layout")
+    if op.groups > 1 and zeros.shape == (op.groups,):  # a depthwise one's, by input channel
+        [outputs] = static([result.shape[layout.permutation[1]]], "the channels")
+        zeros = g.apply(Repeat(repeats=outputs // op.groups, axis=0), zeros)
     factor = g.along(zeros, layout.permutation[1], result.rank)
     return g.op("Sub", result, g.op("Mul", convolve(g, op, data, ones, own), factor))

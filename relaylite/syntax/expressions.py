@@ -4,6 +4,7 @@ Expressions nest far deeper than Python may recurse, so the methods are tasks (s
 error is noted and lowering goes on with a stand-in, so that one run reports them all.
 """
 
+from bisect import bisect
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeVar
@@ -18,7 +19,7 @@ from relaylite.ops.tvm_runtime import CALLERS
 from relaylite.syntax.annotations import Annotations
 from relaylite.syntax.calls import Calls, find_operator
 from relaylite.syntax.definitions import Definitions, prelude
-from relaylite.syntax.graph import Region, Task, Term, Vertex, rebound
+from relaylite.syntax.graph import Region, Task, Term, Vertex, reachable, rebound
 from relaylite.syntax.labels import Labels
 from relaylite.syntax.parser import MAX_ERRORS
 from relaylite.syntax.scope import Scope, variable_name
@@ -28,6 +29,7 @@ from relaylite.syntax.values import ValueReader
 
 T = TypeVar("T")
 Fallback = TypeVar("Fallback")
+_FREE_COPIES = 100_000
 
 # An expression is made over these, and gets its real operands and blocks when it is scheduled.
 _VAR = Var()
@@ -68,6 +70,7 @@ class Expressions:
         self.scope = Scope()
         self.shared: set[Term] = set()  # what has a name, and so may have several users
         self.graph_block: Node | None = None  # the one whose graph binding is being lowered
+        self.room_to_copy = len(tree.text) + _FREE_COPIES
 
     def attempt(self, fallback: Fallback, read: Callable[..., T], *args: object) -> T | Fallback:
         """`read(*args)`, or the fallback once its Error has been noted."""
@@ -167,7 +170,7 @@ class Expressions:
         if not self.graph_block or use.text[1] == '"':
             return False
         starts = self._closure_parameters.get(use.text[1:], [])
-        return any(use.start < start < self.graph_block.end for start in starts)
+        return bisect(starts, use.start) < bisect(starts, self.graph_block.end)
 
     @cached_property
     def _closure_parameters(self) -> dict[str, list[int]]:
@@ -343,12 +346,21 @@ class Expressions:
             setting = next(s for s in settings if s.children[0].text == "virtual_device")
             device = self.attempt(None, self.values.device, setting)
         result_type = self.attempt(UNKNOWN, self.annotations.optional, result)
-        region = Region(params, rebound((yield self.lower(body)), shared))
+        region = Region(params, self._rebound((yield self.lower(body)), shared, whole))
         self.scope.release(mark)
         self.annotations.forget(type_params)
         span, written = self.span(whole), tuple(attributes.items())
         function = ir.Function(_BLOCK, result_type, type_params, written, device, span)
         return Vertex(function, (), span, [region])
+
+    def _rebound(self, body: Term, shared: dict[Var, Var], function: Node) -> Term:
+        """Each function copies what it shares, so a few could stand for a graph of any size."""
+        if shared:
+            self.room_to_copy -= len(reachable(body))
+            if self.room_to_copy < 0:
+                problem = "functions that bind the same variables share too many graph bindings"
+                raise self.values.error(problem, function)
+        return rebound(body, shared)
 
     def _if(self, node: Node) -> Task[Term]:
         condition, *branches = yield from self._all(node.children)

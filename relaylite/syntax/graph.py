@@ -119,7 +119,7 @@ class _Scheduler:
         self.emitted: dict[Term, Var] = {}
         self.homes: dict[Var, _Place] = {}  # where each named variable can be seen
         # All users of a vertex come before it, so its place is final when its turn comes.
-        for vertex in sorted(_reachable(root), key=lambda v: v.serial, reverse=True):
+        for vertex in sorted(reachable(root), key=lambda v: v.serial, reverse=True):
             place = self.places[vertex]
             for term in vertex.inputs:
                 self._use(term, place)
@@ -177,8 +177,9 @@ class _Scheduler:
         return self.emitted[term]
 
 
-def _reachable(root: Vertex) -> set[Vertex]:
-    found, pending = {root}, [root]
+def reachable(root: Term) -> set[Vertex]:
+    pending = [root] if isinstance(root, Vertex) else []
+    found = set(pending)
     while pending:
         vertex = pending.pop()
         for term in vertex.terms:
@@ -189,16 +190,15 @@ def _reachable(root: Vertex) -> set[Vertex]:
 
 
 def variables_in(root: Term) -> set[Var]:
-    vertices = _reachable(root) if isinstance(root, Vertex) else set()
-    terms = [root, *(term for vertex in vertices for term in vertex.terms)]
+    terms = [root, *(term for vertex in reachable(root) for term in vertex.terms)]
     return {term for term in terms if isinstance(term, Var)}
 
 
 def rebound(root: Term, variables: Mapping[Var, Var]) -> Term:
     """The term over other variables. What depends on them is copied, since it may be shared."""
-    if not variables or isinstance(root, Var):
-        return variables.get(root, root) if isinstance(root, Var) else root
-    vertices = sorted(_reachable(root), key=lambda vertex: vertex.serial)
+    if not variables:
+        return root
+    vertices = sorted(reachable(root), key=lambda vertex: vertex.serial)
     copies: dict[Any, Any] = dict(variables)
     known = 0
     while known < (known := len(copies)):  # a copied function's own parameters are new too

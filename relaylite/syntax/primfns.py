@@ -13,7 +13,7 @@ from relaylite.ops.annotations import Opaque
 from relaylite.ops.tvm_runtime import NOTHING, REASON
 
 # A brace after `=` opens one of the maps between the signature and the body.
-_BRACES = re.compile(r'"[^"\n]*"|(?P<map>=\s*)?(?P<open>\{)|(?P<close>\})')
+_BRACES = re.compile(r'"[^"\n]*"|(?P<map>=\s*)?(?P<open>\{)|(?P<close>\})|(?P<head>\bprimfn\()')
 _SYMBOL = re.compile(r'"global_symbol":\s*"(\w+)"')
 _BUFFER = re.compile(
     r"(?<![\w.])([\w.]++): Buffer\([\w.]++(?:: (?:Pointer\([^()]*\)|handle))?, "
@@ -25,7 +25,9 @@ _BUFFER_MAP = re.compile(r"\bbuffer_map = \{([^{}]*)\}")
 def primfn_end(text: str, start: int) -> int | None:
     """Where the body of the kernel that starts there is closed."""
     depth, is_body = 0, False
-    for found in _BRACES.finditer(text, start):
+    for found in _BRACES.finditer(text, text.index("(", start)):
+        if found["head"]:
+            break
         if found["open"]:
             is_body = is_body or not (depth or found["map"])
             depth += 1
@@ -43,6 +45,7 @@ def primfn_name(text: str) -> str:
 
 def primfn_function(text: str, span: Span) -> Function:
     """A function of the kernel's buffers. With no text it is one that the module only mentions."""
+    text = re.sub(r"[\0-\t\v-\x1f\x7f-\xa0]", " ", text)
     text = text if text.startswith(PRIMFN) else text.partition("=")[2].lstrip()
     buffers = list(_buffers(text))
     known = [Var(name, type, span=span) for name, type in buffers if type]

@@ -19,7 +19,8 @@ from relaylite.syntax.tree import Tree
 _SAMPLE = 4096  # how much is looked at to tell what a file is, or kept of a line of metadata
 _WESTERN = ("cp1252", "latin_1")  # the second is valid for any bytes
 _PIECE = 1 << 24  # bytes read at a time from a pipe
-_SAVED = re.compile(r'\ufeff?\s*\{\s*"(?:root|nodes|b64ndarrays|attrs)"\s*:')  # by tvm.ir.save_json
+# What tvm.ir.save_json writes, perhaps in a Markdown fence.
+_SAVED = re.compile(r'\ufeff?\s*+(?:```\w*\s++)?\{\s*"(?:root|nodes|b64ndarrays|attrs)"\s*:')
 
 
 # Picks one of the modules in a log.

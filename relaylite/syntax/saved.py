@@ -46,8 +46,9 @@ def saved_tree(source: Source) -> Tree:
 
 
 def _decoded(source: Source) -> Any:
+    text = source.text.rstrip().removesuffix("```")
     try:
-        graph = json.loads(source.text)
+        graph = json.loads(text[text.index("{") :].rjust(len(text)))
     except json.JSONDecodeError as error:
         problem = f"this JSON is damaged or cut short: {error.msg.removesuffix(' at')}"
         raise Error(problem, Span(source, error.pos, error.pos + 1)) from None

@@ -137,3 +137,10 @@ def test_two_global_functions_share_a_body():
 def test_a_parameter_is_still_unknown_outside_its_function():
     with pytest.raises(relaylite.Error, match="%y is not in scope"):
         checked("def @main() { %0 = -%y; %1 = fn (%y: int32) { %0 }; %1(%0) }")
+
+
+def test_sharing_that_doubles_in_every_line():
+    names = [f"%x{n}" for n in range(40)]
+    lines = [f"%{n + 1} = %{n} + (fn (%x{n}-malformed-ir) {{ %{n} }})(1);" for n in range(40)]
+    with pytest.raises(relaylite.Error, match="share too many graph bindings"):
+        checked(f"fn ({', '.join(names)}) {{ %0 = {' + '.join(names)}; {' '.join(lines)} %40 }}")

@@ -89,6 +89,10 @@ def test_a_network(kind, tmp_path):
     assert [v.layer for v in relaylite.load(file).values() if v.op == "nn.dense"] == ["fc _/ 1"]
 
 
+def test_in_a_fence():
+    assert str(relaylite.parse(f"```json\n{network()}\n```\n")) == str(relaylite.parse(network()))
+
+
 def test_lets_branches_references_and_recursion():
     g = Graph()
     n, i, loop, cell = (g.var(b"n", g.tensor(dtype="int32")) for _ in range(4))

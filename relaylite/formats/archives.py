@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from relaylite.errors import Error
+from relaylite.formats.files import is_tar, most_unpacked
 from relaylite.formats.records import PARAMS_MAGIC, read_params
 from relaylite.formats.store import read_array
-from relaylite.formats.tensors import most_unpacked
 from relaylite.limits import MAX_ARCHIVE_MEMBERS, MAX_FILE_BYTES
 
 _GZIP = b"\x1f\x8b"
@@ -41,6 +41,19 @@ def read_archive(data: bytes, name: str) -> list[ArchivedModel]:
         raise Error(f"cannot read {name} as a Model Library Format archive: {damage}") from None
 
 
+def archived_params(data: bytes) -> dict[str, NDArray[Any]]:
+    """Those of a tar file's only model, or ValueError."""
+    if len(data) > MAX_FILE_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
+    try:
+        model, *others = _models(_files(data))
+    except tarfile.TarError as damage:
+        raise ValueError(str(damage)) from None
+    if others:
+        raise ValueError(f"expected an archive of one model, found {1 + len(others)}")
+    return model.params
+
+
 def _unzipped(data: bytes) -> bytes:
     most, unzipped = min(most_unpacked(len(data)), MAX_FILE_BYTES), io.BytesIO()
     stated = int.from_bytes(data[-4:], "little")  # a file that is cut short states any size
@@ -54,7 +67,7 @@ def _unzipped(data: bytes) -> bytes:
 
 def _files(data: bytes) -> dict[str, memoryview]:
     """The plain files, by their paths from the folder that holds the index."""
-    if not data.startswith(b"ustar", 257):
+    if not is_tar(data):
         raise ValueError("it is a gzip file that holds no tar archive; unpack it first")
     files = {}
     with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:

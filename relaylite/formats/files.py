@@ -11,6 +11,19 @@ from relaylite.errors import Error
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
+# Weights hardly compress and zeros do, a thousandfold. Past this size, an archive that grows more
+# than this is taken for a zip bomb.
+_FREELY_UNPACKED_BYTES = 1 << 30
+_MAX_EXPANSION = 100
+
+
+def is_tar(head: bytes) -> bool:
+    return head.startswith((b"ustar\0", b"ustar  \0"), 257)
+
+
+def most_unpacked(packed: int) -> int:
+    return max(_FREELY_UNPACKED_BYTES, packed * _MAX_EXPANSION)
+
 
 @contextmanager
 def reading(path: FilePath) -> Iterator[BinaryIO]:

@@ -24,11 +24,18 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from relaylite.errors import Error
-from relaylite.formats.files import FilePath, reading, write_atomically, writing
+from relaylite.formats.files import (
+    FilePath,
+    is_tar,
+    most_unpacked,
+    reading,
+    write_atomically,
+    writing,
+)
 from relaylite.formats.records import PARAMS_MAGIC, encode_params, read_params
 from relaylite.formats.store import ArrayReader, read_array
 from relaylite.ir.dtypes import DType, plain_bools
-from relaylite.limits import MAX_TENSOR_BYTES
+from relaylite.limits import MAX_FILE_BYTES, MAX_TENSOR_BYTES
 
 _SAFETENSORS_DTYPES = {
     "BOOL": DType.BOOL,
@@ -37,10 +44,6 @@ _SAFETENSORS_DTYPES = {
     **{f"U{bits}": DType(f"uint{bits}") for bits in (8, 16, 32, 64)},
     **{f"F{bits}": DType(f"float{bits}") for bits in (16, 32, 64)},
 }
-# Weights hardly compress and zeros do, a thousandfold. Past this size, an archive that grows more
-# than this is taken for a zip bomb.
-_FREELY_UNPACKED_BYTES = 1 << 30
-_MAX_EXPANSION = 100
 _NPY_HEADERS = {
     (1, 0): npy.read_array_header_1_0,
     (2, 0): npy.read_array_header_2_0,
@@ -73,14 +76,15 @@ _OTHER_SUFFIXES = {
     *(".raw", ".pb", ".onnx", ".tflite", ".gguf", ".rly", ".gz", ".tar", ".c", ".h"),
 }
 _HEAD_BYTES = 32
+_TAR_HEAD_BYTES = 512
 _LONGEST_MEMBER_NAME = 16_000  # characters, of up to four bytes
 _DAMAGE = (ValueError, EOFError, OverflowError, zipfile.BadZipFile, zlib.error, RuntimeError)
 
 
 def load_tensors(path: FilePath, read: ArrayReader = read_array) -> dict[str, NDArray[Any]]:
-    """The named arrays of an .npz, .safetensors or .params file. They belong to the caller.
+    """The named arrays of a tensor file or of a model's archive. They belong to the caller.
 
-    `read` makes those of the last two kinds, whose bytes lie in the file as they are.
+    `read` makes those of .safetensors and .params, whose bytes lie in the file as they are.
     """
     with _opened(path) as file:
         head = file.read(_HEAD_BYTES)
@@ -93,6 +97,11 @@ def load_tensors(path: FilePath, read: ArrayReader = read_array) -> dict[str, ND
             raise ValueError("expected named tensors, found an .npy file, whose array has no name")
         if head[8:9] == b"{":
             return _read_safetensors(file, read)
+        if is_tar(file.read(_TAR_HEAD_BYTES)):
+            from relaylite.formats.archives import archived_params
+
+            file.seek(0)
+            return archived_params(file.read(MAX_FILE_BYTES + 1))
         raise ValueError(f"expected an .npz, .safetensors or TVM .params file{_found(head)}")
 
 
@@ -145,10 +154,6 @@ def _size(file: IO[bytes]) -> int:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     return size
-
-
-def most_unpacked(packed: int) -> int:
-    return max(_FREELY_UNPACKED_BYTES, packed * _MAX_EXPANSION)
 
 
 def _read_npz(file: IO[bytes]) -> dict[str, NDArray[Any]]:

@@ -15,14 +15,14 @@ from typing import Any, NamedTuple, Self, TypeAlias
 from numpy.typing import NDArray
 
 from relaylite.errors import Error, Span, did_you_mean
-from relaylite.ir.attributes import Attributes, Verbatim
+from relaylite.ir.attributes import Attributes
 from relaylite.ir.devices import Device
 from relaylite.ir.operator import Op
 from relaylite.ir.types import UNKNOWN, FunctionType, TensorType, Type
 
 # The attributes of a function that is meant for another compiler: a pattern of its, or a region.
 OFFLOAD_MARKS = ("Composite", "Compiler")
-PRIMFN = "primfn"  # the attribute that holds the text of a TIR kernel
+TIR = "TIR text"  # the attribute of a kernel in a lowered module, which no program can spell
 
 
 @dataclass(eq=False, slots=True)
@@ -316,16 +316,14 @@ class Function(Expr):
     @property
     def is_sealed(self) -> bool:
         """Whether some back end takes it as a whole, so that passes keep it and its inside."""
-        marks = (*OFFLOAD_MARKS, PRIMFN)
+        marks = (*OFFLOAD_MARKS, TIR)
         return self.is_primitive or any(key in marks for key, _ in self.attributes)
 
     @property
     def tir(self) -> str | None:
         """The text of the kernel that it stands for. That is empty if the module lacks it."""
-        match self.attributes, self.body.bindings:
-            case [(key, Verbatim(text))], [Binding(expr=Apply(op))] if key == op.name == PRIMFN:
-                return text
-        return None
+        text = dict(self.attributes).get(TIR)
+        return text if isinstance(text, str) else None
 
     def rebuilt(self, operands: Vars, blocks: Blocks = ()) -> Self:
         return replace(self, body=blocks[0])

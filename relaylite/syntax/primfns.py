@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 
 from relaylite.errors import Span
-from relaylite.ir.attributes import Verbatim
 from relaylite.ir.dtypes import SPELLINGS
-from relaylite.ir.nodes import PRIMFN, Apply, Binding, Block, Function, Var
+from relaylite.ir.nodes import TIR, Apply, Binding, Block, Function, Var
 from relaylite.ir.types import TensorType
 from relaylite.limits import MAX_RANK
 from relaylite.ops.annotations import Opaque
 from relaylite.ops.tvm_runtime import NOTHING, REASON
 
+PRIMFN = "primfn"
 # A brace after `=` opens one of the maps between the signature and the body.
 _BRACES = re.compile(r'"[^"\n]*"|(?P<map>=\s*)?(?P<open>\{)|(?P<close>\})|(?P<head>\bprimfn\()')
 _SYMBOL = re.compile(r'"global_symbol":\s*"(\w+)"')
@@ -53,7 +53,7 @@ def primfn_function(text: str, span: Span) -> Function:
     call = Apply(Opaque(called=PRIMFN, written=(), result=NOTHING, reason=REASON), params)
     body = Block(params, (Binding(result := Var(), call, span),), result)
     written = "\n".join(line.rstrip() for line in text.split("\n"))
-    return Function(body, NOTHING, attributes=((PRIMFN, Verbatim(written)),), span=span)
+    return Function(body, NOTHING, attributes=((TIR, written),), span=span)
 
 
 def _buffers(text: str) -> Iterator[tuple[str, TensorType | None]]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from relaylite.checker.check import check_program
 from relaylite.errors import Error, warn
+from relaylite.formats.files import is_tar
 from relaylite.formats.store import Store
 from relaylite.formats.tensors import load_tensors
 from relaylite.ir.nodes import Program
@@ -69,7 +70,7 @@ def program_in(data: bytes, name: str, module: str | None) -> Program:
 
 def is_archive(data: bytes) -> bool:
     """Whether it starts as a gzip or a tar file does."""
-    return data.startswith(b"\x1f\x8b") or data.startswith((b"ustar\0", b"ustar  \0"), 257)
+    return data.startswith(b"\x1f\x8b") or is_tar(data)
 
 
 def chooser(module: str | None) -> Chooser | None:

@@ -62,6 +62,7 @@ def test_parameters_that_the_build_has_renamed_are_not_guessed_at(tmp_path):
     with pytest.warns(Notice, match="does not name 1 tensor in it, such as 'p0'"):
         module = relaylite.load(file)
     assert_same(relaylite.compile(module, opt_level=0)(X, W), X @ W.T, 1e-6)
+    assert_same(relaylite.load_params(file)["p0"], W * 2)
 
 
 def test_several_models(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 import relaylite
 from relaylite.editor.formatting.formatter import format_bytes
+from relaylite.editor.server.analysis import Analysis
 from relaylite.errors import Notice
 from tests.cli.harness import call, succeed, written
 from tests.support import LEVELS, checked, run
@@ -84,6 +85,11 @@ def test_faults(text, message, line):
         checked(text)
     assert message in caught.value.diagnostics[0].message
     assert caught.value.line == line
+
+
+@pytest.mark.parametrize("text", [CALLER + KERNEL, VM])
+def test_an_editor_finds_no_fault(text):
+    assert Analysis(text).diagnostics == []
 
 
 @pytest.mark.parametrize("main", [CALLER, VM])

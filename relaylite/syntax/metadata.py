@@ -37,6 +37,11 @@ _BOXED = {
     "relay.attrs.GetValidCountsAttrs": ("score_threshold",),
     "relay.attrs.YoloReorgAttrs": ("stride",),
 }
+# Fields that T-Head's fork of TVM adds, with the values at which they change nothing.
+_FORK_DEFAULTS = {
+    ("relay.attrs.LRNAttrs", "norm_region"): "ACROSS_CHANNELS",
+    ("relay.attrs.SimulatedQuantizeAttrs", "axis"): "-1",
+}
 
 
 class DamagedMetadata(Exception):
@@ -117,7 +122,7 @@ class Metadata:
                     value = self._value(text) if boxed and text.isdigit() else _plain(text)
                     if value is not None or declared[name].default is REQUIRED:
                         attributes[name] = value
-                elif text not in ("", "0"):  # records are shared, and have fields to spare
+                elif text not in ("", "0", _FORK_DEFAULTS.get((key, name))):  # a spare field
                     attributes[name] = _plain(text)
         return attributes
 

@@ -89,6 +89,15 @@ def test_a_network(kind, tmp_path):
     assert [v.layer for v in relaylite.load(file).values() if v.op == "nn.dense"] == ["fc _/ 1"]
 
 
+def test_a_field_of_a_fork_counts_only_if_it_is_not_the_default():
+    g = Graph()
+    attrs = g.node("relay.attrs.LRNAttrs", size=3, norm_region="ACROSS_CHANNELS")
+    text = g.text(g.call("nn.lrn", g.var(b"x", g.tensor(1, 4)), attrs=attrs))
+    assert "nn.lrn(%x, size=3)" in str(relaylite.parse(text))
+    with pytest.raises(relaylite.Error, match="norm_region: no such attribute"):
+        relaylite.parse(text.replace("ACROSS_CHANNELS", "WITHIN_CHANNEL"))
+
+
 def test_in_a_fence():
     assert str(relaylite.parse(f"```json\n{network()}\n```\n")) == str(relaylite.parse(network()))
 

@@ -75,10 +75,10 @@ class CallRules:
         return result
 
     def _infer_operands(self, expr: Apply, operands: Sequence[Type]) -> None:
+        if isinstance(expr.op, Opaque):  # it declares no operands
+            return
         resolved = [self.solver.types.resolve(type) for type in operands]
         known = [None if operand.holes else operand.type for operand in resolved]
-        if isinstance(expr.op, Opaque):
-            return
         expr.op.check_operands(known)
         for operand, found in zip(operands, expr.op.infer_operands(known)):
             if found is not None and isinstance(hole := follow(operand), Hole) and not hole.derived:

@@ -20,7 +20,6 @@ from relaylite.formats.records import PARAMS_MAGIC, read_params
 from relaylite.formats.store import read_array
 from relaylite.limits import MAX_ARCHIVE_MEMBERS, MAX_FILE_BYTES
 
-_GZIP = b"\x1f\x8b"
 _INDEX = "metadata.json"
 _TEXT = re.compile(r"src/(?:(?P<name>[^/]+)\.relay|relay\.txt)")
 _DAMAGE = (ValueError, EOFError, OSError, RecursionError, tarfile.TarError, zlib.error)
@@ -36,7 +35,7 @@ class ArchivedModel(NamedTuple):
 def read_archive(data: bytes, name: str) -> list[ArchivedModel]:
     """Its models, in the order of their names. There is one at least."""
     try:
-        return _models(_files(_unzipped(data) if data.startswith(_GZIP) else data))
+        return _models(_files(data if is_tar(data) else _unzipped(data)))
     except _DAMAGE as damage:
         raise Error(f"cannot read {name} as a Model Library Format archive: {damage}") from None
 

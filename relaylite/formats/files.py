@@ -21,6 +21,11 @@ def is_tar(head: bytes) -> bool:
     return head.startswith((b"ustar\0", b"ustar  \0"), 257)
 
 
+def is_archive(head: bytes) -> bool:
+    """Whether it starts as a tar or a gzip file does."""
+    return is_tar(head) or head.startswith(b"\x1f\x8b")
+
+
 def most_unpacked(packed: int) -> int:
     return max(_FREELY_UNPACKED_BYTES, packed * _MAX_EXPANSION)
 

@@ -175,6 +175,7 @@ class Op(_Record, metaclass=_ByMeaning):
     # Whether the result's size depends on the values of operands, and not on their sizes alone.
     data_dependent: ClassVar[bool] = False
     # Whether each call takes fresh random numbers. That is an effect: see `passes/effects.py`.
+    # The calls of a lowered module that write or free memory claim it too, to keep their turn.
     draws: ClassVar[bool] = False
     # Whether the result lives on the host, wherever the operands are.
     host_result: ClassVar[bool] = False

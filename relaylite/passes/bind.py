@@ -60,6 +60,12 @@ def omitted_constants(program: Program) -> list[tuple[Binding, Omitted]]:
     return [(b, b.expr) for b in all_bindings(program) if isinstance(b.expr, Omitted)]
 
 
+def weight_names(program: Program, entry: str) -> set[str | None]:
+    """What `bind_params` takes: the entry's parameters, and the omitted constants."""
+    omitted = {omitted_name(expr.index) for _, expr in omitted_constants(program)}
+    return {param.name for param in program.function(entry).params} | omitted
+
+
 def split_omitted(
     program: Program, values: Mapping[str, Any]
 ) -> tuple[dict[int, NDArray[Any]], dict[str, Any]]:

@@ -36,9 +36,10 @@ class EagerCall(OperatorCall):
         ]
         remaining = tuple(op.remaining(operands))
         try:
-            op.result_type(*map(type_of, operands))  # `specialise` relies on the type rule
-            static = op.resolved(type_of(operands[0]), [operands[i] for i in op.host_operands])
-            types = [type_of(operand) for operand in remaining]
+            given = [type_of(operand) for operand in operands]
+            op.result_type(*given)  # `resolved` relies on the type rule
+            static = op.resolved(given[0], [operands[i] for i in op.host_operands])
+            types = op.remaining(given)
             result = static.result_type(*types)
             reshapes = static.movement is Movement.RESHAPE
             index = 0 if reshapes else static.identity_by_shape(*types)

@@ -176,10 +176,9 @@ class Expressions:
     def _closure_parameters(self) -> dict[str, list[int]]:
         """Where each name is bound as a parameter of a `fn`."""
         found: dict[str, list[int]] = {}
-        for closure in (n for item in self.values.tree.items for n in item.walk()):
-            for part in (
-                closure.children[0].children[1].children if closure.kind == "closure" else ()
-            ):
+        nodes = (node for item in self.values.tree.items for node in item.walk())
+        for function in (node.children[0] for node in nodes if node.kind == "closure"):
+            for part in function.children[1].children:
                 if part.kind == "binder":
                     name = part.children[0].text[1:].removesuffix(MALFORMED)
                     found.setdefault(name, []).append(part.start)
@@ -355,12 +354,13 @@ class Expressions:
 
     def _rebound(self, body: Term, shared: dict[Var, Var], function: Node) -> Term:
         """Each function copies what it shares, so a few could stand for a graph of any size."""
-        if shared:
-            self.room_to_copy -= len(reachable(body))
-            if self.room_to_copy < 0:
-                problem = "functions that bind the same variables share too many graph bindings"
-                raise self.values.error(problem, function)
-        return rebound(body, shared)
+        if not shared:
+            return body
+        self.room_to_copy -= len(reached := reachable(body))
+        if self.room_to_copy < 0:
+            problem = "functions that bind the same variables share too many graph bindings"
+            raise self.values.error(problem, function)
+        return rebound(body, reached, shared)
 
     def _if(self, node: Node) -> Task[Term]:
         condition, *branches = yield from self._all(node.children)

@@ -194,11 +194,12 @@ def variables_in(root: Term) -> set[Var]:
     return {term for term in terms if isinstance(term, Var)}
 
 
-def rebound(root: Term, variables: Mapping[Var, Var]) -> Term:
-    """The term over other variables. What depends on them is copied, since it may be shared."""
-    if not variables:
-        return root
-    vertices = sorted(reachable(root), key=lambda vertex: vertex.serial)
+def rebound(root: Term, reached: set[Vertex], variables: Mapping[Var, Var]) -> Term:
+    """The term over other variables, given all that is `reachable` from it.
+
+    What depends on them is copied, since it may be shared.
+    """
+    vertices = sorted(reached, key=lambda vertex: vertex.serial)
     copies: dict[Any, Any] = dict(variables)
     known = 0
     while known < (known := len(copies)):  # a copied function's own parameters are new too

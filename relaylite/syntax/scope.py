@@ -30,7 +30,7 @@ class Scope:
         self.order: list[str] = []
         self.graph: dict[str, Term] = {}  # these names have no scope
         self.free: dict[str, Var] = {}  # nor have these
-        self.first: dict[str, Var] = {}  # the variable that was last bound under a plain name
+        self.unmarked: dict[str, Var] = {}  # the last of each name whose binder lacks MALFORMED
         self.foreseen: dict[str, Var] = {}  # parameters that are used before their function starts
         self.rebound: set[Var] = set()
 
@@ -39,7 +39,7 @@ class Scope:
         self.variables.setdefault(key, []).append(var)
         self.order.append(key)
         if not text.endswith(MALFORMED):
-            self.first[key] = var
+            self.unmarked[key] = var
 
     def foresee(self, text: str, span: Span) -> Var:
         return self.foreseen.setdefault(text, Var(text[1:], span=span))
@@ -55,10 +55,10 @@ class Scope:
             if text[1] == '"':
                 continue
             key = _key(text)
-            marked = self.first.get(key) if text.endswith(MALFORMED) else None
+            marked = self.unmarked.get(key) if text.endswith(MALFORMED) else None
             if earlier := self.foreseen.pop(key, None) or marked:
                 param.type = earlier.type if param.type == UNKNOWN else param.type
-                self.variables[key][-1] = self.first[key] = earlier
+                self.variables[key][-1] = self.unmarked[key] = earlier
                 shared[earlier] = param
         self.rebound.update(shared)
         return shared
@@ -73,7 +73,7 @@ class Scope:
 
     def bind_free(self, text: str, var: Var) -> bool:
         """False if there already is a free variable of that name."""
-        self.first[_key(text)] = var
+        self.unmarked[_key(text)] = var
         return self.free.setdefault(_key(text), var) is var
 
     def mark(self) -> int:

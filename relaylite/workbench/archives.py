@@ -4,7 +4,7 @@ from relaylite.checker.check import check_program
 from relaylite.errors import Error, did_you_mean, warn
 from relaylite.formats.archives import ArchivedModel, read_archive
 from relaylite.ir.nodes import Program
-from relaylite.passes.bind import bind_params, omitted_constants, omitted_name, printed_names
+from relaylite.passes.bind import bind_params, printed_names, weight_names
 from relaylite.syntax.reader import parse_bytes
 from relaylite.values.display import counted, listed
 
@@ -31,8 +31,7 @@ def program_of(model: ArchivedModel, file: str) -> Program:
     if not model.params or "main" not in program.functions:
         return program
     tensors = printed_names(program, model.params, "main")
-    known = {param.name for param in program.function("main").params}
-    known |= {omitted_name(expr.index) for _, expr in omitted_constants(program)}
+    known = weight_names(program, "main")
     if unused := [name for name in tensors if name not in known]:
         problem = f"{file}: its Relay text does not name {counted(len(unused), 'tensor')} in it"
         cause = "relay.build renames and rearranges weights, so give the originals with --params"

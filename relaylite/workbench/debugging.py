@@ -7,7 +7,7 @@ from relaylite.formats.files import write_atomically
 from relaylite.inputs.request import InputFlags
 from relaylite.ir.nodes import Program
 from relaylite.ir.traversal import count_operators
-from relaylite.passes.bind import printed_names
+from relaylite.passes.bind import printed_names, weight_names
 from relaylite.runtime.runner import Options
 from relaylite.syntax.printer import print_program
 from relaylite.values.display import counted, listed
@@ -64,7 +64,7 @@ def _with_weights(
     for index, (program, source) in enumerate(zip(programs, sources)):
         if source is not None:
             tensors = printed_names(program, stored[source], _ENTRY)
-            known = loading.weight_names(program, _ENTRY)
+            known = weight_names(program, _ENTRY)
             for name, spelt in zip(stored[source], tensors):
                 if spelt in known:
                     unused[source].pop(name, None)

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from relaylite.checker.check import check_program
 from relaylite.errors import Error, warn
-from relaylite.formats.files import is_tar
+from relaylite.formats.files import is_archive
 from relaylite.formats.store import Store
 from relaylite.formats.tensors import load_tensors
 from relaylite.ir.nodes import Program
 from relaylite.limits import MAX_FILE_BYTES
-from relaylite.passes.bind import bind_params, omitted_constants, omitted_name, printed_names
+from relaylite.passes.bind import bind_params, printed_names, weight_names
 from relaylite.passes.pipeline import find_pass
 from relaylite.syntax.logs import chosen_module, printed_modules
 from relaylite.syntax.reader import Chooser, decode, parse_bytes, read_bytes, source_of
@@ -66,11 +66,6 @@ def program_in(data: bytes, name: str, module: str | None) -> Program:
     from relaylite.workbench.archives import archived_program
 
     return archived_program(data, name, module)
-
-
-def is_archive(data: bytes) -> bool:
-    """Whether it starts as a gzip or a tar file does."""
-    return data.startswith(b"\x1f\x8b") or is_tar(data)
 
 
 def chooser(module: str | None) -> Chooser | None:
@@ -154,12 +149,6 @@ def with_weights(
         raise Error(
             replace(d, message=f"{source}: {d.message}") for d in error.diagnostics
         ) from None
-
-
-def weight_names(program: Program, entry: str) -> set[str | None]:
-    """What `--params` may hold: the entry's parameters, and the omitted constants."""
-    omitted = {omitted_name(expr.index) for _, expr in omitted_constants(program)}
-    return {param.name for param in program.function(entry).params} | omitted
 
 
 def _wanted(tensors: dict[str, Any], program: Program, entry: str, source: str) -> dict[str, Any]:

@@ -5,13 +5,14 @@ from dataclasses import replace
 from relaylite.checker.check import check_program
 from relaylite.errors import Error, Source, collect_notices
 from relaylite.formats.archives import read_archive
+from relaylite.formats.files import is_archive
 from relaylite.ir.nodes import Program
 from relaylite.ir.traversal import count_operators
 from relaylite.syntax.logs import Printed, printed_modules
 from relaylite.syntax.reader import decode, parse_text, source_of
 from relaylite.values.display import counted, table
 from relaylite.workbench.archives import program_of
-from relaylite.workbench.loading import check_file, display_name, is_archive, is_model, read_file
+from relaylite.workbench.loading import check_file, display_name, is_model, read_file
 
 _MARGIN = 4  # characters before a module, in which the reader marks it as a part of a larger text
 

@@ -6,7 +6,7 @@ until it meets the next one's and both vanish.
 """
 
 from relaylite.ir.nodes import Apply, Binding, Program, Tuple, Var, Vars
-from relaylite.ir.operator import Fusion, Op, OperandError
+from relaylite.ir.operator import Fusion, Op
 from relaylite.ir.traversal import all_bindings
 from relaylite.ir.types import TensorType, is_number
 from relaylite.ops.blocks import LayoutTransform
@@ -62,10 +62,7 @@ class _Unpacker(Deriving, Lowering):
         if isinstance(op, TransformedConv) and (plain := self._from_winograd(op, *args)):
             return plain
         if isinstance(op, Repacked):
-            try:
-                return self.decomposed(Apply(op, args))
-            except OperandError:  # the run time says why
-                return None
+            return self.decomposed(Apply(op, args))
         if isinstance(op, LayoutTransform):
             merges = self._source(args[0], op.src_layout)
             return self._relaid(args[0], op.src_layout, op.dst_layout) if merges else None
@@ -96,10 +93,8 @@ class _Unpacker(Deriving, Lowering):
             return None
         op, (data,) = found
         source, target = op.layouts()
-        before, after = (
-            source.canonical_shape("", data.tensor),
-            target.canonical_shape("", var.tensor),
-        )
+        before = source.canonical_shape("", data.tensor)
+        after = target.canonical_shape("", var.tensor)
         pairs = zip(before, after, source.blocks, target.blocks)
         is_exact = all(a == b and is_number(a) for a, b, *blocks in pairs if any(blocks))
         return (data, op) if is_exact and layout in (None, op.dst_layout) else None

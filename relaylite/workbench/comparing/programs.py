@@ -9,7 +9,7 @@ from relaylite.errors import Error, warn
 from relaylite.inputs.request import CallValues, Request, complete, input_names
 from relaylite.ir.nodes import Program, Var
 from relaylite.ir.types import Type, type_of
-from relaylite.passes.bind import omitted_constants, omitted_name, with_constants
+from relaylite.passes.bind import omitted_constants, omitted_name, weight_names, with_constants
 from relaylite.passes.refinement import contradicts, opened
 from relaylite.runtime.runner import Options
 from relaylite.values.display import counted, listed
@@ -17,7 +17,6 @@ from relaylite.workbench.comparing.departures import Judge, Row, recorded
 from relaylite.workbench.comparing.measuring import Tolerance, rounding_in
 from relaylite.workbench.comparing.partners import Partners
 from relaylite.workbench.listing import Listing
-from relaylite.workbench.loading import weight_names
 from relaylite.workbench.structure.matching import inputs_by_name
 from relaylite.workbench.tracing import Subject
 

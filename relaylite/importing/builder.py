@@ -25,6 +25,7 @@ from relaylite.ir.elements import elements_of, follow, is_followed
 from relaylite.ir.nodes import Binding, Scale, Var
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.propagation import type_of_expr
+from relaylite.ir.refinement import says_more
 from relaylite.ir.sizes import Formula, Size
 from relaylite.ir.types import (
     Dim,
@@ -40,7 +41,6 @@ from relaylite.ops.conversion import Cast
 from relaylite.ops.lowered_integers import BYTES
 from relaylite.ops.unary import Elementwise
 from relaylite.passes.derived import is_weight
-from relaylite.passes.refinement import says_more
 
 # Larger constants are weights. They keep their names, and `fold-constant` works on them later.
 _MOST_FOLDED = 1024

@@ -1,9 +1,7 @@
 """From what an importer has built to a checked program."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 from typing import Any
 
 from numpy.typing import NDArray
@@ -11,6 +9,7 @@ from numpy.typing import NDArray
 from relaylite.checker.check import check_program
 from relaylite.importing.builder import Builder
 from relaylite.ir.builder import Value
+from relaylite.ir.names import Names
 from relaylite.ir.nodes import Block, Constant, Ends, Function, Program, Var
 from relaylite.passes.dead_code import prune
 
@@ -57,16 +56,3 @@ class Imported:
                 bindings.append(binding)
         body = Block(tuple(params), tuple(bindings), main.body.result)
         return check_program(Program({"main": replace(main, body=body)}, ends=self.ends)), weights
-
-
-class Names:
-    """Names that differ, in linear time however many have one stem."""
-
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._taken, self._numbers = set(taken), defaultdict[str, Iterator[int]](count)
-
-    def unused(self, stem: str) -> str:
-        """A name that is not yet taken, and now is."""
-        names = (f"{stem}_{number}" if number else stem for number in self._numbers[stem])
-        self._taken.add(name := next(name for name in names if name not in self._taken))
-        return name

@@ -7,9 +7,9 @@ from typing import TypeAlias
 from relaylite.ir import nodes
 from relaylite.ir.nodes import Binding, Function, Program, Var
 from relaylite.ir.operator import OperandError
+from relaylite.ir.refinement import contradicts, sharpened
 from relaylite.ir.traversal import all_bindings, all_variables
 from relaylite.ir.types import TensorType, TupleType, Type, tensors_in
-from relaylite.passes.refinement import contradicts, sharpened
 
 DEFAULT_SIZE = 4
 _USUAL_SIZES = (2, 3, 8, 16, 28, 32, 64, 128, 224, 256, 299)

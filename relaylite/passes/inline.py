@@ -18,6 +18,7 @@ from relaylite.ir.nodes import (
     Vars,
     draws,
 )
+from relaylite.ir.refinement import says_more
 from relaylite.ir.rewrite import clone
 from relaylite.ir.traversal import all_bindings, count_uses, walk
 from relaylite.ir.types import Dim, tensors_in
@@ -26,7 +27,6 @@ from relaylite.ops.annotations import Annotation
 from relaylite.passes.base import Context, register
 from relaylite.passes.dead_code import prune
 from relaylite.passes.effects import effectful
-from relaylite.passes.refinement import says_more
 from relaylite.passes.sweep import Sweep, pinned_values
 
 # A function is small if it has this many bindings at most, with those of the functions it names.

@@ -11,6 +11,7 @@ import numpy as np
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Program, Tuple, Var, Vars
 from relaylite.ir.operator import Array, Movement, Op
+from relaylite.ir.refinement import is_static
 from relaylite.ir.types import TensorType
 from relaylite.ops.accumulation import CollapseSumLike, CollapseSumTo
 from relaylite.ops.annotations import Annotation, Opaque
@@ -26,7 +27,6 @@ from relaylite.ops.unary import BitwiseNot, LogicalNot, Negative
 from relaylite.passes.base import Context, register
 from relaylite.passes.derived import element_count
 from relaylite.passes.fold_constant import stand_in
-from relaylite.passes.refinement import is_static
 from relaylite.passes.sweep import Sweep
 
 _SIGNIFICANT_BITS = {DType.BFLOAT16: 8, DType.FLOAT16: 11, DType.FLOAT32: 24, DType.FLOAT64: 53}

@@ -26,13 +26,13 @@ from relaylite.ir.nodes import (
     Vars,
 )
 from relaylite.ir.operator import OperandError
+from relaylite.ir.refinement import contradicts, opened, says_more, sharpened
 from relaylite.ir.rewrite import Rewriter
 from relaylite.ir.traversal import all_bindings, count_uses
 from relaylite.ir.types import Type
 from relaylite.ops.annotations import DeviceCopy, OnDevice
 from relaylite.ops.conversion import Copy
 from relaylite.passes.dead_code import without_dead_code
-from relaylite.passes.refinement import contradicts, opened, says_more, sharpened
 
 
 def pinned_values(program: Program) -> set[Var]:

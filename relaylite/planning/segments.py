@@ -27,6 +27,7 @@ from relaylite.ir.nodes import (
     Vars,
 )
 from relaylite.ir.operator import Op
+from relaylite.ir.refinement import says_more
 from relaylite.ir.traversal import all_bindings, free_vars, map_functions, uses
 from relaylite.ir.types import TensorType, TupleType, Type, is_plain, tensors_in
 from relaylite.ops.annotations import Annotation, DeviceCopy
@@ -34,7 +35,6 @@ from relaylite.ops.constructors import Measure
 from relaylite.ops.lowered import Append
 from relaylite.ops.specialise import DynamicOp
 from relaylite.passes.effects import may_draw
-from relaylite.passes.refinement import says_more
 from relaylite.planning.catalog import Catalog, Recursion
 from relaylite.planning.groups import Group
 from relaylite.planning.target import Target

@@ -11,6 +11,7 @@ from relaylite.errors import Span
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Block, Constant, Tuple, Var, Vars, draws
 from relaylite.ir.operator import Movement, Op
+from relaylite.ir.refinement import says_more
 from relaylite.ir.traversal import count_uses
 from relaylite.ir.types import TensorType
 from relaylite.ops.activations import BiasAdd
@@ -23,7 +24,6 @@ from relaylite.ops.matmul import Dense, Matmul
 from relaylite.ops.pooling import GlobalMaxPool2d, MaxPool1d, MaxPool2d, MaxPool3d
 from relaylite.ops.shapes import Transpose
 from relaylite.ops.unary import Clip, Relu
-from relaylite.passes.refinement import says_more
 from relaylite.quantizing.names import Keep
 
 PRODUCTS = (Conv2d, Dense, Matmul)

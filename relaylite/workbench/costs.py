@@ -11,10 +11,10 @@ from relaylite.inputs.request import sized_types
 from relaylite.inputs.roles import weights_among
 from relaylite.ir import nodes as ir
 from relaylite.ir.nodes import Program, Var
+from relaylite.ir.refinement import is_static
 from relaylite.ir.types import Type, format_shape, tensors_in
 from relaylite.ops.annotations import Opaque
 from relaylite.passes.derived import element_count
-from relaylite.passes.refinement import is_static
 from relaylite.values.display import counted, listed, show_bytes, table
 from relaylite.workbench.listing import Item, Listing
 

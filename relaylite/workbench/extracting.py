@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from relaylite.checker.check import check_program
 from relaylite.errors import Error
-from relaylite.importing.program import Names
 from relaylite.ir import nodes as ir
 from relaylite.ir.builder import Builder
+from relaylite.ir.names import Names
 from relaylite.ir.nodes import Binding, Block, Function, Program, Var
 from relaylite.ir.rewrite import clone
 from relaylite.ir.traversal import all_bindings, all_variables, reached, uses

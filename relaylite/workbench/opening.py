@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from relaylite.checker.sizes import forget, names_in, rename, sizes_at_call
-from relaylite.importing.program import Names
+from relaylite.ir.names import Names
 from relaylite.ir.nodes import Alias, Binding, Block, Call, Expr, Function, Global, Program, Var
+from relaylite.ir.refinement import says_more
 from relaylite.ir.traversal import all_bindings, callees_of, free_vars
 from relaylite.ir.types import Dim
 from relaylite.limits import MAX_BLOCK_DEPTH
 from relaylite.passes.inline import checks_sizes
-from relaylite.passes.refinement import says_more
 
 # The calls that were opened on the way to a variable, and the variable, all as they were before.
 Path: TypeAlias = tuple[Var, ...]

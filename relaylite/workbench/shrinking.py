@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relaylite.importing.program import Names
 from relaylite.ir import nodes as ir
+from relaylite.ir.names import Names
 from relaylite.ir.nodes import Binding, Block, Function, Program, Var
+from relaylite.ir.refinement import is_static
 from relaylite.ir.rewrite import Rewriter
 from relaylite.ir.traversal import all_bindings, callees_of, count_uses, reached, walk
 from relaylite.ir.types import UNKNOWN, TensorType, TupleType, Type, is_plain, tensors_in
 from relaylite.ops.constructors import Full, Zeros
 from relaylite.passes.dead_code import prune
 from relaylite.passes.derived import element_count
-from relaylite.passes.refinement import is_static
 from relaylite.syntax.printer import print_program
 from relaylite.workbench.extracting import input_for
 from relaylite.workbench.opening import opened

@@ -7,12 +7,12 @@ import numpy as np
 import relaylite
 from relaylite.checker.check import check_program
 from relaylite.ir.nodes import Apply, Function
+from relaylite.ir.refinement import says_more
 from relaylite.ir.traversal import all_bindings, all_variables, free_vars, walk
 from relaylite.ir.types import leaves
 from relaylite.passes.base import Context
 from relaylite.passes.bind import bind_params
 from relaylite.passes.pipeline import parse_pipeline
-from relaylite.passes.refinement import says_more
 from relaylite.syntax.printer import print_program
 from relaylite.syntax.reader import parse_text
 from tests.support import assert_same

@@ -11,11 +11,11 @@ from relaylite.ir.builder import Builder, Value
 from relaylite.ir.decomposition import expand, has_decomposition, replay
 from relaylite.ir.nodes import Apply, Block, Var
 from relaylite.ir.operator import Op, OperandError
+from relaylite.ir.refinement import opened
 from relaylite.ir.types import TupleType, leaves, type_of
 from relaylite.ops.registry import operator, operators
 from relaylite.ops.unary import Relu, Sigmoid
 from relaylite.passes.base import Context
-from relaylite.passes.refinement import opened
 from tests.ops.contract import typed
 from tests.passes import harness
 from tests.recording import recorded_calls

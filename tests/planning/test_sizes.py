@@ -5,8 +5,8 @@ import pytest
 
 import relaylite
 from relaylite.ir.operator import OperandError
+from relaylite.ir.refinement import opened
 from relaylite.ir.types import type_of
-from relaylite.passes.refinement import opened
 from tests.planning.support import assert_all_in_c, compiled, plans_of
 from tests.recording import assert_reproduced, module_of, recorded_calls, spread
 from tests.runtime.poison import poisoned

@@ -18,10 +18,10 @@ from relaylite.ir.nodes import (
     Var,
 )
 from relaylite.ir.operator import Fusion, Movement, Op
+from relaylite.ir.refinement import says_more
 from relaylite.ir.types import TensorType, TupleType, Type, tensors_in
 from relaylite.ops.annotations import Annotation, Opaque
 from relaylite.passes.effects import effectful
-from relaylite.passes.refinement import says_more
 
 # What a group holds besides elementwise operators and reshapes, as bits.
 OUT, VIEW, GATHER, REDUCE = 1, 2, 4, 8

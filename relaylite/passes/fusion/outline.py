@@ -2,9 +2,9 @@
 
 from relaylite.checker.sizes import forget, names_in
 from relaylite.ir.nodes import Apply, Binding, Block, Call, Constant, Function, Tuple, Var
+from relaylite.ir.refinement import is_static, says_more
 from relaylite.ir.types import TensorType, Type
 from relaylite.passes.fusion.graph import Graph, Node, checked_type
-from relaylite.passes.refinement import is_static, says_more
 
 _PRIMITIVE = (("Primitive", 1),)
 

@@ -3,10 +3,10 @@
 from relaylite.ir.decomposition import has_decomposition
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Program, Var
+from relaylite.ir.refinement import says_more
 from relaylite.ops.pooling import WindowPool
 from relaylite.passes.base import Context, register
 from relaylite.passes.lower.patterns import Lowering
-from relaylite.passes.refinement import says_more
 
 _SEPARATION_GAIN = 2  # in taps; less would not pay for a second pass over memory
 

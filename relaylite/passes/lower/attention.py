@@ -19,6 +19,7 @@ import numpy as np
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Program, Var, Vars
 from relaylite.ir.operator import Op, OperandError
+from relaylite.ir.refinement import says_more
 from relaylite.ir.types import TensorType
 from relaylite.ops.activations import Softmax
 from relaylite.ops.binary import Add, Where
@@ -28,7 +29,6 @@ from relaylite.ops.shapes import Reshape
 from relaylite.ops.unary import IsNan
 from relaylite.passes.base import Context, register
 from relaylite.passes.lower.heads import HeadFinder, Stack, is_ordinary, splits_heads
-from relaylite.passes.refinement import says_more
 
 _MERGE_HEADS = Reshape(newshape=(-3, -2))
 _SWAP_HEADS = (0, 2, 1, 3)

@@ -25,6 +25,7 @@ from relaylite.ir.nodes import (
     Var,
 )
 from relaylite.ir.operator import Fusion, Movement
+from relaylite.ir.refinement import is_static
 from relaylite.ir.rewrite import Rewriter
 from relaylite.ir.traversal import all_bindings
 from relaylite.ir.types import Dim, is_number, tensors_in
@@ -39,7 +40,6 @@ from relaylite.ops.unary import Elementwise
 from relaylite.passes.base import Context, register
 from relaylite.passes.dead_code import without_dead_code
 from relaylite.passes.lower.recursion import Count, While, count_of, self_calls
-from relaylite.passes.refinement import is_static
 from relaylite.passes.sweep import pinned_values
 
 # One large product is so much faster that it may do this many times the work of the turns.

@@ -6,12 +6,12 @@ from relaylite.ir.builder import OpT
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Program, Var, Vars
 from relaylite.ir.operator import Op
+from relaylite.ir.refinement import says_more
 from relaylite.ir.rewrite import Rewriter
 from relaylite.ir.types import TensorType
 from relaylite.ops.conversion import Cast
 from relaylite.ops.shapes import ExpandDims, Squeeze, Transpose
 from relaylite.passes.dead_code import without_dead_code
-from relaylite.passes.refinement import says_more
 
 
 class Lowering(Rewriter):

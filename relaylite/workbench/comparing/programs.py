@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from relaylite.errors import Error, warn
 from relaylite.inputs.request import CallValues, Request, complete, input_names
 from relaylite.ir.nodes import Program, Var
+from relaylite.ir.refinement import contradicts, opened
 from relaylite.ir.types import Type, type_of
 from relaylite.passes.bind import omitted_constants, omitted_name, weight_names, with_constants
-from relaylite.passes.refinement import contradicts, opened
 from relaylite.runtime.runner import Options
 from relaylite.values.display import counted, listed
 from relaylite.workbench.comparing.departures import Judge, Row, recorded

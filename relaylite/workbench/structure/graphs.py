@@ -12,8 +12,8 @@ from relaylite.errors import Span
 from relaylite.ir import nodes as ir
 from relaylite.ir.attributes import Attributes
 from relaylite.ir.nodes import Binding, Block, Function, Program, Var
+from relaylite.ir.refinement import says_more
 from relaylite.passes.effects import effectful
-from relaylite.passes.refinement import says_more
 from relaylite.syntax.printer import KEYWORDS, attributes_of
 
 

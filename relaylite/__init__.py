@@ -20,11 +20,13 @@ if TYPE_CHECKING:
         load_params,
         parse,
         quantize,
+        rewrite,
         to_onnx,
         to_text,
         trace,
         transform,
     )
+    from relaylite.api.extending import load_plugin, register_operator, register_pass
     from relaylite.errors import Error
     from relaylite.standalone.loading import load_library
     from relaylite.workbench.values import Value
@@ -40,6 +42,7 @@ else:
             "Error": "errors",
             "Value": "workbench.values",
             "load_library": "standalone.loading",
+            **dict.fromkeys(["load_plugin", "register_operator", "register_pass"], "api.extending"),
         }
         home = homes.get(name, "api")
         return globals().setdefault(name, getattr(import_module(f"relaylite.{home}"), name))
@@ -62,8 +65,12 @@ __all__ = [
     "load",
     "load_library",
     "load_params",
+    "load_plugin",
     "parse",
     "quantize",
+    "register_operator",
+    "register_pass",
+    "rewrite",
     "to_onnx",
     "to_text",
     "trace",

@@ -191,6 +191,16 @@ def require_kind(value: object, kind: Any, what: str, expected: str) -> None:
         raise Error(f"{what}: expected {expected}, found {type(value).__name__}")
 
 
+def describe_raised(error: BaseException) -> str:
+    """What a user's function raised, and the last line of that function's file on the way."""
+    import traceback
+
+    frames = traceback.extract_tb(error.__traceback__)[1:]  # the first is the caller's, and ours
+    own = [frame for frame in frames if frame.filename == frames[0].filename]
+    place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+    return f"raised {type(error).__name__}{place}" + f": {error}" * bool(str(error))
+
+
 def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:
     """A clause to append to a message, or nothing if no known word is close."""
     import difflib

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from relaylite.ops.registry import operators
+from relaylite.ops.registry import ADDED, operators
+from relaylite.passes.pipeline import passes
 from relaylite.runtime.executor import Unavailable
 from relaylite.runtime.toolchain import Toolchain
 
@@ -48,11 +49,12 @@ def c_compiler():
 
 @pytest.fixture
 def registry():
-    """Forgets the operators that a test registers."""
-    known = dict(table := operators())
+    """Forgets the operators and the passes that a test registers."""
+    tables = [(table, dict(table)) for table in (operators(), ADDED, passes())]
     yield
-    table.clear()
-    table.update(known)
+    for table, known in tables:
+        table.clear()
+        table.update(known)
 
 
 @pytest.fixture

@@ -13,13 +13,19 @@ function serverCommand() {
   return isPath && folder ? path.resolve(folder.uri.fsPath, command) : command;
 }
 
+function serverArguments() {
+  const plugins = vscode.workspace.getConfiguration("relaylite").get("plugins") ?? [];
+  const folder = vscode.workspace.workspaceFolders?.[0]?.uri.fsPath ?? "";
+  return ["lsp", ...plugins.map((file) => `--plugin=${path.resolve(folder, file)}`)];
+}
+
 async function start(outputChannel) {
   const command = serverCommand();
   if (!command) return;
   client = new LanguageClient(
     "relaylite",
     "Relay",
-    { command, args: ["lsp"] },
+    { command, args: serverArguments() },
     { documentSelector: [{ language: "relay" }], outputChannel },
   );
   try {
@@ -44,7 +50,7 @@ function activate(context) {
     output,
     vscode.commands.registerCommand("relaylite.restart", restart),
     vscode.workspace.onDidChangeConfiguration((change) => {
-      if (change.affectsConfiguration("relaylite.path")) restart();
+      if (change.affectsConfiguration("relaylite")) restart();
     }),
   );
   start(output);

@@ -3,7 +3,7 @@
 import numbers
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from relaylite.passes.base import Context
 from relaylite.passes.bind import bind_params
 from relaylite.passes.pipeline import parse_pipeline, run_pipeline
 from relaylite.runtime.cores import thread_count
+from relaylite.syntax.calls import with_added_operators
 from relaylite.syntax.printer import print_program
 from relaylite.syntax.reader import parse_text, read_bytes
 from relaylite.values.session import Session, Stats
@@ -164,8 +165,9 @@ def load_params(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
 @deep_stack()
 def check(module: Module) -> Module:
     """Infer types and verify devices. The Error for a faulty program lists all its faults."""
-    program = _program_of(module)
-    return module if module._is_checked else Module(check_program(program), is_checked=True)
+    program = with_added_operators(_program_of(module))
+    is_done = module._is_checked and program is module._program
+    return module if is_done else Module(check_program(program), is_checked=True)
 
 
 @deep_stack()
@@ -174,6 +176,23 @@ def transform(module: Module, pipeline: str, *, params: Mapping[str, Any] | None
     require_kind(pipeline, str, "pipeline", "a string of passes between commas")
     steps = parse_pipeline(pipeline)
     return check(Module(run_pipeline(checked_program(module, params), steps, Context())))
+
+
+@deep_stack()
+def rewrite(
+    module: Module, pattern: str, replacement: "str | Callable[[dict[str, Value]], str | None]"
+) -> Module:
+    """Replace each match of a Relay expression, such as "log(exp(%a))", by another, such as "%a".
+
+    `replacement` may be a function from the match's values, by name, to Relay text, or to None to
+    leave that match.
+    """
+    from relaylite.workbench.rewriting import rewritten
+
+    require_kind(pattern, str, "pattern", 'a Relay expression such as "log(exp(%a))"')
+    require_kind(replacement, str | Callable, "replacement", "a Relay expression or a function")
+    result = rewritten(program := checked_program(module), pattern, replacement)
+    return check(Module(result, is_checked=result is program))
 
 
 @deep_stack()

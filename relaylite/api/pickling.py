@@ -23,8 +23,10 @@ from relaylite.ir.devices import Device
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Op
 from relaylite.limits import collector_paused
-from relaylite.ops.annotations import Opaque
-from relaylite.ops.registry import operators
+from relaylite.ops.annotations import NO_SUCH_OPERATOR, Opaque
+from relaylite.ops.foreign import Defined, Sketch
+from relaylite.ops.registered import Registered, UserFunction
+from relaylite.ops.registry import ADDED, operators
 
 VERSION = 2
 
@@ -69,10 +71,12 @@ RECORDS: dict[str, type] = {
     "type definition": nodes.TypeDefinition,
     "scale": nodes.Scale,
     "ends": nodes.Ends,
+    "library": nodes.Library,
     "program": nodes.Program,
 }
 _KINDS = {record: kind for kind, record in RECORDS.items()}
 _FIELDS = {kind: tuple(inspect.signature(record).parameters) for kind, record in RECORDS.items()}
+_CALLS: dict[str, type[Op]] = {"defined call": Defined, "sketched call": Sketch}
 _PLAIN = {type(None), bool, int, float, str, bytes}
 
 
@@ -128,10 +132,13 @@ def _taken_apart(value: Any) -> tuple[str, Sequence[Any]]:
             return "dtype", [value.value]
         case np.ndarray():  # NumPy would copy an array of a dtype that is not its own
             return "bfloat16", [value.view(np.uint16)]
+        case Registered():  # code is never stored
+            return "registered call", [value.called, value.written, value.result]
         case Op():
-            name = None if type(value) is Opaque else value.name
-            pairs = [(field, getattr(value, field)) for field in value.fields()]
-            return "operator", [name, *chain(*pairs)]
+            pairs = chain(*[(field, getattr(value, field)) for field in value.fields()])
+            if kind := next((k for k, call in _CALLS.items() if isinstance(value, call)), None):
+                return kind, list(pairs)
+            return "operator", [None if type(value) is Opaque else value.name, *pairs]
     raise TypeError(f"pickles have no kind for {type(value).__name__}")
 
 
@@ -149,7 +156,17 @@ def _put_together(kind: str, parts: list[Any], fields: Mapping[str, Sequence[str
             return parts[0].view(DType.BFLOAT16.numpy)
         case "operator":
             return _operator(parts[0])(**dict(zip(parts[1::2], parts[2::2])))
+        case "registered call":
+            return _registered(*parts)
+        case _ if kind in _CALLS:
+            return _CALLS[kind](**dict(zip(parts[::2], parts[1::2])))
     return RECORDS[kind](**dict(zip(fields[kind], parts)))
+
+
+def _registered(called: str, written: attributes.Attributes, result: types.Type) -> Op:
+    if isinstance(function := ADDED.get(called), UserFunction):
+        return Registered(called=called, written=written, result=result, function=function)
+    return Opaque(called=called, written=written, result=result, reason=NO_SUCH_OPERATOR)
 
 
 def _operator(name: str | None) -> type[Op]:

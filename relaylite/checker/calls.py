@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from relaylite.checker.declarations import counted
+from relaylite.checker.instances import Check, instance_of
 from relaylite.checker.sizes import SizeConflictError, names_in, rename, sizes_at_call
 from relaylite.checker.solver import Solver
 from relaylite.checker.terms import Guess, Hole, Task, follow
@@ -10,13 +11,14 @@ from relaylite.ir.nodes import Apply, Binding, Call, Project, Var
 from relaylite.ir.operator import Array, OperandError
 from relaylite.ir.types import UNKNOWN, FunctionType, TensorType, TupleType, Type
 from relaylite.ops.annotations import Annotation, Opaque
+from relaylite.ops.foreign import Defined, Foreign
 
 
 class CallRules:
     """Each rule returns the result's type: a derived hole if it has to wait, or if it fails."""
 
-    def __init__(self, solver: Solver, types: dict[Var, Type]) -> None:
-        self.solver = solver
+    def __init__(self, solver: Solver, types: dict[Var, Type], check: Check) -> None:
+        self.solver, self._check = solver, check
         self.types = types
         self.constants: dict[Var, Array] = {}
         self.global_names: dict[Var, str] = {}
@@ -46,10 +48,12 @@ class CallRules:
 
     def _type_rule(self, expr: Apply, operands: Sequence[Type]) -> Type | None:
         try:
+            if isinstance(expr.op, Defined):
+                return instance_of(expr.op, operands, self._check).type
             result = expr.op.result_type(*operands)
             return expr.op.refine(result, [self.constants.get(arg) for arg in expr.args])
         except OperandError as error:
-            self.solver.fail(f"{expr.op.name}: {error}")
+            self.solver.fail(f"{expr.op.name}: {error}", related=error.related)
             return None
 
     def _apply_later(self, binding: Binding, expr: Apply) -> Type:
@@ -75,7 +79,7 @@ class CallRules:
         return result
 
     def _infer_operands(self, expr: Apply, operands: Sequence[Type]) -> None:
-        if isinstance(expr.op, Opaque):  # it declares no operands
+        if isinstance(expr.op, Foreign):  # it declares no operands
             return
         resolved = [self.solver.types.resolve(type) for type in operands]
         known = [None if operand.holes else operand.type for operand in resolved]

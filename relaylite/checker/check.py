@@ -6,11 +6,15 @@ from dataclasses import replace
 from relaylite.checker.devices import contradictions
 from relaylite.checker.inference import Inference
 from relaylite.checker.terms import HoleKey, TooLargeError
-from relaylite.errors import Diagnostic, Error
-from relaylite.ir.nodes import Binding, Block, Expr, Function, Omitted, Program, Var
+from relaylite.errors import Diagnostic, Error, warn
+from relaylite.ir.nodes import Apply, Binding, Block, Expr, Function, Omitted, Program, Var
+from relaylite.ir.operator import Op
+from relaylite.ir.refinement import fits
 from relaylite.ir.traversal import all_bindings, map_functions
-from relaylite.ir.types import TensorType, Type
+from relaylite.ir.types import UNKNOWN, TensorType, Type
 from relaylite.limits import MAX_TYPE_DEPTH, MAX_TYPE_PARTS, collector_paused
+from relaylite.ops.foreign import Foreign
+from relaylite.ops.registered import Registered
 
 # A round is repeated when a size that it relied on turns out to vary. Real programs take two or
 # three; only a long chain of unannotated functions, each widening the next, takes more.
@@ -22,15 +26,22 @@ def check_program(program: Program) -> Program:
     with collector_paused():
         typed, errors = infer_types(program)
     if errors := errors or _in_source_order(contradictions(typed)):
-        raise Error(errors)
+        raise Error(dict.fromkeys(each for error in errors for each in _with_related(error)))
     return typed
+
+
+def _with_related(error: Diagnostic) -> list[Diagnostic]:
+    """A fault in a call of an operator is an error in its definition too."""
+    if all(other.severity == "error" for other in error.related):
+        return [replace(error, related=()), *error.related]
+    return [error]
 
 
 def infer_types(program: Program) -> tuple[Program, list[Diagnostic]]:
     """The program with as many types as could be found, and its type errors in source order."""
     open_axes: dict[HoleKey, set[int]] = {}
     for _ in range(_MAX_ROUNDS):
-        inference = Inference(program, open_axes)
+        inference = Inference(program, open_axes, check_program)
         solver = inference.solver
         try:
             inference.run()
@@ -78,6 +89,12 @@ def _undecided(inference: Inference) -> Iterator[Diagnostic]:
         yield Diagnostic(problem, stuck[0].span)
 
 
+def _settled(op: Foreign, var: Var, call: Binding) -> Op:
+    if isinstance(op, Registered) and var.type != UNKNOWN and not fits(op.result, var.type):
+        warn(f"{op.name} gives {var.type} by its infer=, and not {op.result}", call.span)
+    return op.settled(var.type)
+
+
 class _Annotator:
     """Copies functions, with new variables that have the types found."""
 
@@ -107,7 +124,10 @@ class _Annotator:
         for binding in block.bindings:
             self.inference.solver.site = binding
             var = self._var(binding.var)
-            bindings.append(Binding(var, self._expression(binding.expr), binding.span))
+            expr = self._expression(binding.expr)
+            if isinstance(expr, Apply) and isinstance(expr.op, Foreign):
+                expr.op = _settled(expr.op, var, binding)
+            bindings.append(Binding(var, expr, binding.span))
         return Block(params, tuple(bindings), self.renamed[block.result])
 
     def _expression(self, expr: Expr) -> Expr:

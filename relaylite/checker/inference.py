@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from relaylite.checker.calls import CallRules
 from relaylite.checker.coverage import TooIntricateError, missing_case
 from relaylite.checker.declarations import Declarations, holds_only_values
+from relaylite.checker.instances import Check
 from relaylite.checker.sizes import NO_NAMES, forget, names_in
 from relaylite.checker.solver import Solver, same_structure
 from relaylite.checker.terms import Hole, HoleKey, follow
@@ -53,14 +54,14 @@ _CONDITION = TensorType((), DType.BOOL)
 class Inference:
     """After `run`, `types`, `results` and `omitted` hold what was found, still in its holes."""
 
-    def __init__(self, program: Program, open_axes: dict[HoleKey, set[int]]) -> None:
+    def __init__(self, program: Program, open_axes: dict[HoleKey, set[int]], check: Check) -> None:
         self.program = program
         self.solver = Solver(open_axes, holds_only_values(program.types))
         self.declared = Declarations(program.types, self.solver)
         self.types: dict[Var, Type] = {}
         self.results: dict[Function, Type] = {}
         self.omitted: dict[int, tuple[Type, Span | None]] = {}
-        self.calls = CallRules(self.solver, self.types)
+        self.calls = CallRules(self.solver, self.types, check)
         self._globals: dict[str, FunctionType] = {}
         self._scope = NO_NAMES  # the named sizes of the enclosing functions
         self._scopes: dict[Function, frozenset[str]] = {}

@@ -38,6 +38,13 @@ def forget(type: Type, names: Collection[str]) -> Type:
     return rename(type, dict.fromkeys(names))
 
 
+def nameless(type: Type) -> Type:
+    """For a new parameter: a call checks that equal names are equal sizes, as operators do not."""
+    if isinstance(type, TensorType) and type.is_static:
+        return type
+    return forget(type, names_in([type]))
+
+
 def sizes_at_call(params: Sequence[Type], args: Sequence[Type]) -> dict[str, Dim]:
     """What each name in a function's parameters is to the caller: the most that is known of it."""
     sizes: dict[str, Dim] = dict.fromkeys(names_in(params))

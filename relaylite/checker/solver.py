@@ -60,8 +60,10 @@ class Solver:
         self._stuck: list[Task] = []
         self._tasks_made = 0
 
-    def fail(self, message: str, span: Span | None = None) -> None:
-        self.errors.append(Diagnostic(message, span or self.site.span))
+    def fail(
+        self, message: str, span: Span | None = None, related: tuple[Diagnostic, ...] = ()
+    ) -> None:
+        self.errors.append(Diagnostic(message, span or self.site.span, related=related))
 
     def hole(self, names: frozenset[str] | None = None, derived: bool = False) -> Hole:
         number = self._holes_made[self.site] = self._holes_made[self.site] + 1

@@ -43,6 +43,7 @@ def build(
         typer.Option("--max", metavar="NAME=N", help="The bound of a named size. Repeatable."),
     ] = None,
     module: options.Module = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Write a program as C that needs no runtime, or as a shared library.
 

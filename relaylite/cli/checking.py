@@ -15,6 +15,7 @@ def check(
         typer.Argument(metavar="FILE...", help="Relay text, .onnx models, or - for stdin."),
     ],
     module: options.Module = None,
+    plugins: options.Plugins = None,
     list_modules: Annotated[
         bool,
         typer.Option("--list-modules", help="Show each module in a log, and whether it checks."),

@@ -96,6 +96,7 @@ def compare(
     seed: options.Seed = None,
     shape: options.Shape = None,
     module: options.Modules = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Find the first value at which two programs depart, or two levels, or a program and a board.
 
@@ -132,6 +133,7 @@ def diff(
     first: Annotated[str, typer.Argument(metavar="A", help="A FILE, as for run.")],
     second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
     module: options.Modules = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Show where two programs differ in structure, and exit with 1 if they do.
 
@@ -152,12 +154,13 @@ def extract(
     inputs: options.From = None,
     params: options.Params = None,
     module: options.Module = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Write the part of a program between some values as a program of its own."""
     from relaylite.workbench.debugging import extract_file
 
     with options.faults_in("-o"):
-        check_text_output(output, file, [params])
+        check_text_output(output, file, [params, *(plugins or ())])
     console.write(extract_file(file, module, params, outputs, inputs or [], output))
 
 
@@ -174,6 +177,7 @@ def reduce(
     output: Text,
     params: options.Params = None,
     module: options.Module = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Cut a program down to the least that still shows a fault.
 
@@ -184,7 +188,7 @@ def reduce(
     if not test.strip():
         raise typer.BadParameter("expected a command", param_hint="--test")
     with options.faults_in("-o"):
-        check_text_output(output, file, [params])
+        check_text_output(output, file, [params, *(plugins or ())])
     program = load_program(file, params, module=module)
     console.write(reduce_program(program, display_name(file), test, output, console.remark))
 
@@ -195,6 +199,7 @@ def stats(
     shape: options.Shape = None,
     params: options.Params = None,
     module: options.Module = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Count each operator's multiply-adds, parameters and activation bytes."""
     from relaylite.workbench.costs import Costs, as_csv, as_tables

@@ -51,6 +51,7 @@ def view(
     inputs: options.From = None,
     outputs: options.To = None,
     module: options.Module = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Draw a program's graph or a part of it, as it is written or after some passes."""
     from relaylite.view.dot import FORMATS
@@ -62,10 +63,21 @@ def view(
     draw_file(file, module, outputs or [], inputs or [], calls, output, format)
 
 
-def lsp() -> None:
+def lsp(
+    plugins: Annotated[
+        list[str] | None,
+        typer.Option("--plugin", metavar="FILE", help="A .rly of operators. Repeatable."),
+    ] = None,
+) -> None:
     """Run the language server, on standard input and output."""
     if importlib.util.find_spec("pygls") is None:
         raise Error("the language server needs pygls; install relaylite[lsp]")
     from relaylite.editor.server.protocol import server
+    from relaylite.workbench.plugins import is_python, load_file
 
+    for file in plugins or ():
+        if is_python(file):  # an editor takes its flags from whatever folder is opened
+            problem = f"the language server runs no Python, so it cannot take {file}"
+            raise typer.BadParameter(problem, param_hint="--plugin")
+        load_file(file)
     server.start_io()

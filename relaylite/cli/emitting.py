@@ -22,6 +22,7 @@ def emit(
         Target, typer.Option("--target", help="The kernels' language, or plan.")
     ] = Target.C,
     module: options.Module = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Print the kernels that -O2 generates, as one file, or the plans that launch them.
 

@@ -30,6 +30,7 @@ def export(
     output: Annotated[str, typer.Option("-o", metavar="M.onnx", help="The ONNX model.")],
     params: options.Params = None,
     module: options.Module = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Turn a program's @main into an ONNX model."""
     if output == STDIN or Path(output).suffix.lower() in (".rly", ".safetensors", ".tflite"):

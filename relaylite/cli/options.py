@@ -40,6 +40,29 @@ Modules = Annotated[
         "Given twice, the first is for A and the second for B.",
     ),
 ]
+
+
+def _load_plugins(files: list[str] | None) -> list[str] | None:
+    if files:
+        from relaylite.workbench.plugins import load_file
+
+        for file in files:
+            load_file(file)
+    return files
+
+
+# They are loaded before any other flag is read, since `--list` shows what they add.
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--plugin",
+        metavar="FILE",
+        help="A .rly of operators and patterns, or a .py to run, which registers operators and "
+        "passes. Repeatable.",
+        callback=_load_plugins,
+        is_eager=True,
+    ),
+]
 TO = typer.Option("--to", metavar="VALUE...", help="Where the part ends: %37, %conv1 or a layer.")
 To = Annotated[list[str] | None, TO]
 From = Annotated[

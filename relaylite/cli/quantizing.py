@@ -40,6 +40,7 @@ def quantize(
         ),
     ] = None,
     module: options.Module = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Turn a program's layers into 8-bit integers.
 
@@ -48,5 +49,5 @@ def quantize(
     from relaylite.workbench.quantizing import quantize_file
 
     with options.faults_in("-o"):
-        check_text_output(output, file, [params, *calibrate])
+        check_text_output(output, file, [params, *calibrate, *(plugins or ())])
     console.write(quantize_file(file, params, calibrate, keep or [], output, module))

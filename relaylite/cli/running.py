@@ -69,6 +69,7 @@ def run(
         ),
     ] = None,
     module: options.Module = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Run a program and show its results.
 

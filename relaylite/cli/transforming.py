@@ -1,7 +1,9 @@
 """`relaylite passes`."""
 
 import os
+import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated
 
 import typer
@@ -17,11 +19,15 @@ def mend_optional_values(words: Sequence[str]) -> list[str]:
     from relaylite.workbench.watching import EVERY_PASS
 
     mended = list(words)
+    # The passes of plugins are not loaded yet, but a pipeline names those that are meant.
+    texts = [b for a, b in pairwise(words) if a == "-p"] + [w[2:] for w in words if w[:2] == "-p"]
+    named = {name for text in texts for name in re.findall(r"(?:^|,)\s*([\w.-]+)", text)}
     for position, word in enumerate(words):
         following = words[position + 1 : position + 2]
         if word == "--":
             break
-        if word in ("--print-after", "--print-before") and not any(map(_means_a_pass, following)):
+        is_moment = word in ("--print-after", "--print-before")
+        if is_moment and not any(name in named or _means_a_pass(name) for name in following):
             mended[position] = f"{word}={EVERY_PASS}"
     return mended
 
@@ -80,9 +86,10 @@ def passes(
     seed: options.Seed = None,
     shape: options.Shape = None,
     module: options.Module = None,
+    plugins: options.Plugins = None,
     _: Annotated[
         bool,
-        typer.Option("--list", help="List the passes.", callback=_list_passes, is_eager=True),
+        typer.Option("--list", help="List the passes.", callback=_list_passes),
     ] = False,
 ) -> None:
     """Run passes on a program and print the result.

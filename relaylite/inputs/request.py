@@ -23,6 +23,7 @@ from relaylite.passes.bind import (
     split_omitted,
     with_constants,
 )
+from relaylite.passes.expansion import expanded
 from relaylite.runtime.preparation import require_entry, runnable_part
 from relaylite.values.arguments import Signature
 from relaylite.values.display import counted, listed
@@ -116,7 +117,7 @@ def complete(program: Program, entry: str, request: Request) -> CallValues:
     function = require_entry(program, entry)
     slots = [slot for param in function.params for slot in _slots(param, param.type, ())]
     stand_ins, values = split_omitted(program, request.values)
-    program = with_constants(program, stand_ins)
+    program = expanded(with_constants(program, stand_ins))
     given = _given(function, entry, slots, printed_names(program, values, entry))
     missing = [slot for slot in slots if slot not in given]
     if missing and not request.may_draw:
@@ -149,7 +150,7 @@ def sized_types(
     """The type of each variable, at the sizes that drawn inputs would have. It says which."""
     params = program.function(entry).params
     slots = [slot for param in params for slot in _slots(param, param.type, ())]
-    flow = SizeFlow(program, entry)
+    flow = SizeFlow(program := expanded(program), entry)
     types = choose_sizes(program, flow, _known_types(entry, slots, {}, shapes))
     if not flow.accepts(types) and shapes:
         raise Error("--shape: the program's operators do not accept these sizes")

@@ -24,6 +24,7 @@ from relaylite.ops.convolution import Convolution, ConvTranspose
 from relaylite.ops.indexing import AdvIndex, Take
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
 from relaylite.ops.quantized_products import QuantizedProduct
+from relaylite.passes.expansion import expanded
 
 
 class Need(IntEnum):
@@ -210,7 +211,7 @@ def _fan_in(op: Convolution | ByMatrix | BatchMatmul, weight: Type) -> float:
 
 def unbound_weights(program: Program, entry: str) -> list[str | None]:
     """The parameters that a convolution or a product uses as weights, and so packs at each call."""
-    roles = Roles(program, lambda var: var.type)
+    roles = Roles(expanded(program), lambda var: var.type)
     params = program.function(entry).params
     return [param.name for param in params if (role := roles.of(param)) and role.is_weight]
 
@@ -220,6 +221,7 @@ def weights_among(program: Program, entry: str, type_of: Callable[[Var], Type]) 
 
     Relay does not say which they are. The first is taken for data, unless it is a plain weight.
     """
+    program = expanded(program)
     roles, params = Roles(program, type_of), program.function(entry).params
     calls = [b.expr for b in all_bindings(program) if isinstance(b.expr, nodes.Apply)]
     tables = {

@@ -78,6 +78,15 @@ def _convert_scalar(value: Any, annotation: type) -> Any:
     raise ValueError(value)
 
 
+def plain(value: Any) -> Any:
+    """A value as users get it: in Python's own types."""
+    if isinstance(value, tuple):
+        return tuple(map(plain, value))
+    if isinstance(value, Verbatim):
+        return value.text
+    return str(value) if isinstance(value, DType | Device) else value
+
+
 def describe(annotation: Any) -> str:
     """What an annotation takes, in words."""
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)

@@ -353,16 +353,34 @@ class Ends(NamedTuple):
     results: tuple[Scale | None, ...]
 
 
+@dataclass(eq=False, repr=False, slots=True)
+class Library:
+    """The functions of one file that define operators or patterns, and those that they call.
+
+    They are never checked as they stand, since each call gives them other types. `drawing` has
+    the names of those that may draw random numbers.
+    """
+
+    functions: Mapping[str, Function]
+    types: Mapping[str, TypeDefinition]
+    drawing: tuple[str, ...] = ()
+    # Kept by `checker/instances.py`.
+    found: dict[Any, Any] = field(default_factory=dict, init=False)
+
+
 @dataclass(eq=False, slots=True)
 class Program:
     """A module's definitions, by name and in the order of the text.
 
-    Only an imported model has `ends`. They change no result, and are not printed.
+    Only an imported model has `ends`. They change no result, and are not printed. Of its own
+    `library`, the text has the operators that are called, and the `patterns`.
     """
 
     functions: Mapping[str, Function]
     types: Mapping[str, TypeDefinition] = field(default_factory=dict)
     ends: Ends | None = None
+    library: Library | None = None
+    patterns: tuple[str, ...] = ()
 
     def function(self, name: str) -> Function:
         """The function that the user asked for by name."""

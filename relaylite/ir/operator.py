@@ -8,7 +8,7 @@ from enum import Enum, IntEnum
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar, dataclass_transform
 
-from relaylite.errors import did_you_mean
+from relaylite.errors import Diagnostic, did_you_mean
 from relaylite.ir.attributes import Attributes, Unused, Value, convert, describe, show
 from relaylite.ir.dtypes import DType
 from relaylite.ir.scalar import CScalar
@@ -30,9 +30,9 @@ _CLAIMS = {
 class OperandError(Exception):
     """An operator refuses an operand or an attribute. The caller knows where, and adds that."""
 
-    def __init__(self, subject: str, problem: str) -> None:
+    def __init__(self, subject: str, problem: str, *related: Diagnostic) -> None:
         super().__init__(f"{subject}: {problem}" if subject else problem)
-        self.subject = subject
+        self.subject, self.related = subject, related
 
 
 class Fusion(IntEnum):
@@ -280,6 +280,16 @@ class Op(_Record, metaclass=_ByMeaning):
     @classmethod
     def from_attributes(cls, attributes: Mapping[str, Value]) -> Self:
         """The operator that a call in the text describes; OperandError names a bad attribute."""
+        values = cls.read_attributes(attributes)
+        for name, field in _fields(cls).items():
+            if field.default is REQUIRED and name not in values:
+                problem = f"this attribute is required; expected {describe(field.annotation)}"
+                raise OperandError(name, problem)
+        return cls(**values)
+
+    @classmethod
+    def read_attributes(cls, attributes: Mapping[str, Value]) -> dict[str, Any]:
+        """Some attributes as the fields hold them, less those that have no effect."""
         fields, values = _fields(cls), {}
         for name, value in attributes.items():
             if name not in fields:
@@ -291,11 +301,12 @@ class Op(_Record, metaclass=_ByMeaning):
                 except ValueError:
                     problem = f"expected {describe(annotation)}, found {show(value)}"
                     raise OperandError(name, problem) from None
-        for name, field in fields.items():
-            if field.default is REQUIRED and name not in values:
-                problem = f"this attribute is required; expected {describe(field.annotation)}"
-                raise OperandError(name, problem)
-        return cls(**values)
+        return values
+
+    def settings(self) -> dict[str, Any]:
+        """Every attribute that has an effect, with the defaults."""
+        fields = _fields(type(self)).items()
+        return {name: self.__dict__[name] for name, field in fields if field.annotation != Unused}
 
     def attributes(self) -> Attributes:
         """The attributes to print, in order."""
@@ -306,9 +317,10 @@ class Op(_Record, metaclass=_ByMeaning):
             if field.always_printed or repr(value) != repr(field.default)
         )
 
-    def check_operands(self, types: Sequence[Type | None]) -> None:
+    @classmethod
+    def check_operands(cls, types: Sequence[Type | None]) -> None:
         """Refuse a wrong number of operands, or a wrong kind among those that are known."""
-        declared = _operands(type(self))
+        declared = _operands(cls)
         if not sum(not operand.optional for operand in declared) <= len(types) <= len(declared):
             names = ", ".join(f"[{o.name}]" if o.optional else o.name for o in declared)
             count = f"{len(declared)} operand{'s' * (len(declared) != 1)}"

@@ -4,7 +4,7 @@ Only numbers count. The run time holds a value to every number in its type, but 
 only among the parameters of one call, so equal names prove nothing.
 """
 
-from relaylite.ir.types import TensorType, TupleType, Type, tensors_in
+from relaylite.ir.types import TensorType, TupleType, Type, TypeParam, Unknown, tensors_in
 
 
 def says_more(type: Type, other: Type) -> bool:
@@ -46,3 +46,19 @@ def opened(type: Type) -> Type:
 
 def is_static(type: Type) -> bool:
     return all(tensor.is_static for tensor in tensors_in(type))
+
+
+def fits(declared: Type, found: Type) -> bool:
+    """Whether some value has both types. What is left out of `declared`, or generic, takes any."""
+    if isinstance(declared, TensorType) and isinstance(found, TensorType):
+        is_alike = declared.dtype is found.dtype and declared.rank == found.rank
+        return is_alike and not contradicts(declared, found)
+    if isinstance(declared, TupleType) and isinstance(found, TupleType):
+        mine, theirs = declared.fields, found.fields
+        return len(mine) == len(theirs) and all(map(fits, mine, theirs))
+    return isinstance(declared, Unknown | TypeParam) or declared == found
+
+
+def admits(declared: Type, found: Type) -> bool:
+    """Whether every value of the type `found` is one of `declared`."""
+    return fits(declared, found) and sharpened(found, declared) == found

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from relaylite.ir.attributes import Attributes
 from relaylite.ir.devices import Device
 from relaylite.ir.dtypes import DType
-from relaylite.ir.operator import ArrayModule, Movement, Op, OperandError, Precision
+from relaylite.ir.operator import ArrayModule, Movement, Op, OperandError
 from relaylite.ir.types import Type
 from relaylite.ops import tvm_runtime
+from relaylite.ops.foreign import Foreign
 from relaylite.ops.registry import operator
+
+NO_SUCH_OPERATOR = "relaylite has no such operator"
 
 
 class Annotation(Op):
@@ -78,22 +80,13 @@ class DeviceCopy(Annotation):
     movement = Movement.NONE
 
 
-class Opaque(Op):
+class Opaque(Foreign, variant=True):
     """A call of which only the result's type is known. It checks and prints, but cannot run.
 
     `reason` completes the sentence "it cannot be run: ...".
     """
 
-    called: str
-    written: tuple[tuple[str, Any], ...]  # `Attributes`, which cannot be resolved from here
-    result: Type
     reason: str
-
-    precision = Precision.NEVER
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return self.called
 
     @property
     def is_lowered(self) -> bool:
@@ -103,9 +96,6 @@ class Opaque(Op):
     @property
     def draws(self) -> bool:  # type: ignore[override]
         return self.called in tvm_runtime.EFFECTS
-
-    def attributes(self) -> Attributes:
-        return self.written
 
     def result_type(self, *types: Type) -> Type:
         if self.is_lowered:

@@ -10,11 +10,15 @@ import relaylite.ops
 from relaylite.errors import Error
 from relaylite.ir.builder import Builder
 from relaylite.ir.decomposition import define_by_decomposition
+from relaylite.ir.nodes import Library
 from relaylite.ir.operator import Op
+from relaylite.ops.registered import UserFunction
 
 OpClass = TypeVar("OpClass", bound=type[Op])
 
 _OPERATORS: dict[str, type[Op]] = {}
+# The operators that users have added, by name: each has a definition in a library, or a function.
+ADDED: dict[str, Library | UserFunction] = {}
 
 
 def operator(name: str) -> Callable[[OpClass], OpClass]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from relaylite.errors import Diagnostic, Span
 from relaylite.ir.nodes import Binding, Program
@@ -28,11 +28,20 @@ class Context:
 
 @dataclass(frozen=True)
 class Pass:
-    """`run(program, context, *, options...)`: its keyword-only parameters are its options."""
+    """`run(program, context, *, options...)`: its keyword-only parameters are its options.
+
+    A user's pass has the function that was `given`, which `run` calls.
+    """
 
     name: str
     run: Callable[..., Program]
     aliases: tuple[str, ...]
+    given: Callable[..., Any] | None = None
+
+    @property
+    def declaration(self) -> Callable[..., Any]:
+        """The function that has its options and its docstring."""
+        return self.given or self.run
 
 
 PASSES: dict[str, Pass] = {}

@@ -20,7 +20,8 @@ from relaylite.ir.nodes import (
     Var,
 )
 from relaylite.ir.types import Type
-from relaylite.ops.annotations import Annotation, Opaque
+from relaylite.ops.annotations import Annotation
+from relaylite.ops.foreign import Foreign
 from relaylite.passes.base import Context, register
 from relaylite.passes.effects import effectful
 from relaylite.passes.sweep import Sweep
@@ -63,7 +64,7 @@ class _Merger(Sweep):
         ):
             return None
         match expr:
-            case Apply() if not isinstance(expr.op, Annotation | Opaque):
+            case Apply() if not isinstance(expr.op, Annotation | Foreign):
                 return expr.op, expr.args
             case Constant(value=value) if value.nbytes <= _MAX_COMPARED_BYTES:
                 return value.dtype, value.shape, value.tobytes()  # bytes tell 0 from -0

@@ -10,7 +10,8 @@ from relaylite.ir.nodes import Apply, Binding, Constant, Tuple, Var, draws
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.rewrite import Rewriter
 from relaylite.ir.types import Type, leaves, tensors_in, type_of
-from relaylite.ops.annotations import Annotation, Opaque
+from relaylite.ops.annotations import Annotation
+from relaylite.ops.foreign import Foreign
 from relaylite.ops.specialise import DynamicOp
 
 # A fold may make a tensor of this many elements out of nothing. A larger one is cheaper to
@@ -72,7 +73,7 @@ class Deriving(Rewriter):
             self._sources[binding.var] = Sources(expr.value.nbytes, is_weight(expr.value), 0)
         elif isinstance(expr, Apply | Tuple) and expr.args and (found := self.sources(*expr.args)):
             is_call = isinstance(expr, Apply)
-            is_barrier = isinstance(expr, Apply) and isinstance(expr.op, Annotation | Opaque)
+            is_barrier = isinstance(expr, Apply) and isinstance(expr.op, Annotation | Foreign)
             if found.calls < _MOST_CALLS and not (is_barrier or draws(expr)):
                 self._sources[binding.var] = found._replace(calls=found.calls + is_call)
         return super().keep(binding)

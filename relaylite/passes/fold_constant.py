@@ -7,8 +7,9 @@ import numpy as np
 from relaylite.ir.nodes import Apply, Binding, Constant, If, Program, Var
 from relaylite.ir.traversal import all_bindings
 from relaylite.ir.types import TensorType, Type, leaves, tensors_in
-from relaylite.ops.annotations import Annotation, Opaque
+from relaylite.ops.annotations import Annotation
 from relaylite.ops.constructors import ShapeOf
+from relaylite.ops.foreign import Foreign
 from relaylite.ops.indexing import Take
 from relaylite.ops.lowered_integers import Decode
 from relaylite.ops.slicing import StridedSlice
@@ -54,7 +55,7 @@ class Folder(Deriving, Sweep):
 
     def rewrite(self, binding: Binding) -> Var | None:
         expr = binding.expr
-        if isinstance(expr, Apply) and not isinstance(expr.op, Annotation | Opaque | Decode):
+        if isinstance(expr, Apply) and not isinstance(expr.op, Annotation | Foreign | Decode):
             return self.fold(expr, binding.var.type) or self._static_sizes(expr)
         if isinstance(expr, If) and (condition := self.value(expr.condition)) is not None:
             taken = expr.then if condition else expr.otherwise

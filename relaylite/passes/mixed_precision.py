@@ -18,7 +18,7 @@ calls, results, references and data types they have their old dtypes, so no sign
 from dataclasses import replace
 from typing import Literal
 
-from relaylite.errors import Error, did_you_mean
+from relaylite.errors import Error
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import (
     Alias,
@@ -37,11 +37,12 @@ from relaylite.ir.operator import Op, OperandError, Precision
 from relaylite.ir.rewrite import Heirs
 from relaylite.ir.traversal import all_bindings, map_functions
 from relaylite.ir.types import TensorType, TupleType, Type, tensors_in
-from relaylite.ops.annotations import Annotation, OnDevice, Opaque
+from relaylite.ops.annotations import Annotation, OnDevice
 from relaylite.ops.conversion import Cast, CastLike
-from relaylite.ops.registry import operators
+from relaylite.ops.foreign import Foreign
 from relaylite.passes.base import Context, register
 from relaylite.passes.dead_code import without_dead_code
+from relaylite.passes.options import operator_names
 from relaylite.passes.precision.casts import Caster, with_dtypes
 from relaylite.passes.precision.policy import Candidate, Policy, squares_for_statistics
 from relaylite.passes.sweep import Sweep
@@ -60,19 +61,10 @@ def to_mixed_precision(
     if out_dtype not in ("float32", dtype):
         problem = f"expected float32 or {dtype} like dtype, found {out_dtype}"
         raise Error(f"to-mixed-precision: out_dtype: {problem}")
-    policy = Policy(DType(dtype), _operator_names(keep))
+    policy = Policy(DType(dtype), operator_names(keep, program, "to-mixed-precision: keep"))
     program = Sweep().run(program)
     narrower = _Narrower(program, context, policy, DType(out_dtype))
     return without_dead_code(map_functions(program, narrower.definition))
-
-
-def _operator_names(text: str) -> frozenset[str]:
-    names = [name.strip() for name in text.split("+") if name.strip()]
-    for name in names:
-        if name not in operators():
-            hint = did_you_mean(name, operators())
-            raise Error(f"to-mixed-precision: keep: there is no operator {name}{hint}")
-    return frozenset(names)
 
 
 def _is_wide(tensor: TensorType) -> bool:
@@ -126,7 +118,7 @@ class _Narrower(Caster):
         match expr:
             case Function():
                 return self.keep(replace(binding, expr=self.function(expr)))
-            case Apply() if not isinstance(expr.op, Annotation | Opaque):
+            case Apply() if not isinstance(expr.op, Annotation | Foreign):
                 return self._operator(binding, expr, held)
             case Alias() | Apply(op=Annotation()):
                 return self._bind(binding, expr.rebuilt(held), held[0].type)

@@ -1,21 +1,21 @@
 """The pipeline syntax, `name{option=value, ...},name`, and running a pipeline."""
 
 import importlib
-import inspect
 import pkgutil
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import relaylite.passes
 from relaylite.errors import Error, did_you_mean
-from relaylite.ir.attributes import convert, describe
 from relaylite.ir.devices import HOST, Device
 from relaylite.ir.nodes import Program
 from relaylite.limits import collector_paused
 from relaylite.passes.base import PASSES, Context, Pass
+from relaylite.passes.options import parse_options
 
 SIMPLIFYING = (
     "inline,simplify-inference,fold-constant,dynamic-to-static,simplify-expr,fold-constant,"
@@ -38,7 +38,7 @@ class PassCall:
         return self.definition.name
 
     def __call__(self, program: Program, context: Context) -> Program:
-        with collector_paused():
+        with nullcontext() if self.definition.given else collector_paused():
             return self.definition.run(program, context, **self.options)
 
 
@@ -55,22 +55,21 @@ def around_planning(
     return ",".join([*planning * names_devices, *passes, *last, "fuse-ops"] if passes else last)
 
 
-@cache
 def passes() -> Mapping[str, Pass]:
     """Every pass, by its own name."""
+    _import_passes()
+    return PASSES
+
+
+@cache
+def _import_passes() -> None:
     for module in pkgutil.walk_packages(relaylite.passes.__path__, "relaylite.passes."):
         importlib.import_module(module.name)
-    return dict(sorted(PASSES.items()))
 
 
 def find_pass(name: str) -> Pass | None:
     """The pass with this name, or with this as TVM's spelling."""
     return next((p for p in passes().values() if name == p.name or name in p.aliases), None)
-
-
-def options_of(definition: Pass) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(definition.run, eval_str=True).parameters
-    return {name: p for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
 
 
 def parse_pipeline(text: str) -> list[PassCall]:
@@ -84,33 +83,9 @@ def parse_pipeline(text: str) -> list[PassCall]:
         if (definition := find_pass(found[1])) is None:
             hint = did_you_mean(found[1], passes()) or " (`relaylite passes --list` shows them)"
             raise Error(f"there is no pass {found[1]}{hint}")
-        calls.append(PassCall(definition, _parse_options(definition, found[2] or "")))
+        calls.append(PassCall(definition, parse_options(definition, found[2] or "")))
         position = found.end()
     return calls
-
-
-def _parse_options(definition: Pass, text: str) -> dict[str, Any]:
-    declared, options = options_of(definition), dict[str, Any]()
-    for item in filter(str.strip, text.split(",")):
-        key, _, word = (part.strip() for part in item.partition("="))
-        if key not in declared:
-            hint = did_you_mean(key, declared) or f" (it has {', '.join(declared) or 'none'})"
-            raise Error(f"{definition.name} has no option {key}{hint}")
-        if key in options:
-            raise Error(f"{definition.name}: the option {key} is given twice")
-        annotation = declared[key].annotation
-        try:
-            options[key] = convert(_read_word(word, annotation), annotation)
-        except ValueError:
-            expected = describe(annotation).removesuffix(" or None")
-            raise Error(f"{definition.name}: {key}: expected {expected}, found {word!r}") from None
-    return options
-
-
-def _read_word(word: str, annotation: Any) -> bool | int | str:
-    if annotation is bool and word.lower() in ("true", "false"):
-        return word.lower() == "true"
-    return int(word) if re.fullmatch(r"-?[0-9]{1,20}", word) else word.strip("\"'")
 
 
 def run_pipeline(program: Program, calls: Sequence[PassCall], context: Context) -> Program:

@@ -14,12 +14,13 @@ from relaylite.ir.operator import Array, Movement, Op
 from relaylite.ir.refinement import is_static
 from relaylite.ir.types import TensorType
 from relaylite.ops.accumulation import CollapseSumLike, CollapseSumTo
-from relaylite.ops.annotations import Annotation, Opaque
+from relaylite.ops.annotations import Annotation
 from relaylite.ops.binary import Add, Divide, Multiply, Power, Subtract
 from relaylite.ops.blocks import LayoutTransform
 from relaylite.ops.constructors import Full, FullLike, Ones, UniformLiteral, Zeros
 from relaylite.ops.conversion import Cast, CastLike, Copy, OnesLike, ZerosLike
 from relaylite.ops.convolution import Conv
+from relaylite.ops.foreign import Foreign
 from relaylite.ops.padding import Pad
 from relaylite.ops.shapes import BroadcastTo, BroadcastToLike, Reshape, Transpose
 from relaylite.ops.slicing import SliceLike, StridedSlice
@@ -90,7 +91,7 @@ class _Simplifier(Sweep):
 
     def rewrite(self, binding: Binding) -> Var | None:
         expr = binding.expr
-        if isinstance(expr, Apply) and not isinstance(expr.op, Annotation | Opaque):
+        if isinstance(expr, Apply) and not isinstance(expr.op, Annotation | Foreign):
             return self._by_rules(expr.op, expr.args)
         return None
 

@@ -11,6 +11,7 @@ A pass says what may stand for a binding. The sweep sees to the rest:
 """
 
 from dataclasses import replace
+from operator import attrgetter
 
 from relaylite.ir.nodes import (
     Alias,
@@ -26,9 +27,10 @@ from relaylite.ir.nodes import (
     Vars,
 )
 from relaylite.ir.operator import OperandError
+from relaylite.ir.propagation import type_of_expr
 from relaylite.ir.refinement import contradicts, opened, says_more, sharpened
 from relaylite.ir.rewrite import Rewriter
-from relaylite.ir.traversal import all_bindings, count_uses
+from relaylite.ir.traversal import all_bindings, count_uses, walk
 from relaylite.ir.types import Type
 from relaylite.ops.annotations import DeviceCopy, OnDevice
 from relaylite.ops.conversion import Copy
@@ -58,6 +60,24 @@ def pinned_values(program: Program) -> set[Var]:
         pinned.add(var := pending.pop())
         pending.extend(sources.pop(var, ()))
     return pinned
+
+
+def sealed_values(program: Program) -> set[Var]:
+    """The variables that are bound within sealed functions."""
+    sealed = set[Var]()
+    local = [(b.var, b.expr) for b in all_bindings(program) if isinstance(b.expr, Function)]
+    for var, function in [*((None, f) for f in program.functions.values()), *local]:
+        if function.is_sealed and var not in sealed:
+            sealed.update(binding.var for binding in walk(function.body))
+    return sealed
+
+
+def has_check(binding: Binding) -> bool:
+    """Whether the variable's annotation fixes a size that its expression leaves to run time."""
+    if binding.var.name is None:
+        return False
+    found = type_of_expr(binding.expr, attrgetter("type"), lambda _: None)
+    return found is not None and says_more(binding.var.type, found)
 
 
 class Sweep(Rewriter):

@@ -8,6 +8,7 @@ from relaylite.ir.nodes import Apply, Binding, Block, Program
 from relaylite.ir.scalar import in_comment
 from relaylite.ir.traversal import walk
 from relaylite.ir.types import tensors_in
+from relaylite.passes.expansion import expanded
 from relaylite.planning import steps
 from relaylite.planning.examples import example_plan
 from relaylite.planning.planner import fallback_note
@@ -24,7 +25,7 @@ def _segmented(program: Program, device: Device, entry: str) -> tuple[Segmenter,
     """As if all of the program ran on that device."""
     program.function(entry)
     target = target_class(2, device)(device)
-    return Segmenter(optimised(program, 2, device, entry), lambda _: target), target
+    return Segmenter(optimised(expanded(program), 2, device, entry), lambda _: target), target
 
 
 def emit_source(program: Program, device: Device, entry: str = "main") -> str:

@@ -1,6 +1,7 @@
 """What happens to a program before it is run."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from relaylite.checker.devices import names_devices, placement
@@ -11,6 +12,7 @@ from relaylite.ir.traversal import all_bindings, reached
 from relaylite.ir.types import is_plain
 from relaylite.ops.annotations import Opaque
 from relaylite.passes.base import Context
+from relaylite.passes.expansion import expanded
 from relaylite.passes.pipeline import SIMPLIFYING, around_planning, parse_pipeline, run_pipeline
 from relaylite.planning.moves import is_move
 from relaylite.planning.target import Target
@@ -38,9 +40,9 @@ def require_entry(program: Program, entry: str) -> Function:
 
 
 def runnable_part(program: Program, entry: str) -> Program:
-    """The entry and the functions that it reaches; Error if they cannot be run."""
+    """The entry and the functions that it reaches, expanded; Error if they cannot be run."""
     require_entry(program, entry)
-    part = reached(program, entry)
+    part = expanded(reached(replace(program, library=None, patterns=()), entry))
     if problems := _missing_pieces(part):
         raise Error(problems)
     warn_of_guesses(part)

@@ -1,6 +1,8 @@
 """Lowering of operator calls and constants: attributes, old spellings, and what a dump omits."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +12,15 @@ from numpy.typing import NDArray
 from relaylite.errors import did_you_mean, warn
 from relaylite.ir.attributes import Attributes, Value
 from relaylite.ir.devices import Device
-from relaylite.ir.nodes import Constant, Expr, Omitted
+from relaylite.ir.nodes import Apply, Binding, Constant, Expr, Library, Omitted, Program
 from relaylite.ir.operator import Op, OperandError
+from relaylite.ir.traversal import all_bindings, map_blocks
 from relaylite.ir.types import UNKNOWN, TensorType, Type
 from relaylite.ops import tvm_runtime
-from relaylite.ops.annotations import Opaque
-from relaylite.ops.registry import operators
+from relaylite.ops.annotations import NO_SUCH_OPERATOR, Opaque
+from relaylite.ops.foreign import Defined, Sketch
+from relaylite.ops.registered import Registered, UserFunction
+from relaylite.ops.registry import ADDED, operators
 from relaylite.syntax.annotations import Annotations
 from relaylite.syntax.excerpts import CONSTANT
 from relaylite.syntax.literals import frozen, read_literal
@@ -53,10 +58,44 @@ def find_operator(name: str) -> type[Op] | None:
     return operators().get(_FORMER_NAMES.get(name, name))
 
 
+def is_built_in(name: str) -> bool:
+    return bool(find_operator(name)) or name in tvm_runtime.RULES
+
+
+def _call_of(source: Library | UserFunction, **call: Any) -> Op:
+    if isinstance(source, Library):
+        return Defined(library=source, **call)
+    return Registered(function=source, **call)
+
+
+def with_added_operators(program: Program) -> Program:
+    """For a program that was read before its operators were added; any other is left as it is."""
+
+    def known(binding: Binding) -> Binding:
+        call = binding.expr
+        if not (isinstance(call, Apply) and isinstance(op := call.op, Opaque) and op.name in ADDED):
+            return binding
+        if "" in dict(op.written):  # a record of attributes
+            return binding
+        found = _call_of(ADDED[op.name], called=op.name, written=op.written, result=op.result)
+        return replace(binding, expr=Apply(found, call.args))
+
+    if not ADDED or all(known(binding) is binding for binding in all_bindings(program)):
+        return program
+    return map_blocks(program, lambda b: replace(b, bindings=tuple(map(known, b.bindings))))
+
+
 class Calls:
-    """Makes the operators and constants of one tree. A bad one is an Error at its position."""
+    """Makes the operators and constants of one tree. A bad one is an Error at its position.
+
+    The tree's `own_operators` are in its `library`, and come before those that plugins have
+    `added`. In a template it `is_sketching`.
+    """
 
     def __init__(self, annotations: Annotations) -> None:
+        self.own_operators, self.library = set[str](), Library({}, {})
+        self.added: Mapping[str, Library | UserFunction] = ADDED
+        self.is_sketching = False
         self.annotations = annotations
         self.values = annotations.values
         self.tree = self.values.tree
@@ -98,7 +137,7 @@ class Calls:
     def operator(self, call: Node, word: Node, settings: list[Node]) -> Op:
         """The operator of a call. `settings` are its attributes, and records of them."""
         written = self.tree.text[settings[0].start : settings[-1].end] if settings else ""
-        if op := self.made.get((word.text, written)):
+        if not self.is_sketching and (op := self.made.get((word.text, written))):
             return op
         named = [node for node in settings if node.kind == "attribute"]
         records = [node for node in settings if node.kind != "attribute"]
@@ -106,14 +145,18 @@ class Calls:
         if word.text in tvm_runtime.RULES:
             return self._lowered(call, word, attributes, records)
         if (cls := find_operator(word.text)) is None:
-            return self._opaque(call, word, attributes, records, "relaylite has no such operator")
+            return self._foreign(call, word, attributes, records)
         for record in records:
             if (fields := self._record(record, cls)) is None:
                 reason = "its attributes were in the omitted metadata"
                 return self._opaque(call, word, attributes, records, reason)
             attributes = fields | attributes
         try:
-            op = cls.from_attributes(self._modernised(cls.name, attributes))
+            attributes = self._modernised(cls.name, attributes)
+            if self.is_sketching:
+                cls.read_attributes(attributes)
+                return Sketch(called=cls.name, written=tuple(attributes.items()))
+            op = cls.from_attributes(attributes)
         except OperandError as error:
             former = _FORMER_ATTRIBUTES.get(cls.name, {})
             keys = {former.get(key := node.children[0].text, key): node for node in named}
@@ -167,12 +210,27 @@ class Calls:
         except DamagedMetadata as damage:
             raise self.values.damaged(damage, node) from None
 
+    def _foreign(
+        self, call: Node, word: Node, attributes: dict[str, Value], records: list[Node]
+    ) -> Op:
+        is_own = word.text in self.own_operators
+        if (source := self.library if is_own else self.added.get(word.text)) is None:
+            return self._opaque(call, word, attributes, records, NO_SUCH_OPERATOR)
+        if records:
+            reason = "its attributes are in a record that relaylite does not know"
+            return self._opaque(call, word, attributes, records, reason)
+        result, written = self.annotations.commented(call) or UNKNOWN, tuple(attributes.items())
+        if is_own and self.is_sketching:
+            return Sketch(called=word.text, written=written, result=result)
+        return _call_of(source, called=word.text, written=written, result=result)
+
     def _opaque(
         self, call: Node, word: Node, attributes: dict[str, Value], records: list[Node], reason: str
     ) -> Op:
         name, result = word.text, self.annotations.commented(call)
-        hint = "" if find_operator(name) or name in self.warned else self.suggestion(name)
-        if result is None and find_operator(name):
+        is_known = reason != NO_SUCH_OPERATOR
+        hint = "" if is_known or name in self.warned else self.suggestion(name)
+        if result is None and is_known:
             raise self.values.error(f"{name}: {reason}, and it has no `ty=` comment", word)
         if result is None:
             raise self.values.error(f"unknown operator {name}{self.suggestion(name)}", word)
@@ -198,6 +256,7 @@ class Calls:
     def suggestion(self, name: str) -> str:
         """A "did you mean" for a word that is neither an operator nor a constructor."""
         public = [known for known in operators() if not known.startswith("lower.")]
+        others = [*self.own_operators, *self.added, *self.annotations.definitions.constructors]
         if name.title() in ("True", "False"):
             return f"; did you mean {name.title()}?"
-        return did_you_mean(name, [*public, *self.annotations.definitions.constructors])
+        return did_you_mean(name, [*public, *others])

@@ -1,6 +1,7 @@
 """A module's global names: its own, and those of the Prelude that it uses without defining."""
 
 from collections import deque
+from collections.abc import Container
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -30,6 +31,7 @@ class Definitions:
         self.types: dict[str, Definition] = {}
         self.constructors: dict[str, Definition] = {}
         self.broken: set[str] = set()  # names whose definitions have syntax errors
+        self.outside: Container[str] = ()  # the functions of the program that a snippet is for
         for item in tree.items:
             if item.kind == "broken":
                 self.broken.update(name.text for name in item.children)
@@ -52,6 +54,8 @@ class Definitions:
 
     def has_function(self, name: str) -> bool:
         """The name has its `@`."""
+        if name in self.outside:
+            return True
         if name not in self.functions and name not in self.broken and name in prelude().functions:
             self._add(prelude().functions[name])
         return name in self.functions

@@ -71,6 +71,7 @@ class Expressions:
         self.shared: set[Term] = set()  # what has a name, and so may have several users
         self.graph_block: Node | None = None  # the one whose graph binding is being lowered
         self.room_to_copy = len(tree.text) + _FREE_COPIES
+        self.is_snippet = False  # a pattern or a replacement, whose graph bindings take any name
 
     def attempt(self, fallback: Fallback, read: Callable[..., T], *args: object) -> T | Fallback:
         """`read(*args)`, or the fallback once its Error has been noted."""
@@ -263,7 +264,7 @@ class Expressions:
                 outer, self.graph_block = self.graph_block, node
                 term = yield self.lower(value)
                 self.graph_block = outer
-                if not name.text[1:].isdigit():
+                if not (name.text[1:].isdigit() or self.is_snippet):
                     self.invalid(
                         f"expected `let {name.text} =`; only %0, %1, ... need no let", name
                     )

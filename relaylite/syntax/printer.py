@@ -6,8 +6,9 @@ after the arguments of its first call.
 """
 
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -15,12 +16,13 @@ from numpy.typing import NDArray
 
 from relaylite.ir import nodes as ir
 from relaylite.ir.attributes import Attributes, Citation, Value
+from relaylite.ir.names import Names
 from relaylite.ir.nodes import Binding, Block, Function, Pattern, Program, Var
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.traversal import all_bindings, all_variables
 from relaylite.ir.types import UNKNOWN, Type, leaves, type_of
 from relaylite.limits import collector_paused
-from relaylite.ops.annotations import Opaque
+from relaylite.ops.foreign import Defined, Foreign
 from relaylite.syntax.excerpts import CONSTANT
 from relaylite.syntax.graph import Task, finish
 from relaylite.syntax.labels import spell_layer, spell_names
@@ -29,6 +31,7 @@ from relaylite.syntax.literals import spell_literal
 from relaylite.syntax.metadata import cited_nodes, spell_metadata
 from relaylite.syntax.spelling import spell_attributes, spell_device, spell_variable
 from relaylite.syntax.statements import Statements, is_atom
+from relaylite.syntax.templates import shown_templates
 
 _VERSION = '#[version = "0.0.5"]'
 _INDENT = "  "
@@ -54,11 +57,18 @@ def print_program(
     With `names` or `types`, values keep the numbers that the user's file gave them, and comments
     give their layers and other names. `wrap` breaks long signatures.
     """
-    module = _Module(program, types, metadata, names or types, wrap)
+    templates = shown_templates(program)
+    taken = Names([*templates, *program.functions])
+    # A function may be a template too, and has been typed and transformed since.
+    renamed = {name: taken.unused(name) for name in templates if name in program.functions}
+    functions = {renamed.get(name, name): f for name, f in program.functions.items()}
+    whole = replace(program, functions=templates | functions)
+    module = _Module(whole, types, metadata, names or types, wrap)
     parts = [module.type_definition(name, found) for name, found in program.types.items()]
-    for name, function in program.functions.items():
+    for name, function in whole.functions.items():
         if (tir := function.tir) is None:
-            parts.append(_FunctionPrinter(module, function).definition(name))
+            callees = {} if name in templates else renamed
+            parts.append(_FunctionPrinter(module, function, callees).definition(name))
         elif tir:
             parts.append(f"@{name} = {tir}")
     if module.citations or any(array is not None for array in module.table.values()):
@@ -73,6 +83,7 @@ class _Module:
         self, program: Program, types: bool, metadata: bool, names: bool, wrap: bool
     ) -> None:
         self.types, self.metadata, self.names, self.wrap = types, metadata, names, wrap
+        self.library = program.library
         exprs = [binding.expr for binding in all_bindings(program)]
         self.ordered = any(isinstance(expr, ir.RefWrite) or ir.draws(expr) for expr in exprs)
         # An omitted constant keeps its number, which is what its stand-in is drawn from.
@@ -123,6 +134,11 @@ class _Module:
             self.spelt_attributes[id(op)] = spell_attributes(attributes_of(op))
         return self.spelt_attributes[id(op)]
 
+    def states_type_of(self, op: Foreign) -> bool:
+        """With its type, a call checks even where its operator is unknown."""
+        is_own = isinstance(op, Defined) and op.is_settled and op.library is self.library
+        return op.result != UNKNOWN and not is_own
+
     def constant(self, array: NDArray[Any]) -> str:
         if id(array) not in self.spelt_constants:
             text, kept = spell_literal(array, portable=self.metadata), True
@@ -139,8 +155,8 @@ class _Module:
 class _FunctionPrinter:
     """Writes one global function. Methods that write a line leave it open, as `lines[-1]`."""
 
-    def __init__(self, module: _Module, function: Function) -> None:
-        self.module = module
+    def __init__(self, module: _Module, function: Function, renamed: Mapping[str, str]) -> None:
+        self.module, self.renamed = module, renamed
         self.function = function
         self.statements = Statements(function, module.ordered)
         self.names: dict[Var, str] = {}
@@ -249,7 +265,7 @@ class _FunctionPrinter:
         match expr := binding.expr:
             case ir.Apply(op):
                 text = f"{op.name}({', '.join(operands + module.attributes(op))})"
-                if isinstance(op, Opaque) and op.result != UNKNOWN:
+                if isinstance(op, Foreign) and module.states_type_of(op):
                     return text + _commented([f"ty={op.result}"], layer)
             case ir.Constant(value):
                 return module.constant(value)
@@ -258,7 +274,7 @@ class _FunctionPrinter:
                     f"meta[{CONSTANT}][{index}]{_comment(type if written == UNKNOWN else written)}"
                 )
             case ir.Global(name):
-                return f"@{name}"
+                return f"@{self.renamed.get(name, name)}"
             case ir.Alias():
                 return listed
             case ir.Call():
@@ -301,7 +317,7 @@ class _FunctionPrinter:
 
 def attributes_of(op: Op) -> Attributes:
     """As they read back. A pass may give 0 where reading gives 0.0 or False."""
-    if (attributes := op.attributes()) and not isinstance(op, Opaque):
+    if (attributes := op.attributes()) and not isinstance(op, Foreign):
         with suppress(OperandError):
             return op.from_attributes(dict(attributes)).attributes()
     return attributes
@@ -313,7 +329,7 @@ def _citations(exprs: Iterable[ir.Expr]) -> set[Citation]:
     for expr in exprs:
         if isinstance(expr, Function | ir.Call):
             values.append(expr.attributes)
-        elif isinstance(expr, ir.Apply) and isinstance(expr.op, Opaque):
+        elif isinstance(expr, ir.Apply) and isinstance(expr.op, Foreign):
             values.append(expr.op.written)
     return {value for value in leaves(tuple(values)) if isinstance(value, Citation)}
 

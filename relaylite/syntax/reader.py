@@ -44,14 +44,16 @@ def parse_bytes(data: bytes, name: str, choose: Chooser | None = None) -> Progra
     return parse_text(decode(data), name, choose)
 
 
-def parse_text(text: str, name: str = "<string>", choose: Chooser | None = None) -> Program:
+def parse_text(
+    text: str, name: str = "<string>", choose: Chooser | None = None, *, is_plugin: bool = False
+) -> Program:
     with collector_paused():
         tree = (_saved_tree if _SAVED.match(text) else read_tree)(text, name, choose)
         if tree.errors:  # names that a broken definition hides would only add noise
             raise Error(tree.errors)
         if not tree.items or (tree.pasted and tree.items[-1].kind == "VERSION"):
             raise Error("expected a Relay program, found none", Span(tree.source, 0, 0))
-        program, errors = lower(tree)
+        program, errors = lower(tree, is_plugin=is_plugin)
     if errors:
         raise Error(errors)
     return program

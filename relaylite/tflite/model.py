@@ -9,10 +9,11 @@ import numpy as np
 from relaylite.formats.files import FilePath
 from relaylite.formats.store import Store
 from relaylite.importing.builder import Builder, Refusal
-from relaylite.importing.program import Imported, Names
+from relaylite.importing.program import Imported
 from relaylite.importing.report import MALFORMED, Report, misfit, quoted, reporting
 from relaylite.importing.rules import Node
 from relaylite.ir.builder import Value
+from relaylite.ir.names import Names
 from relaylite.ir.operator import OperandError
 from relaylite.limits import collector_paused
 from relaylite.syntax.reader import read_bytes

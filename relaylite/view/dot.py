@@ -72,7 +72,7 @@ class _Writer:
     def __init__(self, graph: Graph) -> None:
         self.nodes = graph.nodes
         self.names = {node: f"n{number}" for number, node in enumerate(graph.nodes)}
-        self.colours = _device_colours({node.device for node in graph.nodes if node.device})
+        self.colours = _colours(graph.nodes)
         self.contents: dict[Box | None, dict[Node | Box, None]] = defaultdict(dict)
         for node in graph.nodes:
             self.contents[node.box][node] = None
@@ -89,8 +89,8 @@ class _Writer:
             yield from (self._edge(edge, node) for edge in dict.fromkeys(node.inputs))
         if self.colours:  # last, or the boxes would inherit it
             cells = "".join(
-                f'<td bgcolor="{fill}" border="1" color="{outline}">{_escaped(str(device))}</td>'
-                for device, (fill, outline) in self.colours.items()
+                f'<td bgcolor="{fill}" border="1" color="{outline}">{_escaped(str(place))}</td>'
+                for place, (fill, outline) in self.colours.items()
             )
             table = f'<table border="0" cellspacing="5" cellpadding="4"><tr>{cells}</tr></table>'
             yield f'  graph [labelloc=t, fontcolor="{_INK}", label=<{table}>];'
@@ -103,17 +103,18 @@ class _Writer:
                 continue
             self.boxes += 1
             style, fill = ("filled", "#f3f5f8") if item.is_kernel else ("dashed", "white")
+            frame = self.colours[item.compiler][1] if item.compiler in self.colours else _FRAME
             yield f"  subgraph cluster_{self.boxes} {{"
             label = "<br/>".join(_escaped(_cut(line, _LINE)) for line in (item.label, *item.marks))
             yield (
                 f'  graph [label=<{label}>, style="rounded,{style}", '
-                f'fillcolor="{fill}", color="{_FRAME}"];'
+                f'fillcolor="{fill}", color="{frame}"];'
             )
             yield from self._contents(item)
             yield "  }"
 
     def _node(self, node: Node) -> str:
-        fill, outline = _MARKED.get(node.kind) or self.colours.get(node.device or Device(), _PLAIN)
+        fill, outline = _MARKED.get(node.kind) or self.colours.get(_place(node), _PLAIN)
         title = _escaped(_cut(node.title, _LINE))
         if is_bold := node.kind in (NodeKind.HEAVY, *_MARKED):
             title = f"<b>{title}</b>"
@@ -149,12 +150,17 @@ class _Writer:
         return f"  {self.names[edge.source]} -> {self.names[user]} [{settings}];"
 
 
-def _device_colours(devices: set[Device]) -> dict[Device, tuple[str, str]]:
+def _place(node: Node) -> Device | str:
+    """The compiler whose region it is in, or else its device, if it has one."""
+    return (node.box and node.box.compiler) or node.device or ""
+
+
+def _colours(nodes: Sequence[Node]) -> dict[Device | str, tuple[str, str]]:
     """The host has the same colour in every picture."""
-    ordered = sorted(devices, key=str)
-    colours = dict.fromkeys([device for device in ordered if str(device) == "cpu:0"][:1], _HOST)
-    for number, device in enumerate([device for device in ordered if device not in colours]):
-        colours[device] = _ACCELERATORS[number % len(_ACCELERATORS)]
+    ordered = sorted({_place(node) for node in nodes} - {""}, key=str)
+    colours = dict.fromkeys([place for place in ordered if str(place) == "cpu:0"][:1], _HOST)
+    for number, place in enumerate([place for place in ordered if place not in colours]):
+        colours[place] = _ACCELERATORS[number % len(_ACCELERATORS)]
     return colours
 
 

@@ -1,9 +1,10 @@
 """From a checked program to the nodes, edges and boxes of its picture.
 
-Tuples, projections and aliases compute nothing, so edges pass through them. A fused group is drawn
-where it is called, wired to the call's own operands.
+Tuples, projections and aliases compute nothing, so edges pass through them. A fused group, a
+composite and a region are drawn where they are called, wired to the call's own operands.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -42,12 +43,16 @@ _ENDS = (NodeKind.PARAMETER, NodeKind.CONSTANT, NodeKind.RESULT)
 
 @dataclass(eq=False)
 class Box:
-    """A frame around a fused group, a function or a branch."""
+    """A frame around a fused group, a function or a branch. `compiler` is that of its region."""
 
     label: str
     parent: "Box | None"
     is_kernel: bool = False
     marks: Sequence[str] = ()
+    compiler: str = ""
+
+    def __post_init__(self) -> None:
+        self.compiler = self.compiler or (self.parent.compiler if self.parent else "")
 
 
 class Weight(NamedTuple):
@@ -97,11 +102,12 @@ _Value: TypeAlias = "Edge | list[_Value]"
 
 def build_graph(program: Program) -> Graph:
     builder, parameters = _Builder(program), []
+    in_place = set(builder.kernels.values()).intersection(program.functions.values())
     for name, function in program.functions.items():
-        if function.tir == "":
+        if function.tir == "" or function in in_place:
             continue
-        marks = _marks(function)
-        box = Box(f"@{name}", None, marks=marks) if marks or len(program.functions) > 1 else None
+        is_framed = _marks(function) or len(program.functions) - len(in_place) > 1
+        box = _frame(f"@{name}", None, function) if is_framed else None
         builder.function(function, Node(NodeKind.RESULT, "result", box, []))
         if name == "main" or len(program.functions) == 1:
             parameters = builder.edges(function.params)
@@ -161,6 +167,8 @@ class _Builder:
                     for arg, role in zip(expr.args, _roles(expr))
                     for edge in self.edges([arg])
                 ]
+            case ir.Global() if var in self.kernels:
+                self.callee_names[var] = f"@{expr.name}"
             case ir.Constant() | ir.Omitted() | ir.Global():
                 node = self._add(var, NodeKind.CONSTANT, _constant_name(var, expr), box)
                 if isinstance(expr, ir.Global):
@@ -190,14 +198,17 @@ class _Builder:
     def _closure(self, var: Var, function: Function, box: Box | None) -> None:
         if var.name:
             self.callee_names[var] = spell_variable(var.name)
-        frame = Box(self.callee_names.get(var, "fn"), box, marks=_marks(function))
+        frame = _frame(self.callee_names.get(var, "fn"), box, function)
         result = Node(NodeKind.RESULT, "result", frame, [])
         self.values[var] = Edge(result, var.type)
         self.function(function, result)
 
     def _call(self, var: Var, call: ir.Call, box: Box | None) -> None:
         if kernel := self.kernels.get(call.callee):
-            inside = Box(f"kernel {next(self.kernel_numbers)}", box, True, _marks(kernel))
+            label = self.callee_names.get(call.callee) or (
+                f"kernel {next(self.kernel_numbers)}" if kernel.is_primitive else "composite"
+            )
+            inside = _frame(label, box, kernel, is_kernel=True)
             self.values.update(zip(kernel.params, [self.values[arg] for arg in call.args]))
             for binding in kernel.body.bindings:
                 self._binding(binding, inside)
@@ -222,19 +233,44 @@ class _Builder:
 
 
 def _kernels(program: Program) -> dict[Var, Function]:
-    """The fused groups that hold only operators, and are not used but by calling them."""
-    found = {
-        binding.var: function
-        for binding in all_bindings(program)
-        if isinstance(function := binding.expr, Function) and function.is_primitive
-        if not any(b.expr.blocks or isinstance(b.expr, ir.Call) for b in function.body.bindings)
-    }
-    as_values = {function.body.result for function in program.functions.values()}
-    for binding in all_bindings(program):
-        expr = binding.expr
+    """The sealed functions that are drawn at their calls, by the variables that hold them.
+
+    They hold only operators and each other, and are not used but by calling them. One that calls
+    others, or is global, has to be called once, or the picture could double at each level.
+    """
+    calls, as_values = Counter[Var](), {f.body.result for f in program.functions.values()}
+    for expr in (binding.expr for binding in all_bindings(program)):
+        calls.update(expr.operands[: isinstance(expr, ir.Call)])
         as_values.update(expr.args if isinstance(expr, ir.Call) else expr.operands)
         as_values.update(block.result for block in expr.blocks)
-    return {var: function for var, function in found.items() if var not in as_values}
+    bindings = [b for b in all_bindings(program) if isinstance(b.expr, Function | ir.Global)]
+    named = Counter(b.expr.name for b in bindings if isinstance(b.expr, ir.Global))
+    found: dict[Var, Function] = {}
+
+    def admit(var: Var, function: Function, is_single: bool) -> None:
+        inner = [(b.var, b.expr) for b in function.body.bindings]
+        callees = [expr.callee for _, expr in inner if isinstance(expr, ir.Call)]
+        nested = [*callees, *(own for own, expr in inner if expr.blocks)]
+        if var not in as_values and (is_single or not callees) and found.keys() >= set(nested):
+            found[var] = function
+
+    for binding in reversed(bindings):  # inner functions before outer ones
+        if isinstance(expr := binding.expr, Function) and expr.is_sealed:
+            admit(binding.var, expr, calls[binding.var] == 1)
+    for binding in bindings:
+        if isinstance(expr := binding.expr, ir.Global) and expr.name != "main":
+            function = program.functions[expr.name]
+            if _compiler(function) and named[expr.name] == calls[binding.var] == 1:
+                admit(binding.var, function, True)
+    return found
+
+
+def _compiler(function: Function) -> str:
+    return str(dict(function.attributes).get("Compiler", ""))
+
+
+def _frame(label: str, parent: Box | None, function: Function, is_kernel: bool = False) -> Box:
+    return Box(label, parent, is_kernel, _marks(function), _compiler(function))
 
 
 def _marks(function: Function) -> list[str]:

@@ -5,7 +5,8 @@ import textwrap
 
 from relaylite.ir.devices import HOST
 from relaylite.passes.base import Pass
-from relaylite.passes.pipeline import STANDARD, options_of, passes
+from relaylite.passes.options import options_of
+from relaylite.passes.pipeline import STANDARD, passes
 from relaylite.runtime.preparation import pipeline_for
 
 _WIDTH = 96
@@ -13,9 +14,10 @@ _INDENT = "    "
 
 
 def describe_passes() -> str:
-    internal = [found for name, found in passes().items() if name.startswith("lower.")]
+    known = sorted(passes().values(), key=lambda found: found.name)
+    internal = [found for found in known if found.name.startswith("lower.")]
     sections = [
-        "\n".join(_describe(found) for found in passes().values() if found not in internal),
+        "\n".join(_describe(found) for found in known if found not in internal),
         "These serve code generation, and are free to change:",
         "\n".join(map(_describe, internal)),
         f"The standard pipeline (-O1):\n{_INDENT}{STANDARD}",
@@ -29,9 +31,10 @@ def _describe(definition: Pass) -> str:
     head = definition.name + (f"{{{', '.join(settings)}}}" if settings else "")
     if definition.aliases:
         head += f"  (also {', '.join(definition.aliases)})"
-    summary = (inspect.getdoc(definition.run) or "").partition("\n\n")[0]
-    return f"{head}\n{textwrap.indent(textwrap.fill(summary, _WIDTH), _INDENT)}"
+    summary = (inspect.getdoc(definition.declaration) or "").partition("\n\n")[0]
+    return f"{head}\n{textwrap.indent(textwrap.fill(summary, _WIDTH), _INDENT)}".rstrip()
 
 
 def _setting(option: inspect.Parameter) -> str:
-    return f"{option.name}={'...' if option.default in (None, '') else option.default}"
+    is_open = option.default is option.empty or str(option.default) in ("None", "")
+    return f"{option.name}={'...' if is_open else option.default}"

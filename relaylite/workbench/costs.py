@@ -6,14 +6,20 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from relaylite.checker.check import check_program
+from relaylite.checker.instances import instance_of
 from relaylite.errors import warn
 from relaylite.inputs.request import sized_types
 from relaylite.inputs.roles import weights_among
 from relaylite.ir import nodes as ir
 from relaylite.ir.nodes import Program, Var
+from relaylite.ir.operator import Op
 from relaylite.ir.refinement import is_static
+from relaylite.ir.traversal import all_bindings, walk
 from relaylite.ir.types import Type, format_shape, tensors_in
 from relaylite.ops.annotations import Opaque
+from relaylite.ops.foreign import Defined
+from relaylite.ops.registered import Registered
 from relaylite.passes.derived import element_count
 from relaylite.values.display import counted, listed, show_bytes, table
 from relaylite.workbench.listing import Item, Listing
@@ -77,18 +83,14 @@ class Costs:
             self._fixed.update(results)
             self._owed[next(var for var in results if var in self._read)], params = params, 0
         types = [self._type_of(var) for var in (item.var, *call.args)]
-        is_known = not call.op.heavy or all(map(is_static, types))
-        macs = call.op.multiply_adds(*types) if is_known else None
-        return Cost(item, types[0], macs, params, self._bytes(item.var))
+        return Cost(item, types[0], _multiply_adds(call.op, types), params, self._bytes(item.var))
 
     def _note_limits(self) -> None:
         items = self._listing.items.values()
         if any(isinstance(item.expr, ir.If | ir.Match | ir.Call) for item in items):
             warn("each operator of a branch or a loop is counted once", severity="note")
-        unknown = {
-            i.kind for i in items if isinstance(i.expr, ir.Apply) and isinstance(i.expr.op, Opaque)
-        }
-        if unknown:
+        ops = [item.expr.op for item in items if isinstance(item.expr, ir.Apply)]
+        if unknown := {op.name for op in ops if isinstance(op, Opaque | Registered)}:
             warn(f"no multiply-adds are counted for {listed(sorted(unknown))}", severity="note")
 
     def peak(self) -> tuple[int, Item | None]:
@@ -115,6 +117,19 @@ class Costs:
 
     def _sizes(self, tensors: Sequence[Var]) -> dict[Var, int]:
         return {var: self._bytes(var) or 0 for var in tensors if var not in self._fixed}
+
+
+def _multiply_adds(op: Op, types: Sequence[Type]) -> int | None:
+    """From the types of the result and of the operands."""
+    if not isinstance(op, Defined):
+        return op.multiply_adds(*types) if not op.heavy or all(map(is_static, types)) else None
+    function, helpers = instance_of(op, types[1:], check_program)
+    counts = [
+        _multiply_adds(b.expr.op, [var.type for var in (b.var, *b.expr.args)])
+        for b in (*walk(function.body), *all_bindings(helpers))
+        if isinstance(b.expr, ir.Apply)
+    ]
+    return None if None in counts else sum(filter(None, counts))
 
 
 def as_csv(costs: Costs) -> str:

@@ -37,8 +37,9 @@ def extract(program: Program, outputs: Sequence[str], inputs: Sequence[str] = ()
     for word, (var, fields) in zip(inputs, places):
         cutter.cut(word, var, fields)
     part = cutter.part(places[len(inputs) :] or [(program.functions[_ENTRY].body.result, ())])
+    functions = {**program.functions, _ENTRY: part}
     return check_program(
-        reached(replace(program, functions={**program.functions, _ENTRY: part}, ends=None), _ENTRY)
+        reached(replace(program, functions=functions, ends=None, patterns=()), _ENTRY)
     )
 
 

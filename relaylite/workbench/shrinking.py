@@ -226,10 +226,15 @@ def _without_functions(program: Program, chosen: set[str]) -> Program:
     """Those that the others name stay. So do the data types that those mention."""
     kept = [name for name in program.functions if name not in chosen]
     functions = reached(program, *kept).functions
-    text = print_program(Program(functions), metadata=False) if program.types else ""
+    text = (
+        print_program(replace(program, functions=functions, types={}), metadata=False)
+        if program.types
+        else ""
+    )
     words = set(re.findall(r"\w+", text))
     is_used = any(words & {name, *type.constructors} for name, type in program.types.items())
-    return Program(functions or program.functions, program.types if is_used else {})
+    types = program.types if is_used else {}
+    return Program(functions or program.functions, types, library=program.library)
 
 
 def _others(program: Program) -> list[str]:

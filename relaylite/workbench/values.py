@@ -7,13 +7,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from relaylite.ir.attributes import Unused, Verbatim
-from relaylite.ir.devices import Device
-from relaylite.ir.dtypes import DType
+from relaylite.ir.attributes import plain
 from relaylite.ir.nodes import Apply, Constant, Var
-from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
-from relaylite.ops.annotations import Opaque
 from relaylite.workbench.listing import Item, Listing
 
 
@@ -37,16 +33,17 @@ def values_of(listing: Listing) -> list[Value]:
     for item in listing.items.values():
         if not item.whole:
             operands = item.expr.operands if item.expr else ()
-            values[item.var] = _value(item, tuple([values[var] for var in operands]))
+            values[item.var] = value_of(item, tuple([values[var] for var in operands]))
     return list(values.values())
 
 
-def _value(item: Item, args: tuple[Value, ...]) -> Value:
+def value_of(item: Item, args: tuple[Value, ...]) -> Value:
     type, expr = item.var.type, item.expr
     op, constant = expr.op if isinstance(expr, Apply) else None, None
     if isinstance(expr, Constant):
         constant = expr.value.view()
         constant.flags.writeable = False
+    settings = op.settings() if op else {}
     return Value(
         name=next(iter(item.names), None),
         layer=item.layer,
@@ -54,22 +51,7 @@ def _value(item: Item, args: tuple[Value, ...]) -> Value:
         shape=tuple(type.shape) if isinstance(type, TensorType) else None,
         dtype=type.dtype.value if isinstance(type, TensorType) else None,
         op=op.name if op else None,
-        attrs=MappingProxyType(_attributes(op) if op else {}),
+        attrs=MappingProxyType({name: plain(x) for name, x in settings.items()}),
         args=args,
         constant=constant,
     )
-
-
-def _attributes(op: Op) -> dict[str, Any]:
-    if isinstance(op, Opaque):
-        return {name: _plain(value) for name, value in op.written if name}
-    names = [name for name, declared in op.fields().items() if declared.annotation != Unused]
-    return {name: _plain(getattr(op, name)) for name in names}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(_plain, value))
-    if isinstance(value, Verbatim):
-        return value.text
-    return str(value) if isinstance(value, DType | Device) else value

@@ -21,6 +21,7 @@ from relaylite.ops.conversion import Cast
 from relaylite.ops.randomness import drawing
 from relaylite.passes.base import Context
 from relaylite.passes.bind import with_constants
+from relaylite.passes.expansion import expanded
 from relaylite.passes.mixed_precision import to_mixed_precision
 from relaylite.passes.pipeline import PassCall
 from relaylite.values.display import show_share
@@ -69,7 +70,7 @@ class Verifier:
 
     def _run(self, program: Program) -> list[NDArray[Any]]:
         """On the reference interpreter, with every device taken for the host and the same draws."""
-        program, host = with_constants(program, self._values.stand_ins), Space(HOST)
+        program, host = expanded(with_constants(program, self._values.stand_ins)), Space(HOST)
         with np.errstate(all="ignore"), drawing(0, 0):
             machine = Machine(program, lambda _: host, check_sizes=has_open_sizes(program))
             return leaves(machine.call(self._entry, self._values.arguments, Session()))

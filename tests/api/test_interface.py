@@ -36,6 +36,7 @@ def affine(request):
 def test_the_public_names():
     functions = "parse load check transform to_text load_params compile quantize"
     functions += " from_onnx to_onnx from_tflite build load_library trace extract"
+    functions += " rewrite register_operator register_pass load_plugin"
     assert sorted(relaylite.__all__) == sorted(
         ["Error", "Executable", "Module", "Value", *functions.split()]
     )

@@ -20,9 +20,9 @@ def at_cursor(text):
 
 
 def renamed(analysis, offset, name):
-    (mentions, name), text = rename(analysis, offset, name), analysis.text
-    for start, end, _ in reversed(mentions):
-        text = text[:start] + name + text[end:]
+    text = analysis.text
+    for (start, end, _), written in reversed(rename(analysis, offset, name)):
+        text = text[:start] + written + text[end:]
     return text
 
 
@@ -213,3 +213,11 @@ def test_every_stage_of_typing_is_answered():
             assert complete(analysis, end)[0] <= end
             assert all(offset <= len(text) for offset, _ in hints(analysis, 0, len(text)))
             assert all(entry.name.text for entry in outline(analysis))
+
+
+def test_an_operator_that_the_file_defines_is_found_and_renamed():
+    text = "def @npu.f(%x) { -%x } def @main(%x: float32) { npu.|f(%x) }"
+    analysis, offset = at_cursor(text)
+    assert analysis.diagnostics == []
+    assert "def @npu.f(%x) { -%x }" in hover(analysis, offset).markdown
+    assert renamed(analysis, offset, "npu.g") == text.replace("|", "").replace("npu.f", "npu.g")

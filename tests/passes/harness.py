@@ -12,10 +12,34 @@ from relaylite.ir.traversal import all_bindings, all_variables, free_vars, walk
 from relaylite.ir.types import leaves
 from relaylite.passes.base import Context
 from relaylite.passes.bind import bind_params
-from relaylite.passes.pipeline import parse_pipeline
+from relaylite.passes.pipeline import parse_pipeline, passes
 from relaylite.syntax.printer import print_program
 from relaylite.syntax.reader import parse_text
 from tests.support import assert_same
+
+# What `pass_calls` gives to an accelerator.
+PATTERNS = """
+def @npu.conv(%x, %w, %b) { nn.bias_add(nn.conv2d(%x, %w), %b) }
+def @npu.dense(%x, %w, %b) { nn.dense(%x, %w) + %b }
+def @npu.fma(%a, %b, %c) { %a * %b + %c }
+def @npu.twice(%a) { %a + %a }
+def @npu.relu(%x) { nn.relu(%x) }
+def @npu.join(%a, %b) { concatenate((%a, %b)) }
+def @npu.cast(%x) { cast(%x) }
+"""
+OFFLOADED = (
+    "add+multiply+subtract+maximum+nn.relu+nn.conv2d+nn.dense+reshape+transpose+concatenate+split"
+    "+take+where+sum+strided_slice+nn.batch_norm+shape_of+dyn.reshape+arange+nn.max_pool2d"
+)
+
+
+def pass_calls():
+    """Every pass, with the options that it cannot do without."""
+    options = {
+        "merge-composite": "{compiler=npu}",
+        "partition": f"{{compiler=npu, ops={OFFLOADED}}}",
+    }
+    return [name + options.get(name, "") for name in sorted(passes())]
 
 
 def assert_well_formed(program):

@@ -8,11 +8,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import relaylite
+from tests.passes.harness import OFFLOADED, PATTERNS, agrees
 from tests.properties.programs import examples
 from tests.runtime.poison import poisoned
 from tests.support import assert_same, normal, tensor
 
 CHANNELS = [1, 3, 8, 16, 17, 32, 40, 64, 70]
+FOR_AN_ACCELERATOR = [
+    "convert-layout",
+    "convert-layout{layout=NCHW}",
+    "fold-scale-axis",
+    "merge-composite{compiler=npu}",
+    f"partition{{compiler=npu, ops={OFFLOADED}}}",
+]
 
 
 class Network:
@@ -97,3 +105,11 @@ def assert_network_agrees(network):
 @given(st.integers(0, 2**32).map(Network))
 def test_generated_kernels_agree_on_networks(network):
     assert_network_agrees(network)
+
+
+@pytest.mark.filterwarnings("ignore:.*nothing goes to npu")
+@examples(12)
+@given(st.integers(0, 2**32).map(Network), st.permutations(FOR_AN_ACCELERATOR))
+def test_passes_for_an_accelerator_keep_a_networks_results(network, steps):
+    text, x = PATTERNS + repr(network), normal(*network.shape)
+    agrees(text, ",".join(steps), x, params=network.params, tolerance=2e-4)

@@ -10,19 +10,26 @@ from hypothesis import strategies as st
 import relaylite
 from relaylite.api import checked_program
 from relaylite.ir.dtypes import DType
-from relaylite.passes.pipeline import passes
+from relaylite.syntax.printer import print_program
 from relaylite.values.sizes import size_mismatch
-from tests.passes.harness import after, executable
+from tests.passes.harness import (
+    OFFLOADED,
+    PATTERNS,
+    after,
+    assert_well_formed,
+    executable,
+    pass_calls,
+)
 from tests.properties.programs import examples, generate
 from tests.properties.values import oddly_laid_out
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*simulated on the host")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(simulated on the host|nothing goes to npu)")
 
 seeds = st.integers(0, 2**32)
 samples = seeds.map(generate)
 _OPTIONS = ["fuse-ops{max_ops=2}", "fuse-ops{max_args=3}", "plan-devices{default=cpu:1}"]
 # Mixed precision is asked to change results, so it has a property of its own.
-exact_passes = st.sampled_from(sorted({*passes(), *_OPTIONS} - {"to-mixed-precision"}))
+exact_passes = st.sampled_from(sorted({*pass_calls(), *_OPTIONS} - {"to-mixed-precision"}))
 
 
 @examples(15)
@@ -77,8 +84,31 @@ def test_generated_kernels_agree(sample, seed):
 @examples(15)
 @given(samples, st.lists(exact_passes, min_size=1, max_size=6))
 def test_any_pipeline_keeps_the_results(sample, steps):
-    program = after(sample.text, ",".join(steps), params=sample.params)
+    program = after(PATTERNS + sample.text, ",".join(steps), params=sample.params)
     sample.assert_gives(executable(program)(sample.inputs))
+
+
+@examples(15)
+@given(samples, st.sampled_from(["", "inline,", "plan-devices,"]), st.sampled_from([0, 1]))
+def test_a_partitioned_program_keeps_the_results(sample, first, level):
+    steps = f"{first}merge-composite{{compiler=npu}},partition{{compiler=npu, ops={OFFLOADED}}}"
+    text = print_program(after(PATTERNS + sample.text, steps, params=sample.params))
+    sample.assert_gives(relaylite.compile(relaylite.parse(text), opt_level=level)(sample.inputs))
+
+
+@examples(15)
+@given(samples)
+def test_rewrites_into_equals_keep_the_results(sample):
+    module = relaylite.parse("def @my.product(%a, %b) { %b * %a }" + sample.text)
+    for pattern, replacement in (
+        ("%a + %b", "%b + %a"),
+        ("%a * %b", "my.product(%a, %b)"),
+        ("%whole = reshape(%a); %whole", "copy(%whole)"),
+    ):
+        module = relaylite.rewrite(module, pattern, replacement)
+        assert_well_formed(checked_program(module))
+    executable = relaylite.compile(relaylite.parse(str(module)), params=sample.params, opt_level=1)
+    sample.assert_gives(executable(sample.inputs))
 
 
 @examples(8)

@@ -130,3 +130,15 @@ def test_without_graphviz_only_dot_is_written(tmp_path, monkeypatch, capsys):
     assert [main([*view, str(tmp_path / f"g.{end}")]) for end in ("dot", "svg", "pdf")] == [0, 1, 2]
     assert [path.name for path in tmp_path.iterdir()] == ["g.dot"]
     assert "install Graphviz" in capsys.readouterr().err
+
+
+def test_regions_are_drawn_at_their_calls_in_their_compilers_colours():
+    text = f"def @npu.f(%x) {{ exp(-%x) }} def @main(%x: {ROW}) {{ sin(abs(cos(exp(-%x)))) }}"
+    steps = "merge-composite{compiler=npu},partition{compiler=npu, ops=sin}"
+    steps += ",partition{compiler=dsp, ops=abs}"
+    assert edges(graph(text, steps)) == edges(graph(text))
+    source = draw(program(text, steps), "dot").decode()
+    fills = {title: fill for fill, title in re.findall(r'fillcolor="(#\w+)".*?<td>(\w+)<', source)}
+    assert fills["negative"] == fills["exp"] == fills["sin"]
+    assert len({fills["exp"], fills["abs"], fills["cos"]}) == 3
+    assert "@tvmgen_default_npu_main_1" in source

@@ -7,7 +7,7 @@ import pytest
 
 import relaylite
 from relaylite.ops.unary import Relu
-from relaylite.passes.lower import scales
+from relaylite.passes import fold_scale_axis
 from relaylite.passes.pipeline import STANDARD
 from tests.cli.harness import SAMPLES, call, succeed, written
 from tests.properties.programs import generate
@@ -264,8 +264,8 @@ def test_a_fault_in_a_kernel(tmp_path, monkeypatch, c_compiler):
 
 
 def test_a_fault_that_shows_only_when_operators_are_fused(tmp_path, monkeypatch, c_compiler):
-    real = scales._vector_along
-    monkeypatch.setattr(scales, "_vector_along", lambda *args: real(*args)[::-1])
+    real = fold_scale_axis._laid
+    monkeypatch.setattr(fold_scale_axis, "_laid", lambda *args: real(*args)[::-1])
     text = """def @main(%x: Tensor[(2, 4), float32], %w, %s: Tensor[(4), float32]) {
       %0 = abs(%x); %1 = nn.dense(%0, %w, units=4);
       %2 = %1 * %s;

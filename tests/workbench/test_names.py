@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import relaylite
-from relaylite.passes.pipeline import STANDARD, passes
+from relaylite.passes.pipeline import STANDARD
 from tests.cli.harness import call, succeed, written
+from tests.passes.harness import PATTERNS, pass_calls
 from tests.properties.programs import examples, generate
 from tests.support import assert_same, checked, normal
 from tests.workbench.programs import INPUTS, LAYERED, LAYERED_VALUES, PARTITIONED, ROW, W, X
@@ -69,9 +70,9 @@ def test_values_are_seen_within_partitioned_functions():
     assert named["2"].args == (named["x"], named["w"])
 
 
-@pytest.mark.parametrize("name", [*passes(), STANDARD])
+@pytest.mark.parametrize("name", [*pass_calls(), STANDARD])
 def test_names_and_layers_survive_every_pass(name):
-    module = relaylite.transform(relaylite.parse(LAYERED), name)
+    module = relaylite.transform(relaylite.parse(LAYERED + PATTERNS), name)
     named, traced = by_name(module), relaylite.trace(module, INPUTS)
     assert [named[key].layer for key in ("10", "11", "act")] == ["net/fc", "net/fc", "net/act"]
     assert named["14"].line == 7

@@ -22,6 +22,7 @@ from relaylite.ir.devices import Device
 from relaylite.ir.dtypes import DType
 from relaylite.ir.operator import Op
 from relaylite.ir.types import UNKNOWN
+from relaylite.ops.registry import ADDED
 from relaylite.syntax.calls import find_operator
 from relaylite.syntax.definitions import prelude
 from relaylite.syntax.lexer import NESTING, Token, keywords
@@ -160,12 +161,14 @@ def _variables(analysis: Analysis, context: _Context) -> Iterator[Suggestion]:
 
 
 def _globals(analysis: Analysis) -> Iterator[Suggestion]:
-    definitions = analysis.names.definitions
+    definitions, library = analysis.names.definitions, analysis.program.library
     broken = sorted(name for name in definitions.broken if name.startswith("@"))
     for name in dict.fromkeys([*definitions.functions, *broken, *prelude().functions]):
         function = analysis.program.functions.get(name[1:])
         yield Suggestion(name, "function", str(function.type) if function else "")
-    yield from (Suggestion(name, "operator") for name in public_operators())
+    own = [name for name in (library.functions if library else ()) if "." in name]
+    operators = dict.fromkeys([*own, *ADDED, *public_operators()])
+    yield from (Suggestion(name, "operator") for name in operators)
 
 
 def _choices(annotation: object) -> list[str]:

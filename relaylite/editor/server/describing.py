@@ -6,10 +6,12 @@ from typing import NamedTuple
 from relaylite.editor.server.analysis import Analysis
 from relaylite.editor.server.names import Kind, Symbol
 from relaylite.editor.signatures import description, signature
+from relaylite.errors import Span
 from relaylite.ir.attributes import describe
-from relaylite.ir.nodes import Var
+from relaylite.ir.nodes import Library, Var
 from relaylite.ir.operator import Op
 from relaylite.ir.types import UNKNOWN, FunctionType, Type
+from relaylite.ops.registry import ADDED
 from relaylite.syntax.annotations import commented_text
 from relaylite.syntax.calls import find_operator
 from relaylite.syntax.definitions import constructors_of
@@ -59,6 +61,12 @@ def about_operator(op: type[Op]) -> str:
     return f"{_code(signature(op))}\n\n{description(op)}"
 
 
+def added_definition(word: Node) -> Span | None:
+    """Where a plugin defines the operator of this name."""
+    library = ADDED.get(word.text) if word.kind == "WORD" else None
+    return library.functions[word.text].span if isinstance(library, Library) else None
+
+
 def _code(text: str) -> str:
     return f"```relay\n{_cut(text, _LONGEST_CODE)}\n```"
 
@@ -68,7 +76,8 @@ def _cut(text: str, most: int) -> str:
 
 
 def _about_symbol(analysis: Analysis, symbol: Symbol) -> str:
-    if symbol.name.kind == "WORD":
+    is_template = symbol.kind is Kind.FUNCTION and type_of(analysis, symbol) == UNKNOWN
+    if symbol.name.kind == "WORD" or (is_template and symbol.whole.kind == "definition"):
         return _code(symbol.tree.text[symbol.whole.start : symbol.whole.end])
     var = analysis.value(symbol.name) if symbol.name.kind == "VARIABLE" else None
     return _code(f"{symbol.name.text}: {type_of(analysis, symbol)}") + _where(analysis, var)
@@ -97,6 +106,8 @@ def _about_node(analysis: Analysis, path: list[Node]) -> list[str]:
     elif parent.kind == "call" and node is parent.children[0] and node.kind == "WORD":
         op, node = _called(parent), parent
     parts = [about_operator(op)] if op else []
+    if span := added_definition(path[-1]):
+        parts.append(_code(span.source.text[span.start : span.end]))
     if (var := analysis.value(node)) and var.type != UNKNOWN:
         named = "".join(f"{spell_name(name)}: " for name in var.names[:1])
         parts.insert(0, _code(f"{named}{var.type}") + _where(analysis, var))

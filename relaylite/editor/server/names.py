@@ -120,9 +120,7 @@ class Names:
                 self.definitions.has_function(node.text)
                 self._global(Kind.FUNCTION, node, self.definitions.functions)
             elif node.kind == "WORD":
-                if not find_operator(node.text):
-                    self.definitions.constructor_arity(node.text)
-                self._global(Kind.CONSTRUCTOR, node, self.definitions.constructors)
+                self._word(node)
             elif node.start == self._cursor:
                 self._look_around()
 
@@ -142,6 +140,15 @@ class Names:
                 name = node.text.rsplit(".", len(found[1]))[0]
                 symbol = self._locals[found[0]]
                 self.mentions.append(Mention(node.start, node.start + len(name), symbol))
+
+    def _word(self, word: Node) -> None:
+        """A constructor, or an operator that the file defines."""
+        definitions = self.definitions
+        if not find_operator(word.text) and definitions.constructor_arity(word.text) is None:
+            found = definitions.functions.get(f"@{word.text}")
+            if found and found.tree is self.tree:
+                return self._global(Kind.FUNCTION, word, {word.text: found})
+        self._global(Kind.CONSTRUCTOR, word, definitions.constructors)
 
     def _type(self, word: Node) -> None:
         if declared := [s for s in self._type_parameters if s.name.text == word.text]:

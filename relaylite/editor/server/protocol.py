@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
+from pathlib import Path
 from typing import NamedTuple
 
 from lsprotocol import types as lsp
@@ -85,10 +86,18 @@ class _Server(LanguageServer):
 server = _Server()
 
 
+def _place(document: _Document, span: Span | None) -> lsp.Location:
+    """A span may be in a plugin."""
+    if span and not document.analysis.is_own(span) and Path(span.source.name).is_file():
+        where = server.positions(span.source.text).range(span.start, span.end)
+        return lsp.Location(Path(span.source.name).resolve().as_uri(), where)
+    return lsp.Location(document.uri, document.range(span))
+
+
 def _diagnostic(document: _Document, diagnostic: Diagnostic) -> lsp.Diagnostic:
     related = [
         lsp.DiagnosticRelatedInformation(
-            lsp.Location(document.uri, document.range(note.span or diagnostic.span)), note.message
+            _place(document, note.span or diagnostic.span), note.message
         )
         for note in diagnostic.related
     ]
@@ -156,7 +165,9 @@ def inlay_hints(params: lsp.InlayHintParams) -> list[lsp.InlayHint]:
 def definition(params: lsp.DefinitionParams) -> lsp.Location | None:
     document, offset = server.place(params.text_document, params.position)
     if (mention := document.analysis.names.at(offset)) is None:
-        return None
+        words = document.analysis.path(offset)[-1:]
+        span = next(map(describing.added_definition, words), None)
+        return _place(document, span) if span else None
     name, tree = mention.symbol.name, mention.symbol.tree
     if tree is document.analysis.tree:
         return document.location(name.start, name.end)
@@ -188,8 +199,8 @@ def prepare_rename(params: lsp.PrepareRenameParams) -> lsp.Range:
 def rename(params: lsp.RenameParams) -> lsp.WorkspaceEdit:
     document, offset = server.place(params.text_document, params.position)
     with _refusals():
-        mentions, name = renaming.rename(document.analysis, offset, params.new_name)
-    edits = [lsp.TextEdit(document.positions.range(start, end), name) for start, end, _ in mentions]
+        places = renaming.rename(document.analysis, offset, params.new_name)
+    edits = [lsp.TextEdit(document.positions.range(m.start, m.end), name) for m, name in places]
     return lsp.WorkspaceEdit({document.uri: edits})
 
 

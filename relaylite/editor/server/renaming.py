@@ -23,20 +23,21 @@ def renamable(analysis: Analysis, offset: int) -> Mention:
     return mention
 
 
-def rename(analysis: Analysis, offset: int, wanted: str) -> tuple[list[Mention], str]:
-    """The places to change, and what to write there."""
+def rename(analysis: Analysis, offset: int, wanted: str) -> list[tuple[Mention, str]]:
+    """The places to change, and what to write at each. An operator's call has no `@`."""
     symbol = renamable(analysis, offset).symbol
     name, mentions = _spelt(symbol, wanted.strip()), analysis.names.of(symbol)
     text, kept, position = analysis.text, [], 0
-    for start, end, _ in mentions:
-        kept.append(text[position:start])
+    edits = [(m, name if text[m.start] == "@" else name.removeprefix("@")) for m in mentions]
+    for (start, end, _), written in edits:
+        kept += [text[position:start], written]
         position = end
     with collect_notices():
-        tree = read_tree(name.join([*kept, text[position:]]))
+        tree = read_tree("".join([*kept, text[position:]]))
         has_new_errors = len(lower(tree)[1]) > len(lower(analysis.tree)[1])
     if has_new_errors or _links(Names(tree)) != _links(analysis.names):
         raise Error(f"{name} is taken, or would hide another name")
-    return mentions, name
+    return edits
 
 
 def _spelt(symbol: Symbol, wanted: str) -> str:

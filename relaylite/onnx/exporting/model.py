@@ -32,6 +32,7 @@ from relaylite.onnx.exporting import (  # noqa: F401  (they register their rules
 from relaylite.onnx.exporting.graph import Graph, Tensor, names_read
 from relaylite.passes.dead_code import without_dead_code
 from relaylite.passes.effects import may_draw
+from relaylite.passes.expansion import expanded
 from relaylite.runtime.preparation import warn_of_guesses
 
 # The oldest that have every operator written here, so that most runtimes load the model.
@@ -51,7 +52,7 @@ class _Closure:
 
 def export_program(program: ir.Program) -> ModelProto:
     """The model of a checked program's @main, or an Error with all that ONNX cannot say."""
-    program = without_dead_code(program)
+    program = without_dead_code(expanded(program))
     main = program.function("main")
     warn_of_guesses(program)
     for type, span in [*((p.type, p.span) for p in main.params), (main.result_type, main.span)]:

@@ -14,9 +14,10 @@ from relaylite.errors import Error
 from relaylite.formats.files import FilePath, reading
 from relaylite.formats.store import Store
 from relaylite.importing.builder import Builder, Refusal
-from relaylite.importing.program import Imported, Names
+from relaylite.importing.program import Imported
 from relaylite.importing.report import Report, reporting
 from relaylite.ir.builder import Value
+from relaylite.ir.names import Names
 from relaylite.ir.types import Dim, TensorType
 from relaylite.limits import MAX_FILE_BYTES, MAX_RANK, collector_paused
 from relaylite.onnx.dtypes import ELEMENT_TYPES

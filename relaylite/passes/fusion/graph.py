@@ -20,7 +20,8 @@ from relaylite.ir.nodes import (
 from relaylite.ir.operator import Fusion, Movement, Op
 from relaylite.ir.refinement import says_more
 from relaylite.ir.types import TensorType, TupleType, Type, tensors_in
-from relaylite.ops.annotations import Annotation, Opaque
+from relaylite.ops.annotations import Annotation
+from relaylite.ops.foreign import Foreign
 from relaylite.passes.effects import effectful
 
 # What a group holds besides elementwise operators and reshapes, as bits.
@@ -120,7 +121,7 @@ def _runs_alone(op: Op) -> bool:
 def _is_operator(binding: Binding) -> bool:
     """Whether the binding belongs in a Primitive function."""
     expr = binding.expr
-    return isinstance(expr, Apply) and not isinstance(expr.op, Annotation | Opaque)
+    return isinstance(expr, Apply) and not isinstance(expr.op, Annotation | Foreign)
 
 
 def checked_type(binding: Binding, scalars: Mapping[Var, Binding]) -> Type | None:

@@ -1,19 +1,11 @@
 """Moving a group of operators into a Primitive function."""
 
-from relaylite.checker.sizes import forget, names_in
+from relaylite.checker.sizes import nameless
 from relaylite.ir.nodes import Apply, Binding, Block, Call, Constant, Function, Tuple, Var
 from relaylite.ir.refinement import is_static, says_more
-from relaylite.ir.types import TensorType, Type
 from relaylite.passes.fusion.graph import Graph, Node, checked_type
 
 _PRIMITIVE = (("Primitive", 1),)
-
-
-def _nameless(type: Type) -> Type:
-    """A call checks that equal names are equal sizes, which the operators did not ask for."""
-    if isinstance(type, TensorType) and type.is_static:
-        return type
-    return forget(type, names_in([type]))
 
 
 def _hides_a_size(binding: Binding) -> bool:
@@ -40,7 +32,7 @@ class Outliner:
         last = members[-1]
         result.origins = ()  # the call has them
         if own := checked_type(last.binding, self._scalars):
-            result.type = _nameless(own)  # the check is left to the call's variable
+            result.type = nameless(own)  # the check is left to the call's variable
         body = Block(tuple(self._params.values()), tuple(self._bindings), result)
         span = last.binding.span
         function = Function(body, result.type, attributes=_PRIMITIVE, span=span)
@@ -56,7 +48,7 @@ class Outliner:
         ]
         expr = binding.expr.rebuilt(tuple(operands))
         name = binding.var.name if _hides_a_size(binding) else None
-        var = self._inner[binding.var] = Var(name, _nameless(binding.var.type))
+        var = self._inner[binding.var] = Var(name, nameless(binding.var.type))
         if not isinstance(expr, Constant):  # every group has its own copy of a scalar
             var.origins = binding.var.origins
         self._bindings.append(Binding(var, expr, binding.span))
@@ -66,7 +58,7 @@ class Outliner:
         """A copy for one use. For any other, a constant that is no scalar stays a parameter."""
         binding = self._graph.literals[var]
         fields = tuple([self._literal(field) for field in binding.expr.operands])
-        copy = Var(None, _nameless(var.type))
+        copy = Var(None, nameless(var.type))
         self._bindings.append(Binding(copy, binding.expr.rebuilt(fields), binding.span))
         return copy
 
@@ -78,7 +70,7 @@ class Outliner:
         wire = self._graph.wiring.get(var)
         if wire and (isinstance(wire.expr, Tuple) or self._is_inside(var)):
             return self._copy(wire)
-        param = Var(f"p{len(self._params)}", _nameless(var.type))
+        param = Var(f"p{len(self._params)}", nameless(var.type))
         self._inner[var] = self._params[var] = param
         return param
 

@@ -26,7 +26,6 @@ from relaylite.ops.binary import Add, Where
 from relaylite.ops.lowered import BroadcastAttention, SplitHeads
 from relaylite.ops.matmul import BatchMatmul
 from relaylite.ops.shapes import Reshape
-from relaylite.ops.unary import IsNan
 from relaylite.passes.base import Context, register
 from relaylite.passes.lower.heads import HeadFinder, Stack, is_ordinary, splits_heads
 
@@ -124,12 +123,9 @@ class _Recogniser(HeadFinder):
 
     def _before_clearing(self, var: Var) -> Var | None:
         """p, if the value is where(isnan(p), 0, p) and nothing else uses p."""
-        if not (found := self.producer(var, Where)):
-            return None
-        condition, zero, data = found[1]
-        test = self.sole_producer(condition, IsNan)
-        clears = test and test[1][0] is data and self.number(zero, data.tensor.rank) == 0
-        return data if clears and self.use_count[data] <= 2 else None
+        found = self.matched("%test = isnan(%p); where(%test, 0f, %p)", var)
+        is_sole = found and self.use_count[found["test"]] <= 1 and self.use_count[found["p"]] <= 2
+        return found["p"] if found and is_sole else None
 
     def _scores(self, var: Var, heads: int, later: tuple[_Mask, ...]) -> _Scores | None:
         """Only one mask may be added, since a sum of two would round otherwise."""

@@ -1,25 +1,16 @@
-"""Channels last.
+"""Channels last, for the convolutions and pools whose kernels are faster so."""
 
-Each convolution and pool is put between two transpositions. The one after it is then pushed
-through the operators that follow, until it meets the next one's and both vanish. What is left is
-one at the network's input and one at its output.
-"""
-
-from relaylite.ir.nodes import Program, Tuple, Var, Vars
+from relaylite.ir.nodes import Program, Var, Vars
 from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
 from relaylite.ops.convolution import Conv, Convolution
-from relaylite.ops.joining import Concatenate
 from relaylite.ops.lowered import NonEmpty
-from relaylite.ops.padding import Pad
 from relaylite.ops.pooling import WindowPool
-from relaylite.ops.reductions import Reduction
 from relaylite.ops.resize import Resize
-from relaylite.ops.shapes import ExpandDims, Transpose
-from relaylite.ops.unary import Elementwise
 from relaylite.ops.upsampling import ByResize
+from relaylite.ops.windows import Layout, Spatial
 from relaylite.passes.base import Context, register
-from relaylite.passes.lower.patterns import Lowering, inverse
+from relaylite.passes.transposing import Order, Transposer
 
 _FEW_CHANNELS = 8  # fewer do not fill a vector
 _SHORTEST_LINE = 32
@@ -57,83 +48,30 @@ def prefers_planes(
     return outputs <= _FEW_FILTERS and (inputs < _FEW_CHANNELS or saves_moving)
 
 
-class _ChannelsLast(Lowering):
-    def __init__(self) -> None:
-        super().__init__()
-        # For a value that is kept channels last, the transposition that gives it back.
-        self._restoring: dict[Var, tuple[int, ...]] = {}
-
+class _ChannelsLast(Transposer):
     def lower(self, op: Op, args: Vars, result: TensorType) -> Var | None:
-        if isinstance(op, Convolution | WindowPool):
-            stays = prefers_planes(op, args[0].tensor, result, is_moved=args[0] in self._restoring)
-            return None if stays else self._window(op, args)
-        packed = self.definitions.get(args[0]) if isinstance(op, Concatenate) else None
-        tensors = packed.args if isinstance(packed, Tuple) else args
-        restoring = next(filter(None, map(self._restoring.get, tensors)), None)
-        if restoring is None:
-            return None
-        order = inverse(restoring)
-        if isinstance(op, Transpose):
-            return self.transposed(args[0], tuple(op.order(result.rank)))
-        if len(order) != result.rank or not (moved := self._in_order(op, tensors, order)):
-            return None
-        return self._restored(moved, restoring)
-
-    def _window(self, op: Convolution | WindowPool, args: Vars) -> Var | None:
+        if not isinstance(op, Convolution | WindowPool):
+            return self.following(op, args, result)
         layout, *_, out_layout = op.layouts()
+        if prefers_planes(op, args[0].tensor, result, is_moved=args[0] in self.restoring):
+            return None
         if layout.is_split or out_layout.is_split:
             return None
         if layout.is_channels_last and out_layout.is_channels_last:
             return None
-        into, back = [(p[0], *p[2:], p[1]) for p in (layout.permutation, out_layout.permutation)]
-        name = f"N{'DHW'[-op.spatial :]}C"
-        op = op.replace(
-            out_layout="", **{"data_layout" if isinstance(op, Convolution) else "layout": name}
-        )
-        return self._restored(
-            self.apply(op, self.transposed(args[0], into), *args[1:]), inverse(back)
-        )
+        return self.in_layout(op, args, (layout, out_layout), _channels_last(op))
 
-    def _in_order(self, op: Op, args: Vars, order: tuple[int, ...]) -> Var | None:
-        """The operator's result, transposed to `order`, from operands transposed to it."""
+    def in_order(self, op: Op, args: Vars, order: Order) -> Var | None:
         rank = len(order)
         match op:
-            case Elementwise() if not op.type_only_operands:
-                return self.apply(op, *[self._aligned(arg, order) for arg in args])
-            case Concatenate():
-                parts = self.pack(*[self.transposed(arg, order) for arg in args])
-                return self.apply(op.replace(axis=order.index(op.axis % rank)), parts)
-            case Reduction() if op.keepdims:
-                axes = tuple(sorted(map(order.index, op.axes(rank))))
-                return self.apply(
-                    op.replace(axis=axes, exclude=False), self.transposed(args[0], order)
-                )
             case NonEmpty():
-                axes = tuple(map(order.index, op.axis))
-                return self.apply(NonEmpty(axis=axes), self.transposed(args[0], order))
+                return self.on_moved(NonEmpty(axis=tuple(map(order.index, op.axis))), args, order)
             case Resize() | ByResize() if order == (0, *range(2, rank), 1):
                 layout = op.read_layout("layout", op.layout)
                 if layout.permutation == tuple(range(rank)) and not layout.is_split:
-                    moved = op.replace(layout=f"N{'DHW'[-op.spatial :]}C")
-                    return self.apply(moved, self.transposed(args[0], order))
-            case Pad():
-                widths = tuple(op.pad_width[axis] for axis in order)
-                return self.apply(
-                    op.replace(pad_width=widths), self.transposed(args[0], order), *args[1:]
-                )
-        return None
+                    return self.on_moved(op.replace(layout=_channels_last(op).text), args, order)
+        return super().in_order(op, args, order)
 
-    def _aligned(self, var: Var, order: tuple[int, ...]) -> Var:
-        """An operand that is broadcast, transposed as its user is."""
-        if var.tensor.rank == 0:
-            return var
-        if missing := len(order) - var.tensor.rank:
-            var = self.apply(ExpandDims(axis=0, num_newaxis=missing), var)
-        return self.transposed(var, order)
 
-    def _restored(self, var: Var, restoring: tuple[int, ...]) -> Var:
-        if restoring == tuple(sorted(restoring)):
-            return var
-        restored = self.apply(Transpose(axes=restoring), var)
-        self._restoring[restored] = restoring
-        return restored
+def _channels_last(op: Spatial) -> Layout:
+    return op.read_layout("layout", f"N{'DHW'[-op.spatial :]}C")

@@ -1,24 +1,33 @@
 """What the lowering passes share: a rewriter that tidies up, and small questions about values."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Container, Iterable
+from functools import cached_property
 
 from relaylite.ir.builder import OpT
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Program, Var, Vars
 from relaylite.ir.operator import Op
-from relaylite.ir.refinement import says_more
 from relaylite.ir.rewrite import Rewriter
+from relaylite.ir.traversal import all_bindings
 from relaylite.ir.types import TensorType
 from relaylite.ops.conversion import Cast
 from relaylite.ops.shapes import ExpandDims, Squeeze, Transpose
 from relaylite.passes.dead_code import without_dead_code
+from relaylite.passes.matching.matcher import Matcher
+from relaylite.passes.matching.patterns import pattern_in
+from relaylite.passes.sweep import has_check, pinned_values, sealed_values
 
 
 class Lowering(Rewriter):
     """Rewrites calls of operators on tensors. A subclass overrides `lower`.
 
-    Unlike the simplifying passes it also works inside fused functions, and never changes a type.
+    Unlike the simplifying passes it never changes a type. Unless it `is_public`, it also works
+    inside fused functions, and on values that `on_device` speaks of.
     """
+
+    is_public = False
+    kept: Container[Var] = ()
 
     def lower(self, op: Op, args: Vars, result: TensorType) -> Var | None:
         raise NotImplementedError
@@ -32,21 +41,30 @@ class Lowering(Rewriter):
         var, expr = binding.var, binding.expr
         if not isinstance(expr, Apply):
             return None
-        if var.device is None and not self._is_checked(var, expr):
+        if var.device is None and var not in self.kept and not has_check(binding):
             return self.lower_call(binding, expr)
         self.keep(binding)
         del self.definitions[var]  # so that no pattern reaches through the annotation
         return var
 
-    def _is_checked(self, var: Var, call: Apply) -> bool:
-        """Whether the variable's annotation fixes a size that the call leaves to run time."""
-        if var.name is None:
-            return False
-        return says_more(var.type, call.op.result_type(*[arg.type for arg in call.args]))
-
     def run(self, program: Program) -> Program:
+        self._program = program
+        if self.is_public:
+            self.kept = pinned_values(program) | sealed_values(program)
         rewritten = super().run(program)
         return without_dead_code(rewritten) if self.replaced else program
+
+    def matched(self, pattern: str, var: Var) -> dict[str, Var] | None:
+        """The values that a pattern in Relay names, if it matches what gave `var`."""
+        if not self._called.issuperset(re.findall(r"([\w.]+)\(", pattern)):
+            return None  # reading the first pattern loads the grammar, which a model may not need
+        wanted = pattern_in(pattern)
+        found = Matcher(self.definitions).match(wanted, var)
+        return {name: found[own] for name, own in wanted.names.items()} if found else None
+
+    @cached_property
+    def _called(self) -> set[str]:
+        return {b.expr.op.name for b in all_bindings(self._program) if isinstance(b.expr, Apply)}
 
     def sole_producer(self, var: Var | None, kind: type[OpT]) -> tuple[OpT, Vars] | None:
         """`producer`, if nothing else uses the value."""

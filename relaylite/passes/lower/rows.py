@@ -1,7 +1,5 @@
 """Recognising norms and softmax where they are spelled out, so that each is one kernel."""
 
-from typing import TypeVar
-
 import numpy as np
 
 from relaylite.ir.dtypes import DType
@@ -9,15 +7,20 @@ from relaylite.ir.nodes import Program, Var, Vars
 from relaylite.ir.operator import Op
 from relaylite.ir.types import TensorType
 from relaylite.ops.activations import LogSoftmax, Softmax
-from relaylite.ops.binary import Add, Divide, Multiply, Power, Subtract
+from relaylite.ops.binary import Add, Divide, Multiply
 from relaylite.ops.lowered import RmsNorm, RowLogSoftmax, RowSoftmax
 from relaylite.ops.normalization import LayerNorm, Norm
-from relaylite.ops.reductions import Max, Mean, Reduction, Sum
-from relaylite.ops.unary import Exp, Rsqrt, Sqrt
+from relaylite.ops.reductions import Reduction
+from relaylite.ops.unary import Sqrt
 from relaylite.passes.base import Context, register
 from relaylite.passes.lower.patterns import Lowering, either_way
 
-ReductionT = TypeVar("ReductionT", bound=Reduction)
+_INVERSE_ROOTS = ("rsqrt(%x)", "1f / sqrt(%x)", "power(%x, -0.5f)")
+_CENTRED = "%mean = mean(%x, keepdims=True); %x - %mean"
+_RADICAND = "%mean = mean(%a * %b, keepdims=True); %mean + %epsilon"
+_SOFTMAX_TOTAL = (
+    "%peak = max(%x, keepdims=True); %powers = exp(%x - %peak); sum(%powers, keepdims=True)"
+)
 _NORMS: tuple[type[Norm], ...] = (LayerNorm, RmsNorm)
 
 
@@ -47,68 +50,49 @@ class _Recogniser(Lowering):
         if result.dtype is not DType.FLOAT32:
             return None  # in half precision each of the steps rounds
         if isinstance(op, Divide):
-            return self._softmax(*args) or self._normalised(args[0], self._under_root(args[1]))
+            return self._softmax(*args) or self._normalised(args[0], self.operand(args[1], Sqrt))
         for left, right in either_way(args) if isinstance(op, Multiply | Add) else ():
             radicand = self._under_inverse_root(right) if isinstance(op, Multiply) else None
             if found := self._normalised(left, radicand) or self._with_vector(op, left, right):
                 return found
         return None
 
-    def _reduced(self, var: Var, kind: type[ReductionT]) -> tuple[Var, int] | None:
-        """The operand and the axis, if the value is that reduction over one axis, which stays."""
-        found = self.producer(var, kind)
-        if not found or not found[0].keepdims:
-            return None
-        axes = found[0].axes(var.tensor.rank)
-        return (found[1][0], axes[0]) if len(axes) == 1 else None
-
-    def _less_its_own(self, var: Var, kind: type[ReductionT]) -> tuple[Var, int] | None:
-        """x and the axis, if the value is x - reduction(x)."""
-        found = self.producer(var, Subtract)
-        reduced = self._reduced(found[1][1], kind) if found else None
-        return reduced if found and reduced and reduced[0] is found[1][0] else None
+    def _axis(self, var: Var) -> int | None:
+        """That of the reduction that gave a value, if it has just one."""
+        found = self.producer(var, Reduction)
+        axes = found[0].axes(var.tensor.rank) if found else ()
+        return axes[0] if len(axes) == 1 else None
 
     def _softmax(self, powers: Var, total: Var) -> Var | None:
-        exp = self.producer(powers, Exp)
-        source = self._less_its_own(exp[1][0], Max) if exp else None
-        if source is None or self._reduced(total, Sum) != (powers, source[1]):
+        found, axis = self.matched(_SOFTMAX_TOTAL, total), self._axis(total)
+        if (
+            not found
+            or axis is None
+            or (found["powers"], self._axis(found["peak"])) != (powers, axis)
+        ):
             return None
-        return self.apply(Softmax(axis=source[1]), source[0])
-
-    def _under_root(self, var: Var) -> Var | None:
-        found = self.producer(var, Sqrt)
-        return found[1][0] if found else None
+        return self.apply(Softmax(axis=axis), found["x"])
 
     def _under_inverse_root(self, var: Var) -> Var | None:
-        """x, if the value is rsqrt(x), 1 / sqrt(x) or power(x, -0.5)."""
-        if divided := self.producer(var, Divide):
-            one, root = divided[1]
-            return self._under_root(root) if self.number(one, root.tensor.rank) == 1 else None
-        if raised := self.producer(var, Power):
-            base, exponent = raised[1]
-            return base if self.number(exponent, base.tensor.rank) == -0.5 else None
-        found = self.producer(var, Rsqrt)
-        return found[1][0] if found else None
+        matches = (self.matched(pattern, var) for pattern in _INVERSE_ROOTS)
+        return next((found["x"] for found in matches if found), None)
+
+    def _before_centring(self, var: Var, axis: int) -> Var | None:
+        found = self.matched(_CENTRED, var)
+        return found["x"] if found and self._axis(found["mean"]) == axis else None
 
     def _normalised(self, data: Var, radicand: Var | None) -> Var | None:
         """`data` over the root of mean(data^2) + epsilon: a layer norm if it is x - mean(x)."""
-        added = self.producer(radicand, Add) if radicand else None
-        for mean, addend in either_way(added[1]) if added else ():
-            epsilon, reduced = self.number(addend, mean.tensor.rank), self._reduced(mean, Mean)
-            square = self.producer(reduced[0], Multiply) if reduced else None
-            if epsilon is not None and reduced and square:
-                return self._norm(data, square[1], reduced[1], epsilon)
-        return None
-
-    def _norm(self, data: Var, factors: Vars, axis: int, epsilon: float) -> Var | None:
-        kind: type[Norm]
-        source = self._less_its_own(data, Mean)
-        is_centred = all(self._less_its_own(factor, Mean) == source for factor in factors)
-        if source and source[1] == axis and is_centred:
-            kind, data = LayerNorm, source[0]
-        elif all(factor is data for factor in factors):
-            kind = RmsNorm
-        else:
+        if not (radicand and (found := self.matched(_RADICAND, radicand))):
+            return None
+        epsilon, axis = self.number(found["epsilon"], data.tensor.rank), self._axis(found["mean"])
+        if epsilon is None or axis is None:
+            return None
+        kind: type[Norm] = RmsNorm
+        factors, source = (found["a"], found["b"]), self._before_centring(data, axis)
+        if source and all(self._before_centring(factor, axis) is source for factor in factors):
+            kind, data = LayerNorm, source
+        elif not all(factor is data for factor in factors):
             return None
         if not isinstance(length := data.tensor.shape[axis], int):
             return None

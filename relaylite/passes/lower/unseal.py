@@ -13,7 +13,7 @@ from relaylite.passes.base import Context, register
 def lower_unseal(program: Program, context: Context) -> Program:
     """Remove `Composite=` and `Compiler=`, so that such functions are inlined and fused.
 
-    `Primitive=` goes too where TVM has fused for its own kernels, as `relay.optimize` does.
+    `Primitive=` goes too from a region, and where TVM has fused for its own kernels.
     """
     exprs = [*program.functions.values(), *(binding.expr for binding in all_bindings(program))]
     unsealer = _Unsealer({*OFFLOAD_MARKS, *["Primitive"] * any(map(_is_for_tvm, exprs))})
@@ -34,7 +34,8 @@ class _Unsealer(Rewriter):
         self._marks = marks
 
     def opened(self, function: Function) -> Function:
-        kept = tuple(pair for pair in function.attributes if pair[0] not in self._marks)
+        marks = self._marks | {"Primitive" for key, _ in function.attributes if key == "Compiler"}
+        kept = tuple(pair for pair in function.attributes if pair[0] not in marks)
         is_same = len(kept) == len(function.attributes)
         return function if is_same else replace(function, attributes=kept)
 

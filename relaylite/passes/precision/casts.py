@@ -8,8 +8,9 @@ from relaylite.ir.builder import Builder
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Constant, Project, Tuple, Var, Vars
 from relaylite.ir.types import TensorType, TupleType, Type, leaves
-from relaylite.ops.annotations import Annotation, Opaque
+from relaylite.ops.annotations import Annotation
 from relaylite.ops.conversion import Cast
+from relaylite.ops.foreign import Foreign
 from relaylite.passes.derived import MAX_NEW_ELEMENTS, evaluate
 from relaylite.passes.fold_constant import stand_in
 
@@ -70,7 +71,7 @@ class Caster(Builder):
         match expr:
             case Apply() if isinstance(expr.op, Annotation):
                 return values[0]
-            case Apply() if not isinstance(expr.op, Opaque):
+            case Apply() if not isinstance(expr.op, Foreign):
                 return evaluate(expr.op, values, max(_MAX_EXAMINED_ELEMENTS, _count(values)))
             case Project():
                 return self.known[expr.value][expr.index]

@@ -1,0 +1,1 @@
+"""Patterns written in Relay, and finding them in programs."""

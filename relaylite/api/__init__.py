@@ -16,7 +16,7 @@ from relaylite.ir.devices import Device
 from relaylite.ir.nodes import Program
 from relaylite.ir.traversal import nests_deeper
 from relaylite.limits import deep_stack
-from relaylite.passes.base import Context
+from relaylite.passes.base import ENCLOSING, Context
 from relaylite.passes.bind import bind_params
 from relaylite.passes.pipeline import parse_pipeline, run_pipeline
 from relaylite.runtime.cores import thread_count
@@ -174,8 +174,8 @@ def check(module: Module) -> Module:
 def transform(module: Module, pipeline: str, *, params: Mapping[str, Any] | None = None) -> Module:
     """Make `params` constants of @main, then run passes such as "fold-constant,fuse-ops"."""
     require_kind(pipeline, str, "pipeline", "a string of passes between commas")
-    steps = parse_pipeline(pipeline)
-    return check(Module(run_pipeline(checked_program(module, params), steps, Context())))
+    steps, context = parse_pipeline(pipeline), ENCLOSING.get() or Context()
+    return check(Module(run_pipeline(checked_program(module, params), steps, context)))
 
 
 @deep_stack()

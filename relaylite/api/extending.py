@@ -9,7 +9,7 @@ from relaylite.api import Module, checked_program
 from relaylite.errors import Diagnostic, Error, describe_raised, require_kind
 from relaylite.ir.nodes import Program
 from relaylite.limits import deep_stack
-from relaylite.passes.base import Context, Pass
+from relaylite.passes.base import ENCLOSING, Context, Pass
 from relaylite.workbench import plugins
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -44,8 +44,9 @@ def register_pass(name: str) -> Callable[[Function], Function]:
 
 
 def _run_pass(
-    name: str, function: Callable[..., Any], program: Program, _: Context, /, **options: Any
+    name: str, function: Callable[..., Any], program: Program, context: Context, /, **options: Any
 ) -> Program:
+    token = ENCLOSING.set(context)
     try:
         result = function(Module(program, is_checked=True), **options)
         require_kind(result, Module, f"the result of {name}", "a Module")
@@ -55,6 +56,8 @@ def _run_pass(
         raise Error([*error.diagnostics, note]) from None
     except (Exception, SystemExit) as error:
         raise Error(f"the pass {name} {describe_raised(error)}") from error
+    finally:
+        ENCLOSING.reset(token)
 
 
 @deep_stack()

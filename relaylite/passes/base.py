@@ -1,6 +1,7 @@
 """What a pass is: a function from a checked program to a well-typed one."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -44,6 +45,8 @@ class Pass:
         return self.given or self.run
 
 
+# That of the user's pass that is running, so that the passes which it runs give their reasons too.
+ENCLOSING: ContextVar[Context | None] = ContextVar("enclosing", default=None)
 PASSES: dict[str, Pass] = {}
 PassFunction = TypeVar("PassFunction", bound=Callable[..., Program])
 

@@ -5,15 +5,21 @@ from typing import Any
 
 from relaylite.interpreter.operators import OperatorCall, failure, tensor_types
 from relaylite.ir.nodes import Binding
-from relaylite.ir.operator import Movement, OperandError
+from relaylite.ir.operator import Movement, Op, OperandError
 from relaylite.ir.types import TensorType, leaves, map_leaves, type_of
+from relaylite.ops.registered import Registered
 from relaylite.ops.specialise import DynamicOp
 from relaylite.planning.maps import call_of
 from relaylite.planning.planner import fallback_note
 from relaylite.values.session import KernelRecord, Session
 from relaylite.values.spaces import Space, to_host
 
-SIZED_BY_DATA = "the size of its result depends on data"
+
+def why_unplanned(op: Op) -> str:
+    """For an operator whose result has a size that no plan can work out."""
+    if isinstance(op, Registered):
+        return "it is a function in Python"
+    return "the size of its result depends on data"
 
 
 class EagerCall(OperatorCall):
@@ -25,7 +31,7 @@ class EagerCall(OperatorCall):
 
     def __init__(self, binding: Binding, space: Space) -> None:
         super().__init__(call_of(binding).op, space, binding.span)
-        self.fallbacks = (fallback_note(binding, SIZED_BY_DATA),)
+        self.fallbacks = (fallback_note(binding, why_unplanned(self.op)),)
 
     def run(self, session: Session, operands: Sequence[Any]) -> Any:
         if not isinstance(op := self.op, DynamicOp):

@@ -17,7 +17,7 @@ from relaylite.planning.segments import Segment, Segmenter, whole_segment
 from relaylite.planning.steps import Plan
 from relaylite.planning.target import Target
 from relaylite.planning.tracing import Refusal
-from relaylite.runtime.eager import SIZED_BY_DATA
+from relaylite.runtime.eager import why_unplanned
 from relaylite.runtime.preparation import optimised, target_class
 
 
@@ -95,7 +95,7 @@ def plans_of(segmenter: Segmenter, entry: str) -> Iterator[tuple[str, _Found]]:
             if isinstance(expr := binding.expr, Segment):
                 yield from planned(expr, binding)
             elif isinstance(expr, Apply) and expr.op.data_dependent:
-                yield fallback_note(binding, SIZED_BY_DATA)
+                yield fallback_note(binding, why_unplanned(expr.op))
 
     def planned(segment: Segment, binding: Binding) -> Iterator[_Found]:
         try:

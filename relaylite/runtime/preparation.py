@@ -1,7 +1,6 @@
 """What happens to a program before it is run."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from relaylite.checker.devices import names_devices, placement
@@ -42,7 +41,7 @@ def require_entry(program: Program, entry: str) -> Function:
 def runnable_part(program: Program, entry: str) -> Program:
     """The entry and the functions that it reaches, expanded; Error if they cannot be run."""
     require_entry(program, entry)
-    part = expanded(reached(replace(program, library=None, patterns=()), entry))
+    part = expanded(reached(program, entry))
     if problems := _missing_pieces(part):
         raise Error(problems)
     warn_of_guesses(part)

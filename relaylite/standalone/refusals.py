@@ -12,7 +12,7 @@ from relaylite.planning import steps
 from relaylite.planning.catalog import Catalog
 from relaylite.planning.segments import Segment, Segmenter
 from relaylite.planning.steps import ArrayCode, Copy, Plan
-from relaylite.runtime.eager import SIZED_BY_DATA
+from relaylite.runtime.eager import why_unplanned
 from relaylite.runtime.emit import plans_of
 
 _ARRAY_CODE, _INTERPRETED = " runs on array code: ", " is interpreted: "
@@ -63,8 +63,8 @@ def _reason(binding: Binding, catalog: Catalog) -> str | None:
         return None  # it is interpreted only because its loop is
     if any(isinstance(op, Annotation) for op in ops):
         return f"{group.name}{_CANNOT}a built model has one device"
-    is_sized = any(op.data_dependent or op.host_operands for op in ops)
-    return f"{group.name}{_CANNOT}{SIZED_BY_DATA}" if is_sized else None
+    sized = [op for op in ops if op.data_dependent or op.host_operands]
+    return f"{group.name}{_CANNOT}{why_unplanned(sized[0])}" if sized else None
 
 
 def _is_planned(binding: Binding, catalog: Catalog) -> bool:

@@ -78,12 +78,20 @@ def find_module(source: Source, chosen: Printed | None = None) -> Tree:
     elif notebooks.is_notebook(text):
         reading = _in_notebook(source)
     else:
-        reading = _plainly(source, text) or _in_log(source)
+        reading = _plainly(source, text) or _under_definitions(source) or _in_log(source)
     tree = reading.tree
     is_lost = tree.errors or not tree.items
     if is_lost and (refusal := other_language(source)) and not holds_function(tree.text):
         tree.errors = [refusal]
     return _announced(reading)
+
+
+def _under_definitions(source: Source) -> _Reading | None:
+    """A dump with the definitions of its operators pasted above its version line."""
+    head, line, rest = source.text.rpartition('#[version = "0.0.5"]')
+    if "@main" in head or "def @main" not in rest or not re.search(r"def @[\w-]+\.\w", head):
+        return None
+    return _plainly(source, head + " " * len(line) + rest)
 
 
 def _in_notebook(source: Source) -> _Reading:

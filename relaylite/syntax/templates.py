@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from relaylite.ir.nodes import Apply, Function, Program, draws
+from relaylite.ir.operator import REQUIRED
 from relaylite.ir.traversal import all_bindings, callees_of, walk
 from relaylite.ops.foreign import Defined, Sketch
-from relaylite.syntax.calls import is_built_in
+from relaylite.syntax.calls import find_operator, is_built_in
 from relaylite.syntax.definitions import Definitions, prelude
 from relaylite.syntax.tree import Node
 
@@ -34,7 +35,7 @@ def templates_in(definitions: Definitions, is_plugin: bool) -> Templates:
         offered = [name for name in others if "." in name or name in words or name not in named]
         return Templates(tuple(offered), tuple(offered), frozenset(others))
     operators = [n for n in others if ("." in n or n in words) and not is_built_in(n)]
-    patterns = [name for name in operators if "." in name and _lacks_a_type(own[name])]
+    patterns = [name for name in operators if "." in name and _is_incomplete(own[name])]
     needed = _closure([*patterns, *words.intersection(operators)], mentions)
     ordinary = _closure(["", "main", *(own.keys() - needed)], mentions)
     apart = frozenset(needed - ordinary)
@@ -55,9 +56,18 @@ def _mentions(items: Iterable[Node]) -> tuple[set[str], dict[str, set[str]]]:
     return words, mentions
 
 
-def _lacks_a_type(definition: Node) -> bool:
+def _is_incomplete(definition: Node) -> bool:
+    """Whether it lacks the type of a parameter, or an attribute that one of its calls requires."""
     parameters = definition.children[1].children[1].children
-    return any(p.kind == "binder" and not p.children[2].children for p in parameters)
+    if any(p.kind == "binder" and not p.children[2].children for p in parameters):
+        return True
+    for callee, *arguments in (node.children for node in definition.walk() if node.kind == "call"):
+        kind = find_operator(callee.text)
+        if kind and not any("Attrs" in argument.text for argument in arguments):
+            required = {name for name, field in kind.fields().items() if field.default is REQUIRED}
+            if required - {node.children[0].text for node in arguments if node.kind == "attribute"}:
+                return True
+    return False
 
 
 def _closure(roots: Iterable[str], edges: Mapping[str, Iterable[str]]) -> set[str]:

@@ -16,8 +16,9 @@ from relaylite.ir.devices import Device
 from relaylite.ir.nodes import Binding, Block, Function, Program, Var
 from relaylite.ir.traversal import all_bindings
 from relaylite.ir.types import Type
-from relaylite.ops.annotations import DeviceCopy, Opaque
+from relaylite.ops.annotations import DeviceCopy
 from relaylite.ops.conversion import Cast, CastLike
+from relaylite.ops.foreign import Foreign
 from relaylite.ops.tvm_runtime import CALLERS
 from relaylite.passes.placement.showing import shown_devices
 from relaylite.syntax.literals import spell_literal
@@ -283,7 +284,7 @@ def _roles(call: ir.Apply) -> list[str]:
     """For each operand, "weight scale", "out zero point" and the like, or nothing."""
     names = (
         [operand.name for operand in call.op.operands()]
-        if call.op.name.startswith("qnn.") and not isinstance(call.op, Opaque)
+        if call.op.name.startswith("qnn.") and not isinstance(call.op, Foreign)
         else []
     )
     words = [

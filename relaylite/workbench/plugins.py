@@ -90,12 +90,12 @@ def load_file(path: str) -> None:
     with _lock:
         if key in _loading:
             return
-        before = [dict(table) for table in _TABLES]
+        before = [(table, dict(table)) for table in (*_TABLES, _loaded)]
         try:
             _loading.add(key)
             _loaded[key] = _in_place_of(_loaded.get(key, []), data, path)
         except BaseException:
-            for table, entries in zip(_TABLES, before):
+            for table, entries in before:
                 table.clear()
                 table.update(entries)
             raise

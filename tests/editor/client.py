@@ -13,14 +13,14 @@ _PATIENCE = 60  # seconds
 class Editor:
     """Has one document open."""
 
-    def __init__(self, encoding="utf-16"):
+    def __init__(self, encoding="utf-16", flags=()):
         self.loop, self.version = asyncio.new_event_loop(), 0
         self.published = asyncio.Queue()
         self.client = LanguageClient("tests", "1")
         self.client.feature(lsp.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(
             lambda params: self.published.put_nowait(params)
         )
-        self._wait(self.client.start_io, sys.executable, "-m", "relaylite", "lsp")
+        self._wait(self.client.start_io, sys.executable, "-m", "relaylite", "lsp", *flags)
         general = lsp.GeneralClientCapabilities(position_encodings=[encoding])
         hello = lsp.InitializeParams(lsp.ClientCapabilities(general=general))
         self._wait(self.client.initialize_async, hello)

@@ -125,3 +125,24 @@ def test_without_pygls_the_message_says_what_to_install(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "pygls", None)
     assert main(["lsp"]) == 1
     assert "relaylite[lsp]" in capsys.readouterr().err
+
+
+def test_a_plugin_gives_its_operators_types_and_places(tmp_path):
+    from tests.editor.client import Editor
+
+    (plugin := tmp_path / "npu.rly").write_text("\ndef @npu.total(%x) { sum(%x) }")
+    text, use = "def @main(%x: Tensor[(2), int8]) {{\nnpu.total({})\n}}", lsp.Position(1, 5)
+    editor = Editor(flags=["--plugin", str(plugin)])
+    try:
+        assert editor.write(text.format("%x")) == []
+        hover = editor.ask("hover", lsp.HoverParams, position=use).contents.value
+        assert "```relay\nint8\n```" in hover
+        assert "sum(%x)" in hover
+        items = editor.ask("completion", lsp.CompletionParams, position=use)
+        assert "npu.total" in [item.label for item in items]
+        found = editor.ask("definition", lsp.DefinitionParams, position=use)
+        assert (found.uri, found.range.start.line) == (plugin.as_uri(), 1)
+        (fault,) = editor.write(text.format("%x, %x"))
+        assert fault.related_information[0].location == found
+    finally:
+        editor.close()

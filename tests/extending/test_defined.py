@@ -36,6 +36,11 @@ def test_definitions_in_the_same_file(level):
     assert_same(run(PLUGIN + DUMP, X, W, level=level), EXPECTED, 1e-6)
 
 
+@pytest.mark.parametrize("above", ["", '#[version = "0.0.5"]\n'])
+def test_definitions_above_the_version_line_of_a_dump(above):
+    assert_same(run(f'{above}{PLUGIN}\n#[version = "0.0.5"]\n{DUMP}', X, W), EXPECTED, 1e-6)
+
+
 def test_a_call_stays_an_operator_through_passes_and_printing():
     module = relaylite.transform(relaylite.parse(PLUGIN + DUMP), "inline,fold-constant,fuse-ops")
     text = str(module)
@@ -210,3 +215,8 @@ def test_a_file_of_definitions_checks_and_keeps_what_is_written():
     text = str(checked("def @npu.soft(%x) { clip(nn.softmax(%x, axis=-1)) }"))
     assert "nn.softmax(%x, axis=-1)" in text
     assert "clip(%0)" in text
+    assert "cast(%x)" in str(checked("def @npu.narrow(%x: float32) { cast(%x) }"))
+
+
+def test_a_typed_function_with_a_dot_is_still_a_function():
+    assert_same(run("def @my.f(%x: float32) { -%x }", 2, entry="my.f"), np.float32(-2))

@@ -1,5 +1,6 @@
 """`register_pass`, `load_plugin` and `--plugin`."""
 
+import re
 import runpy
 import subprocess
 import sys
@@ -9,8 +10,8 @@ import typer
 
 import relaylite
 from relaylite.cli import app
-from tests.cli.harness import SAMPLES, call, succeed, written
-from tests.support import checked
+from tests.cli.harness import ROOT, SAMPLES, call, succeed, written
+from tests.support import checked, run
 
 pytestmark = pytest.mark.usefixtures("registry")
 
@@ -139,3 +140,16 @@ def test_the_accelerator_sample(tmp_path, capfd):
     assert "partitioned.rly agrees with quantized.rly" in capfd.readouterr().out
     text = (tmp_path / "partitioned.rly").read_text()
     assert (text.count('Compiler="npu"'), text.count('Composite="npu.conv2d"')) == (2, 2)
+    relaylite.load_plugin(SAMPLES / "accelerator" / "npu.rly")
+    words = ["passes", "quantized.rly", "-p", "to-npu", "--explain", "--plugin"]
+    explained = succeed(*words, SAMPLES / "accelerator" / "npu.py").err
+    assert "npu.conv2d does not match: qnn.conv2d has dilation=[2, 2]" in explained
+    assert "nn.softmax stays on the host" in explained
+
+
+def test_the_examples_in_the_guide():
+    page, names = (ROOT / "docs" / "extending.md").read_text(), {}
+    for code in re.findall(r"(?s)```python\n(.*?)```", page):
+        exec(code, names)
+    (text,) = re.findall(r"(?s)```relay\n(.*?)```", page)
+    assert run(text, [[-1, 0, 1]]).tolist() == [[0, 0.5, 1.5]]

@@ -199,3 +199,5 @@ def test_a_long_chain_and_a_pattern_with_many_readings():
     for number in range(60):
         body, pattern = f"({body} + %y * %x)", f"({pattern} + %b{number} * %c{number})"
     assert ops(rewritten(body, pattern, "%a")).count("add") == 60
+    with pytest.raises(relaylite.Error, match="at most 1,000 steps"):
+        rewritten(body, "-" * 1001 + "%a", "%a")

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relaylite.checker.check import check_program
+from relaylite.checker.instances import with_entry
 from relaylite.errors import Error, require_kind
 from relaylite.formats.tensors import load_tensors
 from relaylite.ir.devices import Device
@@ -50,9 +51,8 @@ class Module:
         return to_text(self)
 
     def __repr__(self) -> str:
-        return (
-            f"<relaylite.Module with {', '.join(f'@{name}' for name in self._program.functions)}>"
-        )
+        names = [*self._program.patterns, *self._program.functions]
+        return f"<relaylite.Module with {', '.join(f'@{name}' for name in names)}>"
 
     @deep_stack()
     def values(self, *, entry: str = "main") -> "list[Value]":
@@ -64,7 +64,7 @@ class Module:
         from relaylite.workbench.values import values_of
 
         require_kind(entry, str, "entry", "a function's name")
-        return values_of(Listing(checked_program(self), entry))
+        return values_of(Listing(checked_program(self, entry=entry), entry))
 
     def _repr_html_(self) -> str:
         """What Jupyter shows: the text, highlighted, without the values of large constants."""
@@ -132,6 +132,8 @@ def checked_program(
 ) -> Program:
     """The IR behind a handle, with `params` bound. For the layers above this one."""
     require_kind(params, Mapping | None, "params", "a dict of arrays by name")
+    if (program := with_entry(_program_of(module), entry)) is not module._program:
+        module = Module(program)
     return bind_params(check(module)._program, params or {}, entry)
 
 

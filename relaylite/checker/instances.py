@@ -179,6 +179,17 @@ def instantiated(
     return Instance(function, Program(own, library.types))
 
 
+def with_entry(program: Program, entry: str) -> Program:
+    """A pattern that is asked for as the entry becomes a function, whose types are inferred."""
+    if entry not in program.patterns or (library := program.library) is None:
+        return program
+    names = [entry, *_reached(library.functions[entry], library.functions)]
+    own = Program({name: library.functions[name] for name in names})
+    own = map_blocks(own, lambda block: _resolved(block, library))
+    patterns = tuple([name for name in program.patterns if name not in names])
+    return replace(program, functions={**own.functions, **program.functions}, patterns=patterns)
+
+
 def _specialised(template: Function, types: Sequence[Type], known: Mapping[Var, Any]) -> Function:
     generic, remaining = dict.fromkeys(template.type_params, UNKNOWN), iter(types)
     found = {

@@ -79,17 +79,20 @@ class Registered(Foreign, variant=True):
     def settings(self) -> dict[str, Any]:
         defaults = self.function.attributes.items()
         known = {name: value for name, value in defaults if value is not inspect.Parameter.empty}
-        return known | {name: plain(value) for name, value in super().settings().items()}
+        return known | self._keywords()
+
+    def _keywords(self) -> dict[str, Any]:
+        return {name: plain(value) for name, value in self.written}
 
     def settled(self, result: Type) -> Op:
         return self.replace(result=result)
 
     def result_type(self, *types: Type) -> Type:
-        function, attributes = self.function, self.settings()
-        function.check_call(types, attributes)
+        function, keywords, attributes = self.function, self._keywords(), self.settings()
+        function.check_call(types, keywords)
         if function.infer is None:
             is_known = self.result != UNKNOWN
-            return self.result if is_known else _at_any_size(function.tried, types, attributes)
+            return self.result if is_known else _at_any_size(function.tried, types, keywords)
         with suppress(OperandError):  # as when it does arithmetic on a size that is open
             return _with_known_names(function.inferred(types, attributes), TupleType(types))
         return _at_any_size(function.inferred, types, attributes)
@@ -97,7 +100,7 @@ class Registered(Foreign, variant=True):
     def evaluate_as(self, result: Type, xp: ArrayModule, *values: Any) -> Any:
         """The function gets and gives copies, so it may write to those, or keep them."""
         operands = map_leaves(lambda x: np.array(x, order="C") if xp is np else x.get(), values)
-        given = _called(self.function.compute, "its function ", operands, self.settings())
+        given = _called(self.function.compute, "its function ", operands, self._keywords())
         found = _type_of_result(given)
         for expected in (result, self.result):
             if not admits(expected, found):

@@ -194,7 +194,7 @@ class _BothWays(Deriving, ScaleFolder):
         op, (codes, own, zero) = found
         is_single = all(parameter.tensor.shape in ((), (1,)) for parameter in (own, zero))
         axis = int(np.argmax(scale.shape)) if is_single and scale.size > 1 else op.axis
-        scales = self.known(own) if var.tensor.dtype is DType.FLOAT32 else None
+        scales = self.known(own) if var.tensor.dtype is DType.of(scale) is DType.FLOAT32 else None
         if scales is None or not _lies_along(scale, axis) or not (scale > 0).all():
             return None
         scales = _times(scales, scale.reshape(-1 if scale.size > 1 else ()))

@@ -205,6 +205,8 @@ class Expressions:
         if arity == 0:
             return Vertex(expr, (), span)
         if arity is None:
+            if node.text in self.calls.own_operators or node.text in self.calls.added:
+                return self.invalid(f"{node.text} can only be called; wrap it in a fn", node)
             if (cls := find_operator(node.text)) is None:
                 forgot = self.scope.resolve(f"%{node.text}")
                 hint = (

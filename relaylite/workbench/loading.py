@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from relaylite.checker.check import check_program
+from relaylite.checker.instances import with_entry
 from relaylite.errors import Error, warn
 from relaylite.formats.files import is_archive
 from relaylite.formats.store import Store
@@ -125,7 +126,7 @@ def load_program(
 
     The parameters named in `inputs` stay parameters, whatever the file holds.
     """
-    program = check_file(file, module)
+    program = check_program(with_entry(read_program(file, module), entry))
     if (source := weights_beside(file) if params is None else params) is None:
         return program
     tensors = printed_names(program, read_weights(source), entry)

@@ -218,5 +218,13 @@ def test_a_file_of_definitions_checks_and_keeps_what_is_written():
     assert "cast(%x)" in str(checked("def @npu.narrow(%x: float32) { cast(%x) }"))
 
 
-def test_a_typed_function_with_a_dot_is_still_a_function():
-    assert_same(run("def @my.f(%x: float32) { -%x }", 2, entry="my.f"), np.float32(-2))
+@pytest.mark.parametrize("type", ["", ": Tensor[(4, 3), float32]"])
+def test_a_function_with_a_dot_can_be_the_entry(tmp_path, type):
+    text = f"""def @my.f(%x: Tensor[(2, 3), float32], %w{type}) {{ @g(nn.dense(%x, %w, units=4)) }}
+    def @g(%y) {{ -%y }}"""
+    assert_same(run(text, X, W, entry="my.f"), -X @ W.T, 1e-6)
+    assert "(2, 4)" in succeed("run", written(tmp_path, text), "--entry", "my.f", "-O0").out
+
+
+def test_an_operator_of_the_users_is_no_value():
+    assert "can only be called" in faults(SHIFTED + "let %f = npu.shifted; 1")[0][1]

@@ -39,6 +39,7 @@ class UserFunction:
         self.attributes = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
         self.takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self._inferred_from = _keywords_of(infer) if infer else None
+        self._trials: dict[tuple[tuple[Type, ...], str], Type] = {}
 
     def check_call(self, types: Sequence[Type], attributes: Mapping[str, Any]) -> None:
         if not is_plain(operands := TupleType(tuple(types))):
@@ -58,13 +59,20 @@ class UserFunction:
         assert self.infer
         wanted = attributes if self._inferred_from is None else self._inferred_from
         taken = {name: value for name, value in attributes.items() if name in wanted}
-        return _read_pair(_called(self.infer, "infer= ", map(_pair, types), taken))
+        return _read_pair(_called(self.infer, "infer=", map(_pair, types), taken))
 
     def tried(self, types: Sequence[Type], attributes: Mapping[str, Any]) -> Type:
-        require_allocatable(TupleType(tuple(types)))
-        with np.errstate(all="ignore"):
-            result = _called(self.compute, "a trial on zeros ", map(_zeros, types), attributes)
-        return _type_of_result(result)
+        if (key := (tuple(types), repr(attributes))) not in self._trials:
+            require_allocatable(TupleType(tuple(types)))
+            try:
+                with np.errstate(all="ignore"):
+                    given = _called(
+                        self.compute, "a trial on zeros", map(_zeros, types), attributes
+                    )
+            except OperandError as error:
+                raise OperandError("", f"{error}; give it infer=, or a `ty=` comment") from None
+            self._trials[key] = _type_of_result(given)
+        return self._trials[key]
 
 
 class Registered(Foreign, variant=True):
@@ -100,7 +108,7 @@ class Registered(Foreign, variant=True):
     def evaluate_as(self, result: Type, xp: ArrayModule, *values: Any) -> Any:
         """The function gets and gives copies, so it may write to those, or keep them."""
         operands = map_leaves(lambda x: np.array(x, order="C") if xp is np else x.get(), values)
-        given = _called(self.function.compute, "its function ", operands, self._keywords())
+        given = _called(self.function.compute, "its function", operands, self._keywords())
         found = _type_of_result(given)
         for expected in (result, self.result):
             if not admits(expected, found):
@@ -112,8 +120,7 @@ def _called(function: Callable[..., Any], subject: str, args: Any, keywords: Any
     try:
         return function(*args, **keywords)
     except (Exception, SystemExit) as error:
-        hint = "; give it infer=, or the call a `ty=` comment" * ("trial" in subject)
-        raise OperandError("", f"{subject}{describe_raised(error)}{hint}") from None
+        raise OperandError("", f"{subject} {describe_raised(error)}") from None
 
 
 def _keywords_of(function: Callable[..., Any]) -> set[str] | None:

@@ -96,15 +96,20 @@ def drawing_in(functions: Mapping[str, Function]) -> tuple[str, ...]:
     return tuple(sorted(_closure(direct, callers)))
 
 
-def shown_templates(program: Program) -> dict[str, Function]:
-    """Those that the text of a program needs. The Prelude's go without saying."""
+def needed_templates(program: Program) -> dict[str, Function]:
+    """A program's patterns, its own operators that it calls, and what those call."""
     if (library := program.library) is None:
         return {}
     ops = (b.expr.op for b in all_bindings(program) if isinstance(b.expr, Apply))
     called = [op.called for op in ops if isinstance(op, Defined) and op.library is library]
     edges = {name: templates_named(function) for name, function in library.functions.items()}
     needed = _closure([*program.patterns, *called], edges)
-    return {n: f for n, f in library.functions.items() if n in needed and not _is_borrowed(f)}
+    return {name: function for name, function in library.functions.items() if name in needed}
+
+
+def shown_templates(program: Program) -> dict[str, Function]:
+    """Those that its text has. The Prelude's go without saying."""
+    return {name: f for name, f in needed_templates(program).items() if not _is_borrowed(f)}
 
 
 def _is_borrowed(function: Function) -> bool:

@@ -86,7 +86,8 @@ def load_file(path: str) -> None:
     if not (is_python(path) or Path(path).suffix.lower() == ".rly"):
         raise Error(f"expected a plugin whose name ends in .py or .rly, found {path}")
     data, key = read_bytes(path), os.path.realpath(path)
-    passes()  # else the built-in ones might seem to be the plugin's
+    if is_python(path):
+        passes()  # else the built-in ones might seem to be the plugin's
     with _lock:
         if key in _loading:
             return

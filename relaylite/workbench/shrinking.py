@@ -234,7 +234,7 @@ def _without_functions(program: Program, chosen: set[str]) -> Program:
     words = set(re.findall(r"\w+", text))
     is_used = any(words & {name, *type.constructors} for name, type in program.types.items())
     types = program.types if is_used else {}
-    return Program(functions or program.functions, types, library=program.library)
+    return replace(program, functions=functions or program.functions, types=types, ends=None)
 
 
 def _others(program: Program) -> list[str]:

@@ -228,3 +228,12 @@ def test_a_function_with_a_dot_can_be_the_entry(tmp_path, type):
 
 def test_an_operator_of_the_users_is_no_value():
     assert "can only be called" in faults(SHIFTED + "let %f = npu.shifted; 1")[0][1]
+
+
+def test_diff_sees_a_change_in_a_definition(tmp_path):
+    other = PLUGIN.replace("nn.relu", "abs")
+    files = written(tmp_path, PLUGIN + DUMP), written(tmp_path, other + DUMP, "other.rly")
+    assert call("diff", files[0], files[0]).status == 0
+    ending = call("diff", *files)
+    assert ending.status == 1
+    assert "nn.relu" in ending.out

@@ -153,3 +153,10 @@ def test_a_pickle_names_it_and_opens_without_it():
         pickle.loads(stored[1])
     relaylite.register_operator("npu.roll")(roll)
     assert_same(relaylite.compile(opened, opt_level=0)(X), np.roll(X, 2, 1))
+
+
+def test_equal_calls_share_one_trial():
+    seen = []
+    relaylite.register_operator("my.note")(lambda x, *, tag=0: seen.append(tag) or x)
+    checked(function_of("my.note(my.note(my.note(%x)), tag=1)", x=X))
+    assert seen == [0, 1]

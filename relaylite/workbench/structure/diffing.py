@@ -1,6 +1,7 @@
 """`relaylite diff`: the lines in which two programs differ in structure."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from relaylite.passes.bind import omitted_constants, omitted_name
 from relaylite.syntax.literals import spell_literal
 from relaylite.syntax.printer import attributes_of
 from relaylite.syntax.spelling import spell_attributes, spell_device, spell_value
+from relaylite.syntax.templates import needed_templates
 from relaylite.values.display import listed
 from relaylite.workbench.comparing.measuring import Tolerance, difference
 from relaylite.workbench.structure.graphs import Graph, Node
@@ -33,7 +35,7 @@ class _Change(NamedTuple):
 
 def structural_diff(old: Program, new: Program) -> list[str]:
     """No lines, if they are the same. Inputs go by position, or by name if that is closer."""
-    graphs = Graph(old), Graph(new)
+    graphs = Graph(_with_templates(old)), Graph(_with_templates(new))
     inputs = [graph.inputs for graph in graphs]
     ways = [list(zip(*inputs))] if len(inputs[0]) == len(inputs[1]) else []
     ways += [by_name] if (by_name := _by_name(*inputs)) not in ways else []
@@ -41,6 +43,10 @@ def structural_diff(old: Program, new: Program) -> list[str]:
     if omitted_constants(old) and omitted_constants(new):
         warn("omitted constants are compared by their types alone", severity="note")
     return [*_type_lines(old, new), *(line for change in changes for line in _lines(change))]
+
+
+def _with_templates(program: Program) -> Program:
+    return replace(program, functions={**needed_templates(program), **program.functions})
 
 
 def _by_name(old: Sequence[Node], new: Sequence[Node]) -> list[Pair]:

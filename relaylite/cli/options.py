@@ -42,13 +42,13 @@ Modules = Annotated[
 ]
 
 
-def _load_plugins(files: list[str] | None) -> list[str] | None:
+def _load_plugins(files: list[str] | None) -> list[str]:
     if files:
         from relaylite.workbench.plugins import load_file
 
         for file in files:
             load_file(file)
-    return files
+    return files or []  # Typer 0.18 takes no None back
 
 
 # They are loaded before any other flag is read, since `--list` shows what they add.

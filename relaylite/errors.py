@@ -3,7 +3,7 @@
 import sys
 import warnings
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -209,3 +209,8 @@ def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:
     close = [name for name in names if name.endswith("." + word)]
     close = close or difflib.get_close_matches(word, names, n=1)
     return f"; did you mean {prefix}{close[0]}?" if close else ""
+
+
+def hint_among(word: str, known: Collection[str]) -> str:
+    """`did_you_mean`, or else a clause that lists the few words that are known."""
+    return did_you_mean(word, known) or f" (it has {', '.join(known) or 'none'})"

@@ -89,7 +89,7 @@ def _first_to_check(op: Defined, types: Sequence[Type], check: Check) -> Instanc
     data = next((tensor.dtype for tensor in tensors_in(operands)), None)
     for dtypes in [(), (data,), (data, data)] if constants else [()]:
         try:
-            constants = constants_for(op, len(types), *dtypes)
+            constants = constants_for(op, len(types), *dtypes) if dtypes else constants
             return instantiated(op.library, op.called, types, check, constants)
         except Error as error:
             faults.append(error.diagnostics)

@@ -308,10 +308,13 @@ class Function(Expr):
         params = tuple(param.type for param in self.params)
         return FunctionType(params, self.result_type, self.type_params)
 
+    def attribute(self, key: str) -> Any:
+        return dict(self.attributes).get(key)
+
     @property
     def is_primitive(self) -> bool:
         """Whether it is a fused group, to be run as one kernel."""
-        return bool(dict(self.attributes).get("Primitive"))
+        return bool(self.attribute("Primitive"))
 
     @property
     def is_sealed(self) -> bool:
@@ -322,7 +325,7 @@ class Function(Expr):
     @property
     def tir(self) -> str | None:
         """The text of the kernel that it stands for. That is empty if the module lacks it."""
-        text = dict(self.attributes).get(TIR)
+        text = self.attribute(TIR)
         return text if isinstance(text, str) else None
 
     def rebuilt(self, operands: Vars, blocks: Blocks = ()) -> Self:
@@ -381,6 +384,11 @@ class Program:
     ends: Ends | None = None
     library: Library | None = None
     patterns: tuple[str, ...] = ()
+
+    @property
+    def templates(self) -> dict[str, Library]:
+        """The name of each function of its library, with that library."""
+        return dict.fromkeys(self.library.functions, self.library) if self.library else {}
 
     def function(self, name: str) -> Function:
         """The function that the user asked for by name."""

@@ -8,7 +8,7 @@ from enum import Enum, IntEnum
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar, dataclass_transform
 
-from relaylite.errors import Diagnostic, did_you_mean
+from relaylite.errors import Diagnostic, hint_among
 from relaylite.ir.attributes import Attributes, Unused, Value, convert, describe, show
 from relaylite.ir.dtypes import DType
 from relaylite.ir.scalar import CScalar
@@ -293,8 +293,7 @@ class Op(_Record, metaclass=_ByMeaning):
         fields, values = _fields(cls), {}
         for name, value in attributes.items():
             if name not in fields:
-                hint = did_you_mean(name, fields) or f" (it has {', '.join(fields) or 'none'})"
-                raise OperandError(name, f"no such attribute{hint}")
+                raise OperandError(name, f"no such attribute{hint_among(name, fields)}")
             if (annotation := fields[name].annotation) != Unused:
                 try:
                     values[name] = convert(value, annotation)

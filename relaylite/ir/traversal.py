@@ -16,6 +16,7 @@ from relaylite.ir.nodes import (
     Program,
     Var,
 )
+from relaylite.ir.operator import Op
 from relaylite.ir.types import parts
 
 
@@ -35,6 +36,11 @@ def walk(block: Block) -> Iterator[Binding]:
 def all_bindings(program: Program) -> Iterator[Binding]:
     for function in program.functions.values():
         yield from walk(function.body)
+
+
+def all_operators(program: Program) -> Iterator[Op]:
+    """That of each call."""
+    return (b.expr.op for b in all_bindings(program) if isinstance(b.expr, Apply))
 
 
 def count_operators(program: Program) -> int:

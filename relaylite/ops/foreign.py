@@ -1,4 +1,4 @@
-"""Calls of operators that are not relaylite's own, and those that plugins have added."""
+"""Calls of operators that are not relaylite's own."""
 
 from typing import Any
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from relaylite.errors import describe_raised, did_you_mean
+from relaylite.errors import describe_raised, hint_among
 from relaylite.ir.attributes import plain
 from relaylite.ir.dtypes import DType, plain_bools
 from relaylite.ir.operator import ArrayModule, Op, OperandError, require_allocatable
-from relaylite.ir.refinement import admits, is_static
+from relaylite.ir.refinement import admits, is_static, opened
 from relaylite.ir.types import (
     UNKNOWN,
     Dim,
@@ -46,9 +46,7 @@ class UserFunction:
             raise OperandError("", f"expected tensors and tuples of them, found {operands}")
         for name in () if self.takes_any else attributes:
             if name not in self.attributes:
-                known = f" (it has {', '.join(self.attributes) or 'none'})"
-                hint = did_you_mean(name, self.attributes) or known
-                raise OperandError(name, f"no such attribute{hint}")
+                raise OperandError(name, f"no such attribute{hint_among(name, self.attributes)}")
         try:
             self.signature.bind(*types, **attributes)
         except TypeError as error:
@@ -157,7 +155,7 @@ def _with_known_names(type: Type, operands: Type) -> Type:
 
 
 def _joined(first: Type, second: Type, name: Dim) -> Type:
-    if not admits(_map_sizes(first, lambda _: None), second):
+    if not admits(opened(first), second):
         raise OperandError("", f"it gives {first} for some sizes, and {second} for others")
     others = (dim for tensor in tensors_in(second) for dim in tensor.shape)
 

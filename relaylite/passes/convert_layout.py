@@ -24,7 +24,7 @@ from relaylite.ops.shapes import ExpandDims, Transpose
 from relaylite.ops.upsampling import ByResize
 from relaylite.ops.windows import Layout, parse_layout
 from relaylite.passes.base import Context, register
-from relaylite.passes.lower.patterns import inverse
+from relaylite.passes.lower.patterns import are_single, inverse
 from relaylite.passes.sweep import Sweep, has_check
 from relaylite.passes.transposing import Order, Transposer, order_between
 
@@ -46,10 +46,6 @@ def convert_layout(
 
 def _layout(text: str, leading: str = "NC") -> Layout:
     return parse_layout("", text, leading + "DHW"[2 - sum(map(str.isupper, text)) :])
-
-
-def _is_single(*parameters: Var) -> bool:
-    return all(parameter.tensor.shape in ((), (1,)) for parameter in parameters)
 
 
 class _Converter(Transposer):
@@ -78,10 +74,10 @@ class _Converter(Transposer):
         return self._made[op, args[0]]
 
     def rewrite(self, binding: Binding) -> Var | None:
-        is_free = binding.var not in self.kept and not has_check(binding)
-        if is_free and isinstance(expr := binding.expr, Project) and expr.value in self.heirs.fresh:
-            return self.project(expr.value, expr.index)
-        return super().rewrite(binding)
+        if not (isinstance(expr := binding.expr, Project) and expr.value in self.heirs.fresh):
+            return super().rewrite(binding)
+        stays = binding.var in self.kept or has_check(binding)
+        return None if stays else self.project(expr.value, expr.index)
 
     def lower_call(self, binding: Binding, call: Apply) -> Var | None:
         op, args, result = call.op, call.args, binding.var.type
@@ -136,13 +132,11 @@ class _Converter(Transposer):
         )
 
     def in_order(self, op: Op, args: Vars, order: Order) -> Var | None:
-        if isinstance(op, QnnQuantize | QnnDequantize | QnnRequantize) and not _is_single(
-            *args[1:]
-        ):
-            return self._along(op, args, order)
         if isinstance(op, _ALONG_AXIS) or (isinstance(op, InstanceNorm) and order[0] == 0):
             return self._along(op, args, order)
         match op:
+            case QnnQuantize() | QnnDequantize() | QnnRequantize() if not are_single(*args[1:]):
+                return self._along(op, args, order)
             case QnnQuantize() | QnnDequantize() | QnnRequantize() | QuantizedUnary() | Dropout():
                 return self.on_moved(op, args, order)
             case QnnConcatenate():
@@ -157,7 +151,7 @@ class _Converter(Transposer):
     def _quantized_binary(self, op: QuantizedBinary, args: Vars, order: Order) -> Var:
         axes = {}
         for name, data, own in zip(("lhs_axis", "rhs_axis"), args, (args[2:4], args[4:6])):
-            if (rank := data.tensor.rank) and not _is_single(*own):
+            if (rank := data.tensor.rank) and not are_single(*own):
                 axes[name] = order.index(getattr(op, name) % rank + len(order) - rank)
         operands = [self.aligned(arg, order) for arg in args[:2]]
         return self.apply(op.replace(**axes), *operands, *args[2:])

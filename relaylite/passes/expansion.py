@@ -11,13 +11,13 @@ from relaylite.ir.nodes import Alias, Apply, Binding, Block, Function, Global, P
 from relaylite.ir.operator import OperandError
 from relaylite.ir.refinement import says_more
 from relaylite.ir.rewrite import Rewriter, clone
-from relaylite.ir.traversal import all_bindings, walk
+from relaylite.ir.traversal import all_operators, walk
 from relaylite.ops.foreign import Defined
 
 
 def expanded(program: Program) -> Program:
     """The program without operators that are written in Relay. Its variables stay the same."""
-    ops = (b.expr.op for b in all_bindings(program) if isinstance(b.expr, Apply))
+    ops = all_operators(program)
     return _Expander().run(program) if any(isinstance(op, Defined) for op in ops) else program
 
 

@@ -25,7 +25,7 @@ from relaylite.ops.repacked_products import Repacked
 from relaylite.ops.unary import LeakyRelu, Relu
 from relaylite.passes.base import Context, register
 from relaylite.passes.derived import Deriving
-from relaylite.passes.lower.patterns import Lowering, either_way
+from relaylite.passes.lower.patterns import Lowering, are_single, either_way
 from relaylite.passes.sweep import Sweep
 
 Array: TypeAlias = NDArray[Any]
@@ -192,8 +192,7 @@ class _BothWays(Deriving, ScaleFolder):
         found = self.producer(var, QnnDequantize)
         assert found
         op, (codes, own, zero) = found
-        is_single = all(parameter.tensor.shape in ((), (1,)) for parameter in (own, zero))
-        axis = int(np.argmax(scale.shape)) if is_single and scale.size > 1 else op.axis
+        axis = int(np.argmax(scale.shape)) if are_single(own, zero) and scale.size > 1 else op.axis
         scales = self.known(own) if var.tensor.dtype is DType.of(scale) is DType.FLOAT32 else None
         if scales is None or not _lies_along(scale, axis) or not (scale > 0).all():
             return None

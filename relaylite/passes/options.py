@@ -6,10 +6,10 @@ import typing
 from contextlib import suppress
 from typing import Any
 
-from relaylite.errors import Error, did_you_mean
+from relaylite.errors import Error, did_you_mean, hint_among
 from relaylite.ir.attributes import convert, describe
-from relaylite.ir.nodes import Apply, Program
-from relaylite.ir.traversal import all_bindings
+from relaylite.ir.nodes import Program
+from relaylite.ir.traversal import all_operators
 from relaylite.ops.registry import ADDED, operators
 from relaylite.passes.base import Pass
 
@@ -18,9 +18,10 @@ _SCALARS = (bool, int, float, str)
 
 def options_of(definition: Pass) -> dict[str, inspect.Parameter]:
     function = definition.declaration
-    parameters = inspect.signature(function).parameters
-    with suppress(NameError):  # a user's annotation may name what only a type checker imports
+    try:
         parameters = inspect.signature(function, eval_str=True).parameters
+    except NameError:  # a user's annotation may name what only a type checker imports
+        parameters = inspect.signature(function).parameters
     return {name: p for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
 
 
@@ -29,8 +30,7 @@ def parse_options(definition: Pass, text: str) -> dict[str, Any]:
     for item in filter(str.strip, text.split(",")):
         key, _, word = (part.strip() for part in item.partition("="))
         if key not in declared:
-            hint = did_you_mean(key, declared) or f" (it has {', '.join(declared) or 'none'})"
-            raise Error(f"{name} has no option {key}{hint}")
+            raise Error(f"{name} has no option {key}{hint_among(key, declared)}")
         if key in options:
             raise Error(f"{name}: the option {key} is given twice")
         kind = _kind_of(declared[key])
@@ -76,8 +76,8 @@ def _literal(word: str) -> bool | int | float | None:
 def operator_names(text: str, program: Program, subject: str) -> frozenset[str]:
     """The value of an option such as `nn.conv2d+nn.relu`."""
     names = [name.strip() for name in text.split("+") if name.strip()]
-    called = {b.expr.op.name for b in all_bindings(program) if isinstance(b.expr, Apply)}
-    known = {*operators(), *ADDED, *called, *(program.library.functions if program.library else ())}
+    called = {op.name for op in all_operators(program)}
+    known = {*operators(), *ADDED, *called, *program.templates}
     for name in names:
         if name not in known:
             raise Error(

@@ -12,6 +12,7 @@ from relaylite.syntax.parser import Parser
 from relaylite.syntax.primfns import primfn_name
 from relaylite.syntax.tree import Node, Tree
 
+PRELUDE_NAME = "<prelude>"
 PRELUDE_PATH = Path(__file__).with_name("prelude.rly")
 
 
@@ -105,4 +106,4 @@ def constructors_of(type_definition: Node) -> list[Node]:
 @cache
 def prelude() -> Definitions:
     text = PRELUDE_PATH.read_text("utf-8")
-    return Definitions(Parser(Tree(Source("<prelude>", text), text)).read_module())
+    return Definitions(Parser(Tree(Source(PRELUDE_NAME, text), text)).read_module())

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from relaylite.errors import Error, Span
-from relaylite.ir.nodes import Apply, Block, Library, Program, Var
-from relaylite.ir.traversal import all_bindings, count_uses
+from relaylite.ir.nodes import Block, Library, Program, Var
+from relaylite.ir.traversal import all_operators, count_uses
 from relaylite.ops.foreign import Foreign
 from relaylite.syntax.lowering import ModuleReader
 from relaylite.syntax.parser import Parser
@@ -22,9 +22,8 @@ class Snippets:
 
     def __init__(self, program: Program) -> None:
         self._globals = {f"@{name}" for name in program.functions if name != ENTRY}
-        self._added = dict.fromkeys(own.functions, own) if (own := program.library) else {}
-        ops = (b.expr.op for b in all_bindings(program) if isinstance(b.expr, Apply))
-        self._foreign = {op.called for op in ops if isinstance(op, Foreign)}
+        self._added = program.templates
+        self._foreign = {op.called for op in all_operators(program) if isinstance(op, Foreign)}
 
     def read(self, text: str, *, is_pattern: bool) -> Library:
         """Its function `ENTRY` has a parameter for each variable that the expression uses."""

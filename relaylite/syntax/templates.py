@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from relaylite.ir.nodes import Apply, Function, Program, draws
 from relaylite.ir.operator import REQUIRED
-from relaylite.ir.traversal import all_bindings, callees_of, walk
+from relaylite.ir.traversal import all_operators, callees_of, walk
 from relaylite.ops.foreign import Defined, Sketch
 from relaylite.syntax.calls import find_operator, is_built_in
-from relaylite.syntax.definitions import Definitions, prelude
+from relaylite.syntax.definitions import PRELUDE_NAME, Definitions
 from relaylite.syntax.tree import Node
 
 
@@ -30,8 +30,8 @@ def templates_in(definitions: Definitions, is_plugin: bool) -> Templates:
     if not others:
         return Templates()
     words, mentions = _mentions(definitions.tree.items)
-    named = {name for names in mentions.values() for name in names}
     if is_plugin:  # a plain name that the plugin calls with its @ is a helper of its own
+        named = {name for names in mentions.values() for name in names}
         offered = [name for name in others if "." in name or name in words or name not in named]
         return Templates(tuple(offered), tuple(offered), frozenset(others))
     operators = [n for n in others if ("." in n or n in words) and not is_built_in(n)]
@@ -100,7 +100,7 @@ def needed_templates(program: Program) -> dict[str, Function]:
     """A program's patterns, its own operators that it calls, and what those call."""
     if (library := program.library) is None:
         return {}
-    ops = (b.expr.op for b in all_bindings(program) if isinstance(b.expr, Apply))
+    ops = all_operators(program)
     called = [op.called for op in ops if isinstance(op, Defined) and op.library is library]
     edges = {name: templates_named(function) for name, function in library.functions.items()}
     needed = _closure([*program.patterns, *called], edges)
@@ -113,4 +113,4 @@ def shown_templates(program: Program) -> dict[str, Function]:
 
 
 def _is_borrowed(function: Function) -> bool:
-    return function.span is not None and function.span.source.name == prelude().tree.source.name
+    return function.span is not None and function.span.source.name == PRELUDE_NAME

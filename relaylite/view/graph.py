@@ -267,7 +267,7 @@ def _kernels(program: Program) -> dict[Var, Function]:
 
 
 def _compiler(function: Function) -> str:
-    return str(dict(function.attributes).get("Compiler", ""))
+    return str(function.attribute("Compiler") or "")
 
 
 def _frame(label: str, parent: Box | None, function: Function, is_kernel: bool = False) -> Box:

@@ -111,8 +111,8 @@ def read_model(file: str) -> "Imported":
     return import_model(file)
 
 
-def check_file(file: str, module: str | None = None) -> Program:
-    return check_program(read_program(file, module))
+def check_file(file: str, module: str | None = None, entry: str = "main") -> Program:
+    return check_program(with_entry(read_program(file, module), entry))
 
 
 def load_program(
@@ -126,7 +126,7 @@ def load_program(
 
     The parameters named in `inputs` stay parameters, whatever the file holds.
     """
-    program = check_program(with_entry(read_program(file, module), entry))
+    program = check_file(file, module, entry)
     if (source := weights_beside(file) if params is None else params) is None:
         return program
     tensors = printed_names(program, read_weights(source), entry)

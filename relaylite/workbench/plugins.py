@@ -39,6 +39,10 @@ def require_operator_name(name: str) -> None:
 def _require_free(name: str) -> None:
     if is_built_in(name) or name in ADDED:
         raise Error(f"there is an operator {name} already")
+    _refuse_reserved(name)
+
+
+def _refuse_reserved(name: str) -> None:
     if name.startswith("lower."):
         raise Error(f"{name} is taken: names that start with lower. are relaylite's own")
 
@@ -58,8 +62,7 @@ def require_pass_name(name: str) -> None:
         raise Error(f"expected a pass's name such as to-exp, found {name!r}")
     if find_pass(name):
         raise Error(f"there is a pass {name} already")
-    if name.startswith("lower."):
-        raise Error(f"{name} is taken: names that start with lower. are relaylite's own")
+    _refuse_reserved(name)
 
 
 def add_pass(definition: Pass) -> None:

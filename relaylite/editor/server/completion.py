@@ -161,12 +161,12 @@ def _variables(analysis: Analysis, context: _Context) -> Iterator[Suggestion]:
 
 
 def _globals(analysis: Analysis) -> Iterator[Suggestion]:
-    definitions, library = analysis.names.definitions, analysis.program.library
+    definitions = analysis.names.definitions
     broken = sorted(name for name in definitions.broken if name.startswith("@"))
     for name in dict.fromkeys([*definitions.functions, *broken, *prelude().functions]):
         function = analysis.program.functions.get(name[1:])
         yield Suggestion(name, "function", str(function.type) if function else "")
-    own = [name for name in (library.functions if library else ()) if "." in name]
+    own = [name for name in analysis.program.templates if "." in name]
     operators = dict.fromkeys([*own, *ADDED, *public_operators()])
     yield from (Suggestion(name, "operator") for name in operators)
 

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Container, Iterable
-from functools import cached_property
+from functools import cache, cached_property
 
 from relaylite.ir.builder import OpT
 from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Apply, Binding, Program, Var, Vars
 from relaylite.ir.operator import Op
 from relaylite.ir.rewrite import Rewriter
-from relaylite.ir.traversal import all_bindings
+from relaylite.ir.traversal import all_operators
 from relaylite.ir.types import TensorType
 from relaylite.ops.conversion import Cast
 from relaylite.ops.shapes import ExpandDims, Squeeze, Transpose
@@ -56,7 +56,7 @@ class Lowering(Rewriter):
 
     def matched(self, pattern: str, var: Var) -> dict[str, Var] | None:
         """The values that a pattern in Relay names, if it matches what gave `var`."""
-        if not self._called.issuperset(re.findall(r"([\w.]+)\(", pattern)):
+        if not self._called.issuperset(_operators_in(pattern)):
             return None  # reading the first pattern loads the grammar, which a model may not need
         wanted = pattern_in(pattern)
         found = Matcher(self.definitions).match(wanted, var)
@@ -64,7 +64,7 @@ class Lowering(Rewriter):
 
     @cached_property
     def _called(self) -> set[str]:
-        return {b.expr.op.name for b in all_bindings(self._program) if isinstance(b.expr, Apply)}
+        return {op.name for op in all_operators(self._program)}
 
     def sole_producer(self, var: Var | None, kind: type[OpT]) -> tuple[OpT, Vars] | None:
         """`producer`, if nothing else uses the value."""
@@ -102,6 +102,11 @@ class Lowering(Rewriter):
         return self.apply(Squeeze(axis=(axis,)), var)
 
 
+def are_single(*parameters: Var) -> bool:
+    """Whether each of some scales and zeros is one for all channels."""
+    return all(parameter.tensor.shape in ((), (1,)) for parameter in parameters)
+
+
 def either_way(args: Vars) -> tuple[Vars, Vars]:
     """The operands of a commutative operator, in both orders."""
     return args, args[::-1]
@@ -109,3 +114,8 @@ def either_way(args: Vars) -> tuple[Vars, Vars]:
 
 def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(map(order.index, range(len(order))))
+
+
+@cache
+def _operators_in(pattern: str) -> list[str]:
+    return re.findall(r"([\w.]+)\(", pattern)

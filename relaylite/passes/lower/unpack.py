@@ -7,7 +7,7 @@ until it meets the next one's and both vanish.
 
 from relaylite.ir.nodes import Apply, Binding, Program, Tuple, Var, Vars
 from relaylite.ir.operator import Fusion, Op
-from relaylite.ir.traversal import all_bindings
+from relaylite.ir.traversal import all_operators
 from relaylite.ir.types import TensorType, is_number
 from relaylite.ops.blocks import LayoutTransform
 from relaylite.ops.convolution import Convolution
@@ -33,7 +33,7 @@ _WITH_LAYOUTS = (Convolution, QuantizedConvolution, Pool, QnnAvgPool2d, Resize, 
 @register("lower.unpack")
 def lower_unpack(program: Program, context: Context) -> Program:
     """Turn packed and Winograd products into plain ones, and take channels out of their blocks."""
-    ops = (b.expr.op for b in all_bindings(program) if isinstance(b.expr, Apply))
+    ops = all_operators(program)
     if any(isinstance(op, Repacked | LayoutTransform) or _split_layouts(op) for op in ops):
         return _Unpacker().run(program)
     return program

@@ -143,13 +143,12 @@ def _written(op: Op, count: int, span: Span | None) -> dict[str, Any]:
     kind = operators().get(op.called)
     if op.draws or (kind and issubclass(kind, OnDevice | DeviceCopy)):
         raise Error(f"{op.name} cannot be in a pattern, which crosses no effect or device", span)
-    written = {name: value for name, value in op.written if name}
     try:
         if kind:
             kind.check_operands([None] * count)
     except OperandError as error:
         raise Error(f"{op.name}: {error}", span) from None
-    return kind.read_attributes(written) if kind else written
+    return kind.read_attributes(op.settings()) if kind else op.settings()
 
 
 def kind_of(expr: Expr) -> object:

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from relaylite.checker.check import check_program
 from relaylite.checker.instances import Instance, instantiated
-from relaylite.errors import Diagnostic, Error, Span, did_you_mean
+from relaylite.errors import Diagnostic, Error, Span, hint_among
 from relaylite.ir.nodes import (
     Alias,
     Apply,
@@ -101,7 +101,7 @@ class Replacer(Instancing):
         known = [f"%{name}" for name in self._pattern.names]
         for param in template.params:
             if (name := f"%{param.name}") not in known:
-                hint = did_you_mean(name, known) or f" (it has {', '.join(known) or 'none'})"
+                hint = hint_among(name, known)
                 raise Error(f"the pattern has no variable {name}{hint}", param.span)
 
     def _instance(self, text: str, args: list[Var], root: Binding) -> Instance:

@@ -30,7 +30,7 @@ def merge_composite(program: Program, context: Context, *, compiler: str) -> Pro
 
 
 def _patterns(program: Program, compiler: str) -> list[Pattern]:
-    own = dict.fromkeys(library.functions, library) if (library := program.library) else {}
+    own = program.templates
     sources = own | {name: found for name, found in ADDED.items() if name not in own}
     patterns, names = [], [name for name in sources if name.startswith(f"{compiler}.")]
     for name in names:

@@ -17,7 +17,7 @@ from relaylite.passes.base import Context, register
 from relaylite.passes.dead_code import without_dead_code
 from relaylite.passes.effects import effectful
 from relaylite.passes.offloading.outline import Offloader, Outline, require_compiler
-from relaylite.passes.offloading.regions import Node, turns_of
+from relaylite.passes.offloading.regions import Node, waves_of
 from relaylite.passes.options import operator_names
 from relaylite.passes.placement.showing import shown_devices
 
@@ -33,16 +33,12 @@ def partition(program: Program, context: Context, *, compiler: str, ops: str = "
         program, context, compiler, operator_names(ops, program, "partition: ops")
     )
     functions = cutter.functions()
-    if not (cutter.regions or any(_mark(f, "Compiler") == compiler for f in functions.values())):
+    if not (cutter.regions or any(f.attribute("Compiler") == compiler for f in functions.values())):
         warn(f"partition: nothing goes to {compiler}; give ops=, or run merge-composite first")
     # The patterns have done their work, and TVM reads no function that lacks its types.
     patterns = tuple([name for name in program.patterns if not cutter.is_own(name)])
     functions |= cutter.regions
     return without_dead_code(replace(cutter.program, functions=functions, patterns=patterns))
-
-
-def _mark(function: Function, key: str) -> object:
-    return dict(function.attributes).get(key)
 
 
 class _Partitioner(Offloader):
@@ -57,18 +53,18 @@ class _Partitioner(Offloader):
 
     def offload(self, block: Block) -> None:
         nodes = self._nodes(block)
-        turns: dict[Var, float] = dict(turns_of(nodes))
+        waves: dict[Var, float] = dict(waves_of(nodes))
         if next(reversed(nodes), None) is block.result and nodes[block.result].place is None:
-            turns[block.result] = math.inf  # a tail call has to stay last
-        keys = {var: (turns[var], node.place) for var, node in nodes.items()}
+            waves[block.result] = math.inf  # a tail call has to stay last
+        keys = {var: (waves[var], node.place) for var, node in nodes.items()}
         needed, parts = self._needed_outside(block, nodes, keys), defaultdict(list)
         for binding in block.bindings:
             parts[keys[binding.var]].append(binding)
-        for turn, place in sorted(parts, key=lambda key: (key[0], key[1] is not None)):
+        for wave, place in sorted(parts, key=lambda key: (key[0], key[1] is not None)):
             if place is not None:
-                self._outline(parts[turn, place], needed)
+                self._outline(parts[wave, place], needed)
                 continue
-            for binding in parts[turn, place]:
+            for binding in parts[wave, place]:
                 if binding.var in needed or not self._is_copied(binding.var):
                     self.leave(binding)
 
@@ -106,9 +102,9 @@ class _Partitioner(Offloader):
             return expr.op.name, "" if is_taken else reason
         if not (isinstance(expr, ir.Call) and (callee := self._function_in(expr.callee))):
             return None
-        if name := _mark(callee, "Composite"):
+        if name := callee.attribute("Composite"):
             return str(name), "" if self.is_own(name) else f"it is no composite of {compiler}"
-        if callee.is_primitive and not _mark(callee, "Compiler"):
+        if callee.is_primitive and not callee.attribute("Compiler"):
             return "a fused function", "it was fused before the program was partitioned"
         return None
 
@@ -132,7 +128,7 @@ class _Partitioner(Offloader):
         """Whether each region that uses it has its own, and not a parameter for it."""
         expr = self.originals[var].expr if var in self.originals else None
         if isinstance(expr, Function):
-            return bool(_mark(expr, "Composite")) and not free_vars(expr.body)
+            return bool(expr.attribute("Composite")) and not free_vars(expr.body)
         is_simple = isinstance(expr, ir.Constant | ir.Omitted | ir.Tuple | ir.Global)
         return is_simple and var not in self.pinned
 

@@ -43,7 +43,7 @@ def fold_scale_axis(program: Program, context: Context) -> Program:
     return _BothWays(context).run(Sweep().run(program))
 
 
-class _Step(NamedTuple):
+class Passed(NamedTuple):
     """A call that a scale can pass: a relu, or a sum with a `bias` that broadcasts."""
 
     var: Var
@@ -87,22 +87,22 @@ class ScaleFolder(Lowering):
                     return data, scale
         return None
 
-    def paths_to(self, var: Var) -> Iterator[tuple[Var, list[_Step]]]:
+    def paths_to(self, var: Var) -> Iterator[tuple[Var, list[Passed]]]:
         """The value and those before it that only lead to it, each with the steps between."""
-        steps: list[_Step] = []
+        steps: list[Passed] = []
         yield var, steps
         while len(steps) < self.reach and (step := self.step(var)):
             var, steps = step.data, [step, *steps]
             yield var, steps
 
-    def step(self, var: Var) -> _Step | None:
+    def step(self, var: Var) -> Passed | None:
         found = self.sole_producer(var, Add)
         for data, addend in either_way(found[1]) if found else ():
             if data.type == var.type and (bias := self.known(addend)) is not None:
-                return _Step(var, Add(), data, bias)
+                return Passed(var, Add(), data, bias)
         return None
 
-    def repeated(self, steps: list[_Step], data: Var, scale: Array) -> Var | None:
+    def repeated(self, steps: list[Passed], data: Var, scale: Array) -> Var | None:
         """What the steps give, times the scale, from data that has been multiplied by it."""
         for var, op, _, bias in steps:
             if bias is None:
@@ -165,14 +165,14 @@ class _BothWays(Deriving, ScaleFolder):
                 return unscaled and weights and self.apply(op, unscaled, weights)
         return None
 
-    def step(self, var: Var) -> _Step | None:
+    def step(self, var: Var) -> Passed | None:
         match self.sole_producer(var, Op):
             case (Relu() | LeakyRelu() as op, (data,)):
-                return _Step(var, op, data)
+                return Passed(var, op, data)
             case (BiasAdd() as op, (data, vector)) if data.type == var.type:
                 bias, rank = self.known(vector), var.tensor.rank
                 if bias is not None and bias.size in (1, var.tensor.shape[op.axis]):
-                    return _Step(var, op, data, along(bias, op.axis, rank))
+                    return Passed(var, op, data, along(bias, op.axis, rank))
         return super().step(var)
 
     def scaled(self, var: Var, scale: Array) -> Var | None:

@@ -83,3 +83,8 @@ def test_weights_that_are_not_bound_are_explained():
     assert [reason for _, reason in reasons(text, "fold-scale-axis")] == [
         "no scale is folded into nn.dense: its weights are no constants (--params)"
     ]
+
+
+@pytest.mark.parametrize(("bias", "left"), [("%s", "add"), ("1f", "add multiply")])
+def test_level_two_folds_only_what_a_norm_leaves_behind(bias, left):
+    assert folded(f"(nn.conv2d(%x, %w) + {bias}) * %s", "lower.fold-scales") == f"nn.conv2d {left}"

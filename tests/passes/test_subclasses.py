@@ -133,3 +133,12 @@ def test_export_refuses_a_subclass_of_every_operator(altered_calls):
         if call.operands:  # otherwise it is folded, by its own code
             with pytest.raises(relaylite.Error, match="cannot be exported"):
                 relaylite.to_onnx(module_of([call]))
+
+
+def test_a_softmax_is_recognised_over_a_variant_of_exp():
+    text = """def @main(%x: Tensor[(2, 4), float32]) {
+      %0 = fast_exp(%x - max(%x, axis=[1], keepdims=True));
+      %0 / sum(%0, axis=[1], keepdims=True)
+    }"""
+    module = relaylite.transform(relaylite.parse(text), "lower.recognise-rows")
+    assert [value.op for value in module.values() if value.op] == ["nn.softmax"]

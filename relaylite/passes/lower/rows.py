@@ -11,16 +11,14 @@ from relaylite.ops.binary import Add, Divide, Multiply
 from relaylite.ops.lowered import RmsNorm, RowLogSoftmax, RowSoftmax
 from relaylite.ops.normalization import LayerNorm, Norm
 from relaylite.ops.reductions import Reduction
-from relaylite.ops.unary import Sqrt
+from relaylite.ops.unary import Exp, Sqrt
 from relaylite.passes.base import Context, register
 from relaylite.passes.lower.patterns import Lowering, either_way
 
 _INVERSE_ROOTS = ("rsqrt(%x)", "1f / sqrt(%x)", "power(%x, -0.5f)")
 _CENTRED = "%mean = mean(%x, keepdims=True); %x - %mean"
 _RADICAND = "%mean = mean(%a * %b, keepdims=True); %mean + %epsilon"
-_SOFTMAX_TOTAL = (
-    "%peak = max(%x, keepdims=True); %powers = exp(%x - %peak); sum(%powers, keepdims=True)"
-)
+_LESS_ITS_PEAK = "%peak = max(%x, keepdims=True); %x - %peak"
 _NORMS: tuple[type[Norm], ...] = (LayerNorm, RmsNorm)
 
 
@@ -64,12 +62,11 @@ class _Recogniser(Lowering):
         return axes[0] if len(axes) == 1 else None
 
     def _softmax(self, powers: Var, total: Var) -> Var | None:
-        found, axis = self.matched(_SOFTMAX_TOTAL, total), self._axis(total)
-        if (
-            not found
-            or axis is None
-            or (found["powers"], self._axis(found["peak"])) != (powers, axis)
-        ):
+        exponent = self.operand(powers, Exp)  # a pattern goes by name, and would miss `fast_exp`
+        if not (exponent and (found := self.matched(_LESS_ITS_PEAK, exponent))):
+            return None
+        summed, axis = self.matched("sum(%powers, keepdims=True)", total), self._axis(found["peak"])
+        if axis is None or not summed or (summed["powers"], self._axis(total)) != (powers, axis):
             return None
         return self.apply(Softmax(axis=axis), found["x"])
 

@@ -10,7 +10,7 @@ from relaylite.ir.nodes import Program, Var
 from relaylite.ops.convolution import Conv1d
 from relaylite.ops.matmul import Product
 from relaylite.passes.base import Context, register
-from relaylite.passes.fold_scale_axis import Array, ScaleFolder
+from relaylite.passes.fold_scale_axis import Array, Passed, ScaleFolder
 
 
 @register("lower.fold-scales")
@@ -20,6 +20,11 @@ def lower_fold_scales(program: Program, context: Context) -> Program:
 
 
 class _NormFolder(ScaleFolder):
+    def repeated(self, steps: list[Passed], data: Var, scale: Array) -> Var | None:
+        """A norm's shift is as long as its scale."""
+        fits = all(step.bias is not None and step.bias.size == scale.size for step in steps)
+        return super().repeated(steps, data, scale) if fits else None
+
     def scaled_weights(self, op: Product, weight: Var, scale: Array) -> Var | None:
         if scale.size == 1 or scale.dtype != "float32" or (weights := self.value(weight)) is None:
             return None

@@ -6,11 +6,21 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+import platformdirs
+
 from relaylite.errors import Error
 from relaylite.formats.files import write_atomically
 
 MAX_CACHE_BYTES = 256 << 20
-_DIGEST_BYTES = 32
+_SEAL_BYTES = 32
+
+
+def kernel_directory() -> Path:
+    return platformdirs.user_cache_path("relaylite") / "kernels"
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 class KernelCache:
@@ -19,9 +29,11 @@ class KernelCache:
     Entries are written whole and renamed into place, so processes need no lock.
     """
 
-    def __init__(self, directory: Path, max_bytes: int = MAX_CACHE_BYTES) -> None:
-        self.directory, self._max_bytes = directory, max_bytes
-        self._usable = self._make_private()
+    def __init__(
+        self, directory: Path, max_bytes: int = MAX_CACHE_BYTES, suffix: str = ".so"
+    ) -> None:
+        self.directory, self._max_bytes, self._suffix = directory, max_bytes, suffix
+        self._usable = os.name == "posix" and self._make_private()
 
     def _make_private(self) -> bool:
         """Its content is run, so a directory that another user can write to is not used."""
@@ -42,22 +54,22 @@ class KernelCache:
             return None
         with suppress(OSError):
             os.utime(path)  # the least recently used go first
-        library = entry[:-_DIGEST_BYTES]
-        return library if entry[-_DIGEST_BYTES:] == _digest(key, library) else None
+        library = entry[:-_SEAL_BYTES]
+        return library if entry[-_SEAL_BYTES:] == _seal(key, library) else None
 
     def find(self, prefix: str) -> str | None:
         """The key of a whole entry, of those that start with the prefix."""
-        paths = sorted(self.directory.glob(f"{prefix}*.so")) if self._usable else []
+        paths = sorted(self.directory.glob(f"{prefix}*{self._suffix}")) if self._usable else []
         return next((path.stem for path in paths if self.get(path.stem)), None)
 
     def put(self, key: str, library: bytes) -> None:
         if self._usable:
             with suppress(Error, OSError):
-                write_atomically(self._path(key), library + _digest(key, library))
+                write_atomically(self._path(key), library + _seal(key, library))
                 self._trim()
 
     def _path(self, key: str) -> Path:
-        return self.directory / f"{key}.so"
+        return self.directory / f"{key}{self._suffix}"
 
     def _trim(self) -> None:
         entries = []
@@ -73,5 +85,5 @@ class KernelCache:
             excess -= size
 
 
-def _digest(key: str, library: bytes) -> bytes:
+def _seal(key: str, library: bytes) -> bytes:
     return hashlib.sha256(key.encode() + library).digest()

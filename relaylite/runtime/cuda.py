@@ -1,6 +1,6 @@
 """Running plans on a GPU, at levels 1 and 2. Python starts each launch, through CuPy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +9,9 @@ import numpy as np
 from relaylite.ir.operator import Array
 from relaylite.planning.fields import Packer, Ref
 from relaylite.planning.steps import Launch
-from relaylite.planning.views import CONSTANT_SLOT
+from relaylite.planning.views import CONSTANT_SLOT, View
+from relaylite.runtime.cache import KernelCache, digest, kernel_directory
+from relaylite.runtime.cublas import Blas, sizes_of
 from relaylite.runtime.executor import Executor, Unavailable
 from relaylite.runtime.linking import Action, Frame, Linker
 from relaylite.targets.cuda.fields import BLOCK
@@ -26,13 +28,15 @@ class CudaExecutor(Executor):
     same stream. The pool knows that.
     """
 
-    module: Any = None
+    module: Any
+    blas: Blas
 
     def build(self) -> None:
         if not (source := self.target.source()):
             return
         cuda = self.space.xp.cuda
         with self.space.activate():
+            self.blas = Blas(cuda, self.space.device.index)
             try:
                 self.module = _loaded(cuda, source, self.space.device.index)
             except (cuda.compiler.CompileException, RuntimeError) as error:
@@ -66,12 +70,17 @@ class CudaExecutor(Executor):
 def _loaded(cuda: Any, source: str, device: int) -> Any:
     """A module on the current device, whose number is `device`.
 
-    CuPy's `RawModule` would make one, but it insists on flushing subnormal numbers. The cache also
-    keeps a module loaded past its executable, whose last kernels may still be running.
+    CuPy's `RawModule` would make one, but it insists on flushing subnormal numbers. Keeping it here
+    also keeps it loaded past its executable, whose last kernels may still be running.
     """
+    on_disk, module = KernelCache(kernel_directory(), suffix=".cubin"), cuda.Module()
+    machine = cuda.nvrtc.getVersion(), cuda.Device(device).compute_capability
+    if code := on_disk.get(key := digest(source, NVRTC_OPTIONS, machine)):
+        module.load(code)
+        return module
     code, _ = cuda.compiler.compile_using_nvrtc(source, NVRTC_OPTIONS, cache_in_memory=True)
-    module = cuda.Module()
     module.load(code)
+    on_disk.put(key, code)
     return module
 
 
@@ -102,16 +111,20 @@ class CudaLinker(Linker):
 
     def launch(self, step: Launch) -> Action:
         if isinstance(step.fields, Matmul):
-            matmul, (left, right, out) = (
-                self.executor.space.xp.matmul,
-                map(self.opener, step.fields),
-            )
-
-            def multiply(frame: Frame) -> None:
-                matmul(left(frame), right(frame), out=out(frame))
-
-            return multiply
+            return self._product(step.fields)
         return self._grid(self.executor.module.get_function(step.kernel), step.fields)
+
+    def _product(self, matmul: Matmul) -> Action:
+        multiply, sizes = self.executor.blas.product(matmul), self.table.reader(sizes_of(matmul))
+        left, right, out = map(self._address, (matmul.left.data, matmul.right.data, matmul.out))
+        return lambda frame: multiply(sizes(frame.sizes), left(frame), right(frame), out(frame))
+
+    def _address(self, view: View) -> Callable[[Frame], int]:
+        slot, offset = view.buffer.slot, self.table.reader([view.byte_offset])
+        if slot == CONSTANT_SLOT:
+            start: int = self.executor.resident(view.buffer).data.ptr
+            return lambda frame: start + offset(frame.sizes)[0]
+        return lambda frame: frame.bases[slot].data.ptr + offset(frame.sizes)[0]
 
     def _grid(self, function: Any, grid: Grid) -> Action:
         argument, blocks = _Argument(self.executor, grid), self.table.reader([grid.blocks])

@@ -1,7 +1,6 @@
 """The system's C compiler: from source to a loaded library."""
 
 import ctypes
-import hashlib
 import os
 import platform
 import shlex
@@ -13,9 +12,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-import platformdirs
-
-from relaylite.runtime.cache import KernelCache
+from relaylite.runtime.cache import KernelCache, digest, kernel_directory
 from relaylite.runtime.executor import Unavailable
 from relaylite.runtime.progress import progress
 
@@ -58,10 +55,6 @@ def _machine_flags() -> list[str]:
     return ["-mcpu=native"] if platform.machine() in ("aarch64", "arm64") else []
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
 class Toolchain:
     """The compiler that `CC` names, or else the first of cc, gcc and clang.
 
@@ -81,7 +74,7 @@ class Toolchain:
         self.options = ["-O3" if option == "-Ofast" else option for option in options]
         self._flags = [*LANGUAGE_FLAGS, *LIBRARY_FLAGS, "-shared", *_machine_flags()]
         self._flags += [*self.options, KEEP_SUBNORMALS, *FLOAT_FLAGS]
-        self._cache = KernelCache(platformdirs.user_cache_path("relaylite") / "kernels")
+        self._cache = KernelCache(kernel_directory())
 
     def compiler(self) -> str:
         """Its path; Unavailable if it is not there."""
@@ -93,11 +86,11 @@ class Toolchain:
     @cached_property
     def _compiler_digest(self) -> str:
         status = os.stat(path := os.path.realpath(self.compiler()))
-        return _digest(path, status.st_size, status.st_mtime_ns)[:16]
+        return digest(path, status.st_size, status.st_mtime_ns)[:16]
 
     def _key(self, unit: Unit) -> str:
         """A digest of what is asked for, and then one of the compiler that answers."""
-        request = _digest(self._name, self._flags, platform.machine(), _processor(), unit)
+        request = digest(self._name, self._flags, platform.machine(), _processor(), unit)
         if self._path is None and (cached := self._cache.find(request)):
             return cached
         return f"{request}-{self._compiler_digest}"

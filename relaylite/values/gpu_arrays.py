@@ -1,5 +1,7 @@
 """CuPy as operators see it: corrected where its answers differ from NumPy's."""
 
+import itertools
+import string
 import weakref
 from typing import Any
 
@@ -8,6 +10,10 @@ from numpy.typing import NDArray
 
 from relaylite.ir.operator import Array
 from relaylite.values.session import owner
+
+# CuPy's kernel for integer products gives 128 rows to each block along an axis of the grid that
+# CUDA ends at 65,535. Before CuPy 14.3, its offsets into a matrix have 32 bits.
+MAX_INTEGER_ROWS, MAX_INTEGER_ELEMENTS = 128 * 65_535, 1 << 30
 
 
 class GpuArrays:
@@ -83,6 +89,37 @@ class GpuArrays:
         shifted = a >> cupy.where(fits, count, 8 * a.dtype.itemsize - 1)
         return _stored(cupy.where(fits, shifted, 0) if a.dtype.kind == "u" else shifted, out)
 
+    def matmul(self, a: Array, b: Array) -> Array:
+        """Integers are multiplied in as many pieces as CuPy's kernel needs."""
+        (rows, depth), columns = a.shape[-2:], b.shape[-1]
+        is_large = max(rows * depth, depth * columns, rows * columns) > MAX_INTEGER_ELEMENTS
+        if a.dtype.kind not in "iu" or not (rows > MAX_INTEGER_ROWS or is_large):
+            return self._cupy.matmul(a, b)
+        if rows > MAX_INTEGER_ROWS or rows >= max(depth, columns):
+            return self._cupy.concatenate([self.matmul(half, b) for half in _halves(a, -2)], -2)
+        if columns >= depth:
+            return self._cupy.concatenate([self.matmul(a, half) for half in _halves(b, -1)], -1)
+        return self._cupy.add(*map(self.matmul, _halves(a, -1), _halves(b, -2)))
+
+    def einsum(self, equation: str, *operands: Array, optimize: bool) -> Array:
+        """CuPy's uses that kernel too, with up to all of an operand's elements as rows."""
+        largest = max(operands, key=lambda operand: operand.size)
+        if largest.dtype.kind not in "biu" or largest.size <= MAX_INTEGER_ROWS:
+            return self._cupy.einsum(equation, *operands, optimize=optimize)
+        *terms, output = _spelled_out(equation, operands)
+        term = next(term for term, operand in zip(terms, operands) if operand is largest)
+        length, letter = max(zip(largest.shape, term))
+        results = []
+        for half in (slice(length // 2), slice(length // 2, None)):
+            parts = [
+                operand[tuple(half if axis == (length, letter) else slice(None) for axis in axes)]
+                for operand, axes in zip(operands, map(zip, (o.shape for o in operands), terms))
+            ]
+            results.append(self.einsum(equation, *parts, optimize=optimize))
+        if letter in output:
+            return self._cupy.concatenate(results, output.index(letter))
+        return self._cupy.add(*results)
+
     def argmax(self, a: Array, axis: int) -> Array:
         return self._first_nan_or(self._cupy.argmax(a, axis=axis), a, axis)
 
@@ -107,6 +144,21 @@ class GpuArrays:
 
     def cumprod(self, a: Array, axis: int | None = None) -> Array:
         return self._cupy.cumprod(a, axis=axis) if a.size else a
+
+
+def _halves(a: Array, axis: int) -> list[Array]:
+    middle, after = a.shape[axis] // 2, [slice(None)] * (-1 - axis)
+    return [a[..., :middle, *after], a[..., middle:, *after]]
+
+
+def _spelled_out(equation: str, operands: tuple[Array, ...]) -> list[str]:
+    """The subscripts of each operand and of the result, with letters in place of `...`."""
+    *terms, output = equation.replace("->", ",").split(",")
+    unnamed = [operand.ndim - len(t.replace("...", "")) for t, operand in zip(terms, operands)]
+    spare = (letter for letter in string.ascii_letters if letter not in equation)
+    letters = "".join(itertools.islice(spare, max(unnamed)))
+    named = [term.replace("...", letters[len(letters) - n :]) for term, n in zip(terms, unnamed)]
+    return [*named, output.replace("...", letters)]
 
 
 def _is_shift(a: Array, count: Array) -> Array:

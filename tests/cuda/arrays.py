@@ -26,6 +26,8 @@ class _Machine:
 
     def reset(self):
         self.waits, self.uploads, self.launched, self.memory_limit = 0, 0, [], 1 << 32
+        self.products, self.arrays, self.compilations = [], 0, 0
+        self.integer_rows = 128 * 65_535  # that the grid of CuPy's kernel has room for
 
     @property
     def current(self):
@@ -59,6 +61,7 @@ class ndarray:
             memptr = Pointer(np.full(nbytes, 0xFF, "uint8"), 0, GPU.current)
         self._host = np.ndarray(shape, dtype, memptr.memory, memptr.offset, strides)
         self.data, self.base = memptr, None
+        GPU.arrays += 1
         self.device = SimpleNamespace(id=memptr.device_id)
 
     def __getattr__(self, name):

@@ -27,6 +27,27 @@ EDGES = {
         'topk(%x, k=7, dtype="int64")', 0, x=whole_numbers(2, 2500, dtype="float16")
     ),
     "float16 stack": case("nn.batch_matmul(%x, %y)", HALF, "float16", x=(1, 5, 300), y=(3, 300, 4)),
+    "lone float16 dot product": case("nn.dense(%x, %y)", HALF, "float16", x=(1, 99), y=(1, 99)),
+    "bfloat16 stacks, both transposed": case(
+        "nn.batch_matmul(%x, %y, transpose_a=True, transpose_b=True)",
+        BRAIN,
+        "bfloat16",
+        x=(3, 70, 5),
+        y=(3, 4, 70),
+    ),
+    "heads that lie among one another": case(
+        "let %h = transpose(%x, axes=[1, 0, 2]); nn.batch_matmul(%h, %h, transpose_b=True)",
+        x=(7, 3, 5),
+    ),
+    "parts of rows, and rows backwards": case(
+        "nn.dense(strided_slice(%x, begin=[1, 3], end=[6, 10]), reverse(%y, axis=0))",
+        1e-14,
+        "float64",
+        x=(6, 11),
+        y=(4, 7),
+    ),
+    "one row many times": case("nn.dense(broadcast_to(%x, shape=[5, 7]), %y)", x=(1, 7), y=(4, 7)),
+    "windows that overlap": case("nn.conv1d(%x, %w)", x=(1, 1, 20), w=(3, 1, 4)),
     "float16 into float32": case(
         'nn.dense(%x, %w, out_dtype="float32")', 2e-6, "float16", x=(9, 300), w=(35, 300)
     ),
@@ -67,7 +88,6 @@ EDGES = {
 BY_CUPY = {
     **{name: c for name, c in CASES.items() if re.search(r"attention\(|_transpose\(", c.body)},
     **INDEXING,
-    "lone float16 dot product": case("nn.dense(%x, %y)", HALF, "float16", x=(1, 99), y=(1, 99)),
     "seven axes": case("transpose(%x) + %x", 0, x=(2,) * 7),
     "many operands": case(
         " + ".join(f"%x{i}" for i in range(30)), 0, **{f"x{i}": (5,) for i in range(30)}

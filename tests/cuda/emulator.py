@@ -9,20 +9,22 @@ from pathlib import Path
 
 import numpy as np
 
+from relaylite.runtime.cache import digest
 from tests.cuda.arrays import GPU
 
 COMPILER = shutil.which("c++")
 FLAGS = ["-std=c++17", "-O0", "-ffp-contract=off", "-U_FORTIFY_SOURCE", "-shared", "-fPIC", "-w"]
+HEADER = Path(__file__).with_suffix(".h")
+VERSION = digest(HEADER.read_text(), FLAGS, COMPILER)
 _PROBLEMS = {1: "the argument's size is not that of the kernel's struct", 2: "threads diverged"}
 
 
 def build(source):
     """A shared library's bytes."""
     launchers = [f"LAUNCHER({name})" for name in re.findall(r"^RL_KERNEL\((\w+)", source, re.M)]
-    header = Path(__file__).with_suffix(".h")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernels.so")
-        command = [COMPILER, *FLAGS, "-include", header, "-x", "c++", "-", "-o", path]
+        command = [COMPILER, *FLAGS, "-include", HEADER, "-x", "c++", "-", "-o", path]
         text = "\n".join([source, *launchers])
         done = subprocess.run(command, input=text, text=True, capture_output=True, check=False)
         assert done.returncode == 0, done.stderr

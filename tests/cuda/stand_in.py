@@ -10,7 +10,7 @@ import cupy
 import cupyx.scipy.special
 import numpy as np
 
-from tests.cuda import emulator
+from tests.cuda import blas, emulator
 from tests.cuda.arrays import GPU, call, ndarray, on_device, routine, signature_of, ufunc, unwrapped
 
 # Their results' sizes depend on data.
@@ -62,22 +62,22 @@ def _array(obj, order="K"):
     return on_device(np.zeros_like(obj) if obj.ndim == 0 and obj == 0 else obj)
 
 
-def _matmul(a, b, out=None):
-    """Half precision is summed in float32, except in a lone dot product."""
+def _matmul(a, b):
     left, right = unwrapped((a, b))
     assert left.dtype == right.dtype
-    assert left.dtype.name != "bfloat16", "CuPy multiplies stacks of these with integer kernels"
+    assert left.dtype.name not in ("float16", "bfloat16"), "CuPy does not sum these as we do"
+    if left.dtype.kind in "iu" and left.shape[-2] > GPU.integer_rows:
+        raise RuntimeError("CUDA_ERROR_INVALID_VALUE: invalid argument")
     GPU.launched.append("matmul")
-    wide = "float32" if left.dtype == "float16" else left.dtype
     with np.errstate(all="ignore"):
-        product = np.matmul(left.astype(wide), right.astype(wide)).astype(left.dtype)
-        if product.shape == (1, 1):
-            product[...] = (left.ravel() * right.ravel()).sum(dtype=wide)
-    if out is None:
-        return on_device(product)
-    assert (out.shape, out.dtype, out.flags.c_contiguous) == (product.shape, product.dtype, True)
-    unwrapped(out)[...] = product
-    return out
+        return on_device(np.matmul(left, right))
+
+
+def _einsum(equation, *operands, optimize):
+    """CuPy's calls its `matmul`, where any operand may be a column."""
+    if any(a.dtype.kind in "biu" and a.size > GPU.integer_rows for a in operands):
+        raise RuntimeError("CUDA_ERROR_INVALID_VALUE: invalid argument")
+    return call(np.einsum, (equation, *operands), {"optimize": optimize})
 
 
 def _where(condition, x, y):
@@ -94,13 +94,17 @@ def _as_strided(x, shape, strides):
     return ndarray(shape, x.dtype, x.data, strides)
 
 
-@contextmanager
-def _device(number):
-    before, GPU.current = GPU.current, number
-    try:
-        yield
-    finally:
-        GPU.current = before
+class _Device:
+    compute_capability = "90"
+
+    def __init__(self, number):
+        self._number = number
+
+    def __enter__(self):
+        self._before, GPU.current = GPU.current, self._number
+
+    def __exit__(self, *error):
+        GPU.current = self._before
 
 
 def _wait():
@@ -108,6 +112,7 @@ def _wait():
 
 
 def _compile(source, options, cache_in_memory):
+    GPU.compilations += 1
     return emulator.build(source), None
 
 
@@ -121,20 +126,25 @@ def modules():
     compiler = _Module(
         real.compiler, compile_using_nvrtc=_compile, CompileException=real.compiler.CompileException
     )
+    types = {name: code for name, code in vars(real.runtime).items() if name.startswith("CUDA_R_")}
     cuda = _Module(
         real,
-        Device=lambda device: _device(device),
+        Device=_Device,
         Module=emulator.Module,
         compiler=compiler,
+        # No NVRTC has this version, so the cache cannot hand host code to a device.
+        nvrtc=_Module(real.nvrtc, getVersion=lambda: (0, emulator.VERSION)),
         get_current_stream=lambda: SimpleNamespace(synchronize=_wait),
-        runtime=_Module(real.runtime, getDeviceCount=lambda: 2),
+        runtime=_Module(real.runtime, getDeviceCount=lambda: 2, **types),
     )
+    cuda.cublas = blas
     top = _Module(
         cupy,
         __version__=cupy.__version__,
         array=_array,
         cuda=cuda,
         empty=lambda shape, dtype: ndarray(shape, dtype),
+        einsum=_einsum,
         fft=_Module(cupy.fft),
         lib=_Module(
             cupy.lib, stride_tricks=_Module(cupy.lib.stride_tricks, as_strided=_as_strided)

@@ -13,9 +13,12 @@ def on_gpu(body, level=2, device="cuda", **arrays):
     return relaylite.compile(module, params=weights, opt_level=level, device=device)
 
 
+def inputs_among(arrays):
+    return {name: array for name, array in arrays.items() if name[0] != "w"}
+
+
 def result_on_gpu(body, level=2, **arrays):
-    inputs = {name: array for name, array in arrays.items() if name[0] != "w"}
-    return fetched(on_gpu(body, level, **arrays)(inputs))
+    return fetched(on_gpu(body, level, **arrays)(inputs_among(arrays)))
 
 
 def fetched(value, device="cuda:0"):

@@ -4,27 +4,30 @@ import numpy as np
 import pytest
 
 import relaylite
-from relaylite.runtime.linking import Linker
+from relaylite.planning.steps import ArrayCode
 from relaylite.targets.cuda import fields
 from tests.cuda.cases import BY_CUPY, BY_KERNELS
-from tests.cuda.support import fetched, on_gpu, result_on_gpu
+from tests.cuda.support import fetched, inputs_among, on_gpu, result_on_gpu
 from tests.kernels.cases import together
+from tests.planning.support import steps_of
 from tests.properties.programs import generate
 from tests.support import assert_same, normal, run
 
 
 def assert_agree(cases, subtests):
     program = together(cases.values())
-    results = result_on_gpu(program.body, **program.arrays)
+    exe = on_gpu(program.body, **program.arrays)
+    results = fetched(exe(inputs_among(program.arrays)))
     for (name, case), found in zip(cases.items(), results, strict=True):
         with subtests.test(name):
             assert_same(found, case.result(0), case.tolerance)
+    return exe
 
 
 @pytest.mark.slow
-def test_kernels_agree_with_numpy(cupy, subtests, monkeypatch):
-    monkeypatch.setattr(Linker, "_array_code", lambda _, s: pytest.fail(f"{s.op.name} by CuPy"))
-    assert_agree(BY_KERNELS, subtests)
+def test_kernels_agree_with_numpy(cupy, subtests):
+    exe = assert_agree(BY_KERNELS, subtests)
+    assert [step.op.name for step in steps_of(exe, ArrayCode)] == []
 
 
 def test_a_map_and_a_reduction_are_kernels(stand_in, counts):

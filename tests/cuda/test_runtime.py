@@ -167,6 +167,44 @@ def test_no_cublas(stand_in, monkeypatch):
         result_on_gpu(LAYER, 1, x=X, w=W)
 
 
+def test_cublas_fails_at_level_2(stand_in, monkeypatch):
+    error = RuntimeError("CUBLAS_STATUS_NOT_SUPPORTED")
+    monkeypatch.setattr(stand_in.cuda.cublas, "gemmEx", _failing(error))
+    with pytest.raises(relaylite.Error, match="CuPy failed on cuda:0: CUBLAS_STATUS_NOT_SUPPORTED"):
+        result_on_gpu(LAYER, x=X, w=W)
+
+
+@pytest.fixture
+def disk_cache(tmp_path, monkeypatch):
+    """An empty cache's folder. Each `compile` is then like the first of a process."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(cuda, "_loaded", cuda._loaded.__wrapped__)
+    return tmp_path / "relaylite" / "kernels"
+
+
+def test_kernels_come_from_the_disk_the_second_time(cupy, disk_cache, monkeypatch):
+    on_gpu(LAYER, x=X, w=W)
+    assert len(list(disk_cache.glob("*.cubin"))) == 1
+    monkeypatch.setattr(cupy.cuda.compiler, "compile_using_nvrtc", _failing(AssertionError()))
+    assert_same(result_on_gpu(LAYER, x=X, w=W), LAYER_RESULT, 1e-6)
+
+
+def test_damage_another_card_or_another_nvrtc_compile_anew(
+    stand_in, counts, disk_cache, monkeypatch
+):
+    on_gpu(LAYER, x=X, w=W)
+    [entry] = disk_cache.iterdir()
+    changes = [
+        lambda: entry.write_bytes(entry.read_bytes()[:999]),
+        lambda: monkeypatch.setattr(stand_in.cuda.Device, "compute_capability", "80"),
+        lambda: monkeypatch.setattr(stand_in.cuda.nvrtc, "getVersion", lambda: (0, 0)),
+    ]
+    for compilations, change in enumerate(changes, 2):
+        change()
+        assert_same(result_on_gpu(LAYER, x=X, w=W), LAYER_RESULT, 1e-6)
+        assert counts.compilations == compilations
+
+
 def test_kernels_that_cannot_be_built_leave_level_1(stand_in, monkeypatch):
     monkeypatch.setattr(stand_in.cuda, "Module", _failing(RuntimeError("CUDA_ERROR_NO_BINARY")))
     monkeypatch.setattr(cuda, "_loaded", cuda._loaded.__wrapped__)

@@ -20,12 +20,25 @@ class Grid(NamedTuple):
     operands: list[Tensor]
 
 
-class Matmul(NamedTuple):
-    """Matrices, or equally many of them in stacks."""
+class Matrices(NamedTuple):
+    """A stack whose rows are contiguous and `step` apart; or its columns, if it is transposed."""
 
-    left: View
-    right: View
+    data: View
+    is_transposed: bool
+    step: int
+    batch_step: int
+
+
+class Matmul(NamedTuple):
+    """out[batch] = left[batch] x right[batch], where `out` is contiguous."""
+
+    left: Matrices
+    right: Matrices
     out: View
+    batches: int
+    rows: int
+    columns: int
+    depth: int
 
 
 def grid_launch(

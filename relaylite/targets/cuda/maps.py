@@ -59,21 +59,6 @@ class Copies:
         return copy.launch([source.transposed(order)], target.transposed(order))
 
 
-class Conversion:
-    """From one float dtype to another. Between equal ones it does nothing."""
-
-    def __init__(self, source: CudaSource, given: DType, target: DType) -> None:
-        self.target = target
-        self._kernel = None if given is target else MapKernel(source, reader(given), target)
-
-    def __call__(self, draft: Draft, view: View) -> View:
-        if self._kernel is None or view.dtype is self.target:
-            return view
-        out = draft.allocate(view.type.with_dtype(self.target))
-        draft.steps.append(self._kernel.launch([view], out))
-        return out
-
-
 class MapLauncher:
     def __init__(self, source: CudaSource, map: Map) -> None:
         self._map = map

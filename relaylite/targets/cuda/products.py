@@ -1,70 +1,71 @@
-"""Matrix products, by cuBLAS. What is fused onto one is the next stage: one kernel, in place."""
+"""Matrix products, by cuBLAS. What is fused onto one is the next stage: one kernel, in place.
+
+Operands keep their dtype, so half precision reaches the tensor cores and weights are stored once.
+"""
 
 import math
 
 import numpy as np
 
-from relaylite.ir.dtypes import DType
+from relaylite.ir.guards import surely_equal
 from relaylite.ir.types import TensorType
 from relaylite.ops.matmul import BatchMatmul, ByMatrix
 from relaylite.planning.draft import Draft
 from relaylite.planning.maps import call_of
 from relaylite.planning.stages import Stage
-from relaylite.planning.target import Unsupported
-from relaylite.planning.views import View, dense_strides
+from relaylite.planning.views import View
 from relaylite.targets.cuda.fields import positions
-from relaylite.targets.cuda.launches import Matmul
-from relaylite.targets.cuda.maps import Conversion
+from relaylite.targets.cuda.launches import Matmul, Matrices
 from relaylite.targets.cuda.source import CudaSource
 
 
 class ProductLauncher:
-    """Products are taken in `dtype`. Only single float16 matrices are not widened first.
-
-    cuBLAS sums those in float32, as operators are defined to. CuPy would widen a stack of them
-    itself, outside the arena.
-    """
-
-    def __init__(self, source: CudaSource, stage: Stage, *, is_stacked: bool) -> None:
+    def __init__(self, source: CudaSource, stage: Stage) -> None:
         assert stage.anchor is not None
         self.result = stage.result
         self.op, self.args = call_of(stage.anchor).op, call_of(stage.anchor).args
-        given, wanted = self.args[0].tensor.dtype, stage.result.tensor.dtype
-        self.dtype = wanted if wanted is DType.FLOAT16 and not is_stacked else wanted.widened
-        self._into = Conversion(source, given, self.dtype)
-        self.narrowed = Conversion(source, self.dtype, wanted)
 
-    def dense(self, draft: Draft, view: View) -> View:
-        """The view as a contiguous tensor of `dtype`. Weights are made so only once."""
-        if not (view.is_contiguous and view.dtype is self.dtype):
-            if view.is_constant:
-                view = view.packed(self.dtype, lambda w: np.ascontiguousarray(w, self.dtype.numpy))
-            else:
-                view = draft.contiguous(self._into(draft, view))
-        # CuPy gives cuBLAS a stride even if its axis has size 1.
-        return view._replace(strides=dense_strides(view.shape))
-
-    def matrix(self, draft: Draft, view: View, shape: tuple[int, int]) -> View:
-        """The view as a matrix, which cuBLAS reads in place by rows or by columns."""
-        if (seen := view.reshaped(shape)) and seen.moved_last(0).is_contiguous:
-            return self.dense(draft, seen.moved_last(0)).moved_last(0)
-        return draft.reshaped(self.dense(draft, view), shape)
-
-    def multiply(self, draft: Draft, left: View, right: View) -> View:
-        out = draft.allocate(TensorType((*left.shape[:-1], right.shape[-1]), self.dtype))
-        if self.dtype.is_half and out.size == 1:
-            raise Unsupported("CuPy would round each term of a lone dot product")
-        for size in (*left.shape, *right.shape):
-            positions(size)  # cuBLAS takes sizes of 32 bits
-        draft.launch("matmul", Matmul(left, right, out), [out])
+    def multiply(
+        self, draft: Draft, left: View, right: View, batches: int, rows: int, columns: int
+    ) -> View:
+        """Of views with the elements of (batches, rows, depth) and (batches, depth, columns)."""
+        depth = left.size // (batches * rows)
+        out = draft.allocate(TensorType((batches, rows, columns), self.result.tensor.dtype))
+        matmul = Matmul(
+            _matrices(draft, left, (batches, rows, depth)),
+            _matrices(draft, right, (batches, depth, columns)),
+            out,
+            *map(positions, (batches, rows, columns, depth)),  # cuBLAS takes sizes of 32 bits
+        )
+        draft.launch("matmul", matmul, [out])
         return out
 
     def by_matrix(self, draft: Draft, data: View, weight: View) -> View:
-        """(..., depth) by (depth, columns)."""
-        depth, columns = weight.shape
-        left = self.matrix(draft, data, (math.prod(data.shape[:-1]), depth))
-        product = self.multiply(draft, left, self.matrix(draft, weight, (depth, columns)))
-        return self.narrowed(draft, draft.reshaped(product, draft.tensor(self.result).sizes))
+        """(..., depth) by (..., depth, columns), which is one matrix."""
+        rows, columns = math.prod(data.shape[:-1]), weight.shape[-1]
+        product = self.multiply(draft, data, weight, 1, rows, columns)
+        return draft.reshaped(product, draft.tensor(self.result).sizes)
+
+
+def _matrices(draft: Draft, view: View, shape: tuple[int, int, int]) -> Matrices:
+    """A view with the elements of `shape`: where it lies, if cuBLAS can read it there."""
+    seen = view.reshaped(shape)
+    if seen and (found := _in_place(seen, False) or _in_place(seen.moved_last(1), True)):
+        return found
+    if view.is_constant and view.size * view.dtype.size <= view.buffer.nbytes:
+        view = view.packed("contiguous", np.ascontiguousarray)
+    return Matrices(draft.contiguous(view), False, shape[2], shape[1] * shape[2])
+
+
+def _in_place(view: View, is_transposed: bool) -> Matrices | None:
+    """A repeated matrix is refused: some releases of cuBLAS 13 mishandle a batch step of 0."""
+    (batches, rows, columns), (batch_step, step, stride) = view.shape, view.strides
+    step = columns if surely_equal(rows, 1) else step
+    batch_step = rows * step if surely_equal(batches, 1) else batch_step
+    is_adjacent = surely_equal(stride, 1) or surely_equal(columns, 1)
+    if is_adjacent and step >= columns and batch_step > 0:
+        return Matrices(view, is_transposed, positions(step), batch_step)
+    return None
 
 
 def _swapped(view: View, swap: bool) -> View:
@@ -74,9 +75,6 @@ def _swapped(view: View, swap: bool) -> View:
 class DenseLauncher(ProductLauncher):
     op: ByMatrix
 
-    def __init__(self, source: CudaSource, stage: Stage) -> None:
-        super().__init__(source, stage, is_stacked=False)
-
     def __call__(self, draft: Draft) -> View:
         data, weight = map(_swapped, map(draft.view, self.args), self.op.transposes())
         return self.by_matrix(draft, data, weight)
@@ -85,14 +83,11 @@ class DenseLauncher(ProductLauncher):
 class BatchMatmulLauncher(ProductLauncher):
     op: BatchMatmul
 
-    def __init__(self, source: CudaSource, stage: Stage) -> None:
-        super().__init__(source, stage, is_stacked=True)
-
     def __call__(self, draft: Draft) -> View:
         transposes = self.op.transpose_a, self.op.transpose_b
         left, right = map(_swapped, map(draft.view, self.args), transposes)
         if right.shape[0] == 1:
-            return self.by_matrix(draft, left, draft.reshaped(right, right.shape[1:]))
-        left = left.broadcast_to((right.shape[0], *left.shape[1:]))
-        product = self.multiply(draft, self.dense(draft, left), self.dense(draft, right))
-        return self.narrowed(draft, product)
+            return self.by_matrix(draft, left, right)
+        batches, rows, columns = draft.tensor(self.result).sizes
+        left = left.broadcast_to((batches, *left.shape[1:]))
+        return self.multiply(draft, left, right, batches, rows, columns)

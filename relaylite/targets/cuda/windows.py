@@ -67,43 +67,29 @@ def _weighted(axes: Sequence[Axis], strides: Sequence[int]) -> list[Axis]:
 class ConvLauncher(ProductLauncher):
     """A product of the filters and the patches, which is a matrix of all windows."""
 
+    op: Conv
+
     def __init__(self, source: CudaSource, stage: Stage) -> None:
-        assert stage.anchor is not None
-        op = call_of(stage.anchor).op
-        assert isinstance(op, Conv)
-        super().__init__(source, stage, is_stacked=op.groups > 1)
-        self._op = op
-        self._unfold = source.kernel("Unfold", self.args[0].tensor.dtype, self.dtype)
+        super().__init__(source, stage)
+        self._unfold = source.kernel("Unfold", self.args[0].tensor.dtype)
 
     def __call__(self, draft: Draft) -> View:
-        op, (data_layout, kernel_layout, out_layout) = self._op, self._op.layouts()
+        op, (data_layout, kernel_layout, out_layout) = self.op, self.op.layouts()
         image = Image(draft.view(self.args[0]).transposed(data_layout.permutation), op.slides())
         weight = draft.view(self.args[1]).transposed(kernel_layout.permutation)
         sizes = draft.tensor(self.result).sizes
         batch, outputs, *extents = (sizes[axis] for axis in out_layout.permutation)
         channels, taps = image.across(1, image.view.shape[1]), image.taps(weight.shape[2:])
         windows = [image.across(0, batch), *image.windows(extents)]
-        count, depth = batch * math.prod(extents), weight.size // outputs
-        if op.groups > 1:
-            filters = draft.reshaped(
-                self.dense(draft, weight), (op.groups, outputs // op.groups, depth)
-            )
-            patches = self.dense(draft, self._patches(draft, image, [channels, *taps, *windows]))
-            product = self.multiply(
-                draft, filters, draft.reshaped(patches, (op.groups, depth, count))
-            )
-        elif out_layout.is_channels_last:
+        count = batch * math.prod(extents)
+        if op.groups == 1 and out_layout.is_channels_last:
             patches = self._patches(draft, image, [*windows, *taps, channels])
-            filters = self.matrix(draft, weight.moved_last(1), (outputs, depth)).moved_last(0)
-            product = self.multiply(draft, self.matrix(draft, patches, (count, depth)), filters)
-            return self.narrowed(draft, draft.reshaped(product, sizes))
-        else:
-            patches = self._patches(draft, image, [channels, *taps, *windows])
-            filters = self.matrix(draft, weight, (outputs, depth))
-            product = self.multiply(draft, filters, self.matrix(draft, patches, (depth, count)))
+            filters = weight.moved_last(1).moved_last(0)
+            return draft.reshaped(self.multiply(draft, patches, filters, 1, count, outputs), sizes)
+        patches = self._patches(draft, image, [channels, *taps, *windows])
+        product = self.multiply(draft, weight, patches, op.groups, outputs // op.groups, count)
         planes = draft.reshaped(product, (outputs, batch, *extents))
-        canonical = planes.transposed((1, 0, *range(2, len(sizes))))
-        return self.narrowed(draft, canonical.transposed(out_layout.inverse))
+        return planes.transposed((1, 0, *range(2, len(sizes)))).transposed(out_layout.inverse)
 
     def _patches(self, draft: Draft, image: Image, axes: Sequence[Axis]) -> View:
         shape, *_, offsets, _ = zip(*axes)
@@ -111,7 +97,7 @@ class ConvLauncher(ProductLauncher):
             raise Unsupported(f"its windows have more than {_MAX_PATCHES} elements")
         if not any(slide.begin or slide.end for slide in image.slides):
             return image.view._replace(shape=shape, strides=offsets)
-        out = draft.allocate(image.view.type.with_shape(shape).with_dtype(self.dtype))
+        out = draft.allocate(image.view.type.with_shape(shape))
         unfold = fields.UnfoldFields(image.view, Walk.of(image.origin, axes), image.extents, out)
         blocks = ceil_div(out.size, BLOCK)
         draft.steps.append(grid_launch(self._unfold, blocks, unfold, out.size, [], [out]))

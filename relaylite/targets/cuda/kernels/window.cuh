@@ -17,7 +17,7 @@ template <int N> RL_INLINE void locate(const Walk &walk, u32 position, idx (&at)
 }
 
 /* Writes every window out, so that a convolution is a matrix product. */
-template <class Stored, class Out> struct Unfold : UnfoldFields {
+template <class Stored> struct Unfold : UnfoldFields {
     idx count; /* all that there is of its map */
 
     RL_INLINE void run() const {
@@ -27,7 +27,7 @@ template <class Stored, class Out> struct Unfold : UnfoldFields {
         locate(walk, position, at);
         const bool inside = is_within(at[Z], extent[Z]) && is_within(at[Y], extent[Y]) &&
                             is_within(at[X], extent[X]);
-        store(((Out *)out)[position], inside ? widened(((const Stored *)data)[at[DATA]]) : 0);
+        ((Stored *)out)[position] = inside ? ((const Stored *)data)[at[DATA]] : Stored();
     }
 };
 

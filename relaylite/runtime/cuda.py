@@ -8,13 +8,13 @@ import numpy as np
 
 from relaylite.ir.operator import Array
 from relaylite.planning.fields import Packer, Ref
-from relaylite.planning.steps import Launch
+from relaylite.planning.steps import ArrayCode, Launch
 from relaylite.planning.views import CONSTANT_SLOT, View
 from relaylite.runtime.cache import KernelCache, digest, kernel_directory
 from relaylite.runtime.cublas import Blas, sizes_of
 from relaylite.runtime.executor import Executor, Unavailable
 from relaylite.runtime.linking import Action, Frame, Linker
-from relaylite.targets.cuda.fields import BLOCK
+from relaylite.targets.cuda.fields import BLOCK, GatherFields, Index
 from relaylite.targets.cuda.launches import Grid, Matmul
 
 # Without contraction, a map rounds as its operators do one by one.
@@ -112,19 +112,53 @@ class CudaLinker(Linker):
     def launch(self, step: Launch) -> Action:
         if isinstance(step.fields, Matmul):
             return self._product(step.fields)
-        return self._grid(self.executor.module.get_function(step.kernel), step.fields)
+        launch = self._grid(self.executor.module.get_function(step.kernel), step.fields)
+        return self._checked(launch, step.fields.fields, step.fault) if step.fault else launch
+
+    def _checked(self, launch: Action, gather: GatherFields, fault: ArrayCode) -> Action:
+        """The host waits to hear of a fault, unless it knows that all indices are in range."""
+        flag, name_fault = self.opener(gather.fault), self._array_code(fault)
+        checks = list(map(self._is_known_to_fit, gather.indices))
+
+        def run(frame: Frame) -> None:
+            if all(check(frame) for check in checks):
+                launch(frame)
+                return
+            (is_faulty := flag(frame)).fill(0)
+            launch(frame)
+            if is_faulty:
+                name_fault(frame)
+                raise AssertionError("a kernel found a fault that array code does not")
+
+        return run
+
+    def _is_known_to_fit(self, index: Index) -> Callable[[Frame], bool]:
+        view, xp = index.values.data, self.executor.space.xp
+        assert view is not None
+        base, extent, dtype = self._base(view), self.table.reader([index.extent]), view.dtype.numpy
+
+        def check(frame: Frame) -> bool:
+            array, (size,) = base(frame), extent(frame.sizes)
+            known = xp.known_bounds(array) if array.dtype == dtype else None
+            return known is not None and -size <= known[0] and known[1] < size
+
+        return check
 
     def _product(self, matmul: Matmul) -> Action:
         multiply, sizes = self.executor.blas.product(matmul), self.table.reader(sizes_of(matmul))
         left, right, out = map(self._address, (matmul.left.data, matmul.right.data, matmul.out))
         return lambda frame: multiply(sizes(frame.sizes), left(frame), right(frame), out(frame))
 
+    def _base(self, view: View) -> Callable[[Frame], Array]:
+        """What gives the whole array that a view lies in."""
+        if (slot := view.buffer.slot) != CONSTANT_SLOT:
+            return lambda frame: frame.bases[slot]
+        constant = self.executor.resident(view.buffer)
+        return lambda _: constant
+
     def _address(self, view: View) -> Callable[[Frame], int]:
-        slot, offset = view.buffer.slot, self.table.reader([view.byte_offset])
-        if slot == CONSTANT_SLOT:
-            start: int = self.executor.resident(view.buffer).data.ptr
-            return lambda frame: start + offset(frame.sizes)[0]
-        return lambda frame: frame.bases[slot].data.ptr + offset(frame.sizes)[0]
+        base, offset = self._base(view), self.table.reader([view.byte_offset])
+        return lambda frame: base(frame).data.ptr + offset(frame.sizes)[0]
 
     def _grid(self, function: Any, grid: Grid) -> Action:
         argument, blocks = _Argument(self.executor, grid), self.table.reader([grid.blocks])

@@ -174,6 +174,8 @@ def unwrapped(value, computes=True):
 
 def wrapped(result, sources):
     """A view of one of `sources` if NumPy made one, and otherwise a new array."""
+    if result is None:
+        return None
     if isinstance(result, tuple | list):
         return tuple(wrapped(item, sources) for item in result)
     result = np.asarray(result)

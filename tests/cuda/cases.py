@@ -4,7 +4,18 @@ import re
 
 import numpy as np
 
-from tests.kernels.cases import BRAIN, CASES, HALF, INDEXING, NHWC, case, spoiled, whole_numbers
+from tests.kernels.cases import (
+    BRAIN,
+    CASES,
+    HALF,
+    INDEXING,
+    NHWC,
+    case,
+    indices,
+    spoiled,
+    whole_numbers,
+)
+from tests.support import normal
 
 EVERY_FLOAT16 = np.arange(1 << 16, dtype="uint16").view("float16")
 SUBNORMAL = np.array([1e-45, -3e-39, 1.2e-38], "float32")
@@ -78,6 +89,35 @@ EDGES = {
         x=(2, 8, 9, 3),
         w=(3, 2, 2, 3),
     ),
+    "float16 attention, causal and masked in float32": case(
+        "nn.attention(%q, %k, %k, %b, causal=True)",
+        HALF,
+        "float16",
+        q=(2, 70, 2, 24),
+        k=(2, 70, 1, 24),
+        b=normal(2, 1, 1, 70),
+    ),
+    "bfloat16 attention into float32": case(
+        'nn.attention(%q, %k, %k, out_dtype="float32")',
+        2e-6,
+        "bfloat16",
+        q=(1, 3, 2, 8),
+        k=(1, 9, 2, 8),
+    ),
+    "embedding and its epilogue": case(
+        'take(%w, %i, axis=0, mode="fast") * %y + %y',
+        0,
+        "bfloat16",
+        w=(9, 70),
+        i=indices(-9, 9, 2, 5, dtype="int64"),
+        y=(5, 70),
+    ),
+    "take from what it is added to": case(
+        "let %y = %x * 2.0; take(%y, %i, axis=0) + %y", 0, x=(300, 3), i=indices(0, 300, 300)
+    ),
+    "take truth values": case(
+        "take(%x > 0.0, %i)", 0, x=(3, 5), i=indices(0, 200, 7, dtype="uint8")
+    ),
     "pool in three dimensions": case(
         "nn.avg_pool3d(%x, pool_size=[2, 3, 2], padding=[1], ceil_mode=True) > 0.0",
         x=(2, 2, 4, 5, 6),
@@ -86,8 +126,17 @@ EDGES = {
 
 # These have no kernel of their own on a GPU, or one that is too small for them.
 BY_CUPY = {
-    **{name: c for name, c in CASES.items() if re.search(r"attention\(|_transpose\(", c.body)},
-    **INDEXING,
+    **{name: c for name, c in CASES.items() if re.search(r"_transpose\(", c.body)},
+    **{name: c for name, c in INDEXING.items() if not re.match(r"\(?(take|gather|adv_)", c.body)},
+    "float64 attention": case("nn.attention(%q, %q, %q)", 1e-14, "float64", q=(1, 3, 2, 8)),
+    "indices of two dtypes": case(
+        "adv_index((%x, %i, %j))",
+        0,
+        x=(5, 6),
+        i=indices(-5, 5, 4),
+        j=indices(0, 6, 4, dtype="int8"),
+    ),
+    "indices for five axes": case("gather_nd(%x, %i)", 0, x=(2,) * 5, i=indices(0, 2, 5, 3)),
     "seven axes": case("transpose(%x) + %x", 0, x=(2,) * 7),
     "many operands": case(
         " + ".join(f"%x{i}" for i in range(30)), 0, **{f"x{i}": (5,) for i in range(30)}

@@ -20,6 +20,7 @@ from relaylite.ops.registry import operators
 from relaylite.planning.maps import is_elementwise
 from relaylite.runtime.cuda import NVRTC_OPTIONS
 from relaylite.runtime.emit import emit_source
+from relaylite.targets.cuda.source import TEMPLATES
 from tests.cuda.cases import EDGES
 from tests.kernels.cases import together
 from tests.recording import module_of, recorded_calls, spread
@@ -77,7 +78,7 @@ def test_nvrtc_builds_every_fusable_operator(nvrtc):
 def test_nvrtc_builds_every_kind_of_kernel(nvrtc):
     program = together(EDGES.values())
     source = cuda_of(relaylite.parse(function_of(program.body, **program.arrays)))
-    for template in ("Map", "Reduce", "Softmax", "LayerNorm", "TopK", "Unfold", "Window"):
+    for template in TEMPLATES:
         assert f", {template}<" in source
     assert_builds(nvrtc, source)
 

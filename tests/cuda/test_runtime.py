@@ -12,7 +12,7 @@ import relaylite
 from relaylite.errors import Notice
 from relaylite.runtime import cuda
 from tests.cuda.support import fetched, on_gpu, result_on_gpu
-from tests.support import LEVELS, assert_same, normal
+from tests.support import LEVELS, assert_same, function_of, normal, run
 
 X, W = normal(6, 8), normal(5, 8)
 LAYER, LAYER_RESULT = "nn.relu(nn.dense(%x, %w))", np.maximum(X @ W.T, 0)
@@ -49,7 +49,7 @@ def test_a_later_call_neither_uploads_nor_waits(stand_in, counts, level):
     assert (counts.uploads, counts.waits) == (0, 0)
 
 
-@pytest.mark.parametrize("level", [0, 1])
+@every_level
 def test_only_indices_that_the_host_has_not_seen_are_waited_for(stand_in, counts, level):
     indices = np.array([5, -6, 0], "int32")
     exe = on_gpu('take(%x, %i, axis=0, mode="fast")', level, x=X, i=indices)
@@ -69,9 +69,28 @@ def test_an_index_out_of_range_is_an_error_and_does_not_wrap(cupy, level):
             exe(X, given)
 
 
-def test_indices_that_the_caller_could_change_are_checked_anew(cupy):
+@pytest.mark.parametrize(
+    ("call", "indices", "found"),
+    [
+        ("gather(%x, %i, axis=0) + 1.0", np.full((1, 8), -7, "int8"), "from -6 to 5, found -7"),
+        ("gather_nd(%x, %i)", np.array([[5], [8]], "int64"), "from -8 to 7, found 8"),
+        ("adv_index((%x, %i))", np.array([2**64 - 1], "uint64"), f"found {2**64 - 1}"),
+        ("adv_index((%x, %i * 2))", np.array([3], "int32"), "from -6 to 5, found 6"),
+    ],
+)
+def test_the_gather_kernel_finds_a_fault_and_forgets_it(cupy, call, indices, found):
+    exe, zeros = on_gpu(call, x=X, i=indices), np.zeros_like(indices)
+    for place in (np.asarray, cupy.array):
+        with pytest.raises(relaylite.Error, match=found):
+            exe(X, place(indices))
+        expected = run(function_of(call, x=X, i=zeros), X, zeros)
+        assert_same(fetched(exe(X, place(zeros))), expected)
+
+
+@pytest.mark.parametrize("level", [1, 2])
+def test_indices_that_the_caller_could_change_are_checked_anew(cupy, level):
     indices = np.array([0, 1], "int32")
-    exe = on_gpu('(%i, take(%x, %i, axis=0, mode="fast"))', 1, x=X, i=indices)
+    exe = on_gpu('(%i, take(%x, %i, axis=0, mode="fast"))', level, x=X, i=indices)
     returned, _ = exe(X, indices)
     returned[1] = 6
     with pytest.raises(relaylite.Error, match="found 6"):

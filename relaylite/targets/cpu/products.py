@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Generic, TypeVar, cast
+from typing import Generic, TypeVar
 
 from relaylite.ir.operator import Op
 from relaylite.ops.attention import Attention
@@ -16,6 +16,7 @@ from relaylite.targets.cpu import fields
 from relaylite.targets.cpu.fields import Layout
 from relaylite.targets.cpu.library import Library
 from relaylite.targets.cpu.output import Destination, Epilogue
+from relaylite.targets.rules import attention_operands
 
 OpT = TypeVar("OpT", bound=Op)
 
@@ -137,12 +138,7 @@ def _heads(view: View) -> fields.Heads:
 
 class AttentionLauncher(AnchorLauncher[Attention]):
     def __call__(self, draft: Draft) -> View:
-        query, key, value, *masks = operands = self.operands(draft)
-        if isinstance(self.op, BroadcastAttention):
-            shapes = self.op.stretched(*[view.type for view in operands])
-            query, key, value = map(
-                View.broadcast_to, operands, cast(list[tuple[int, ...]], shapes)
-            )
+        query, key, value, *masks = attention_operands(self.op, self.operands(draft))
         (batches, queries, heads, size), (_, keys, shared, value_size) = query.shape, value.shape
         bias_and_seen = [fields.Heads(None, 0, 0, 0, 0)] * 2
         for index, mask in enumerate(masks):

@@ -11,8 +11,9 @@ from relaylite.ops.upsampling import ByResize
 from relaylite.planning.draft import Draft
 from relaylite.planning.target import Unsupported
 from relaylite.planning.views import View
+from relaylite.targets.addressing import in_slices
 from relaylite.targets.cpu import fields
-from relaylite.targets.cpu.gathers import gather, in_slices
+from relaylite.targets.cpu.gathers import gather
 from relaylite.targets.cpu.products import AnchorLauncher
 
 _TAPS = {"nearest_neighbor": 1, "linear": 2, "cubic": 4}

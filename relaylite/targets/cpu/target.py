@@ -11,14 +11,12 @@ from relaylite.ir.types import TensorType
 from relaylite.ops import (
     accumulation,
     convolution,
-    indexing,
     lowered,
     pooling,
     resize,
     scattering,
     upsampling,
 )
-from relaylite.ops.attention import Attention
 from relaylite.ops.constructors import Arange
 from relaylite.ops.dynamic import DynTopK
 from relaylite.ops.lowered_integers import FACTORS, Decode
@@ -32,6 +30,7 @@ from relaylite.planning.stages import Stage
 from relaylite.planning.steps import Step
 from relaylite.planning.target import KernelTarget, Launcher, Rule, Unsupported
 from relaylite.planning.views import Known, View
+from relaylite.targets.addressing import GATHERS
 from relaylite.targets.cpu import gathers, integers, maps, products, rows, windows
 from relaylite.targets.cpu.decoding import DecodeLauncher
 from relaylite.targets.cpu.library import Library
@@ -42,6 +41,7 @@ from relaylite.targets.cpu.transposed import ConvTransposeLauncher
 from relaylite.targets.cpu.winograd_1d import Winograd1dLauncher
 from relaylite.targets.rules import (
     ALONG_ROWS,
+    ATTENTIONS,
     FOLDS,
     always,
     is_depthwise,
@@ -141,7 +141,7 @@ _PLANES = Rule(PlanesLauncher, _planar)
 _RULES = table(
     ((Dense, Matmul), [Rule(products.DenseLauncher, _float32, takes_after=always)]),
     ((BatchMatmul,), [Rule(products.BatchMatmulLauncher, _float32, takes_after=always)]),
-    ((Attention, lowered.BroadcastAttention), [Rule(products.AttentionLauncher, _float32)]),
+    (ATTENTIONS, [Rule(products.AttentionLauncher, _float32)]),
     (
         (*CONVOLUTIONS, lowered.WinogradConv2d),
         [
@@ -159,10 +159,7 @@ _RULES = table(
     (ALONG_ROWS, [Rule(rows.RowsLauncher, _float32, takes_before=True, takes_after=_if_last_axis)]),
     ((*FOLDS, ArgMax, ArgMin), [Rule(maps.ReductionLauncher, takes_before=True)]),
     ((accumulation.Cumsum, accumulation.Cumprod), [Rule(maps.ScanLauncher, _converting, True)]),
-    (
-        (indexing.Take, indexing.Gather, indexing.GatherNd, indexing.AdvIndex),
-        [Rule(gathers.GatherLauncher)],
-    ),
+    (GATHERS, [Rule(gathers.GatherLauncher)]),
     (
         (scattering.ScatterElements, scattering.Scatter, scattering.ScatterNd),
         [Rule(gathers.ScatterLauncher, _combining)],

@@ -17,6 +17,9 @@ TENSOR_AXES, WALK_AXES = 6, 9  # once they are merged
 # What a position in a walk stands for: coordinates in the image, and offsets into data and weights.
 Z, Y, X, DATA, WEIGHT, PLACES = range(6)
 DEPTHWISE, MAXIMUM, AVERAGE = range(3)  # what becomes of a window
+CLIP, WRAP, CHECK = range(3)  # what becomes of an index outside its axis
+MAX_INDICES = 4  # tensors, in one gather
+SIDE, TILE_KEYS = 16, 64  # attention's threads form a square, and take so many keys at a time
 # Kernels count positions in 32 bits, with room to step past the end.
 MAX_POSITIONS = 2**31 - 1
 
@@ -174,3 +177,71 @@ class WindowFields(NamedTuple):
     walk: Walk
     axis: Annotated[Sequence[Taps], Room(3)]
     out: Ref
+
+
+# ---- Gathers: gather.cuh
+
+
+class Index(NamedTuple):
+    """Indices, and the axis of the data that they stand for."""
+
+    values: Tensor
+    extent: int
+    stride: int
+
+
+class GatherFields(NamedTuple):
+    """`starts` has the elements that indices of 0 give. An index that is a fault sets `fault`."""
+
+    starts: Tensor
+    index_count: int
+    indices: Annotated[Sequence[Index], Room(MAX_INDICES)]
+    fault: Ref
+    out: Ref
+
+
+# ---- Attention: attention.cuh
+
+
+class Heads(NamedTuple):
+    """A tensor by batch, head, position and feature. The features of a mask are the keys."""
+
+    data: Ref
+    batch: int
+    head: int
+    position: int
+    feature: int
+
+
+class Mixture(NamedTuple):
+    """Where attention's results go. If keys are cut into `parts`, each adds up in `partial` first.
+
+    A row of that has the sums of the weighted values, the peak score, and the sum of the weights.
+    """
+
+    value_size: Divisor
+    parts: Divisor
+    clears_nan: bool
+    partial: Ref
+    out: Ref
+
+
+class AttentionFields(NamedTuple):
+    """The masks are null where they are not used. Each part has a `share` of the keys."""
+
+    query: Heads
+    key: Heads
+    value: Heads
+    bias: Heads
+    seen: Heads  # where it is 0, the bias alone is the score
+    mixture: Mixture
+    shared_heads: Divisor
+    heads_per_key: Divisor
+    row_tiles: Divisor
+    value_tiles: Divisor
+    queries: int
+    keys: int
+    share: int
+    size: int
+    causal: bool
+    scale: float

@@ -7,7 +7,7 @@ from relaylite.planning.steps import Launch
 from relaylite.planning.views import View
 from relaylite.targets.cuda.fields import Tensor, positions
 
-# CUDA passes 4096 bytes to a kernel. A tensor takes 144, and a kernel's other fields under 800.
+# CUDA passes 4096 bytes to a kernel. A tensor takes 144, and a kernel's other fields under 900.
 MAX_OPERANDS = 22
 
 

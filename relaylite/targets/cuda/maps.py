@@ -7,10 +7,11 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.guards import example_of, is_fixed
 from relaylite.ir.types import TensorType
 from relaylite.ops.reductions import Reduction
-from relaylite.planning.draft import Draft
+from relaylite.planning.draft import BROADCAST_LATE, Draft
 from relaylite.planning.maps import Map, call_of, total_dtype
 from relaylite.planning.stages import Stage
 from relaylite.planning.steps import Launch
+from relaylite.planning.target import Unsupported
 from relaylite.planning.views import View
 from relaylite.targets.cuda import fields
 from relaylite.targets.cuda.fields import BATCH, BLOCK, KEPT, WARP
@@ -68,6 +69,28 @@ class MapLauncher:
         out = draft.allocate(draft.tensor(self._map.root))
         draft.steps.append(self._kernel.launch(draft.leaves_of(self._map), out, in_place=True))
         return out
+
+
+class Epilogue:
+    """The map that a kernel runs over each result of its anchor, position by position."""
+
+    def __init__(self, source: CudaSource, stage: Stage) -> None:
+        assert stage.anchor is not None
+        self._given = stage.anchor.var
+        self._map = stage.after or Map([], self._given, {})
+        self.type = source.map(self._map, self._given)
+
+    def out_and_operands(self, draft: Draft) -> tuple[View, list[View]]:
+        out = draft.allocate(draft.tensor(self._map.root))
+        operands = [
+            draft.view(var).broadcast_to(draft.tensor(frame).sizes)
+            for var, frame in self._map.leaves
+            if var is not self._given
+        ]
+        size = math.prod(draft.tensor(self._given).sizes)
+        if any(view.size != size for view in (out, *operands)):
+            raise Unsupported(BROADCAST_LATE)
+        return out, operands
 
 
 class ReductionLauncher:

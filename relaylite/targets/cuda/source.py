@@ -17,7 +17,7 @@ from relaylite.targets.cuda import fields
 from relaylite.targets.cuda.launches import MAX_OPERANDS
 
 # The files that each template needs after those that all need.
-_FILES = {
+TEMPLATES = {
     "Map": (),
     "Reduce": ("team.cuh", "reduction.cuh"),
     "Softmax": ("team.cuh", "rows.cuh"),
@@ -25,6 +25,9 @@ _FILES = {
     "TopK": ("team.cuh", "rows.cuh"),
     "Unfold": ("window.cuh",),
     "Window": ("window.cuh",),
+    "Gather": ("gather.cuh",),
+    "Attention": ("team.cuh", "attention.cuh"),
+    "MergeParts": ("team.cuh", "attention.cuh"),
 }
 _HALVES = {DType.FLOAT16: "Float16", DType.BFLOAT16: "BFloat16"}
 
@@ -58,9 +61,9 @@ class CudaSource:
     def _define(self, kind: str, text: str) -> str:
         return self._names.setdefault(text, f"{kind}_{len(self._names)}")
 
-    def kernel(self, template: str, *arguments: str | bool | DType) -> str:
+    def kernel(self, template: str, *arguments: str | int | DType) -> str:
         """The name of the kernel that runs `template<arguments>`."""
-        self._files |= dict.fromkeys(_FILES[template])
+        self._files |= dict.fromkeys(TEMPLATES[template])
         spelled = ", ".join(map(_template_argument, arguments))
         return self._define(template.lower(), f"RL_KERNEL(@, {template}<{spelled}>)")
 
@@ -127,7 +130,7 @@ class CudaSource:
         return "\n".join([*files, "/* ---- generated for this program ---- */\n", *generated])
 
 
-def _template_argument(argument: str | bool | DType) -> str:
+def _template_argument(argument: str | int | DType) -> str:
     if isinstance(argument, DType):
         return stored_type(argument)
-    return str(argument).lower() if isinstance(argument, bool) else argument
+    return str(argument).lower() if isinstance(argument, int) else argument

@@ -10,9 +10,18 @@ from relaylite.planning.stages import Stage
 from relaylite.planning.steps import Step
 from relaylite.planning.target import KernelTarget, Launcher, Rule, Unsupported
 from relaylite.planning.views import View
-from relaylite.targets.cuda import maps, products, rows, windows
+from relaylite.targets.addressing import GATHERS
+from relaylite.targets.cuda import attention, gathers, maps, products, rows, windows
 from relaylite.targets.cuda.source import CudaSource
-from relaylite.targets.rules import ALONG_ROWS, FOLDS, always, is_depthwise, table, unusual_window
+from relaylite.targets.rules import (
+    ALONG_ROWS,
+    ATTENTIONS,
+    FOLDS,
+    always,
+    is_depthwise,
+    table,
+    unusual_window,
+)
 
 
 def _floats(binding: Binding) -> str | None:
@@ -25,6 +34,10 @@ def _floats(binding: Binding) -> str | None:
 def _narrow_floats(binding: Binding) -> str | None:
     dtype = binding.expr.operands[0].tensor.dtype
     return None if dtype.widened is DType.FLOAT32 else f"its kernel does not take {dtype}"
+
+
+def _attention(binding: Binding) -> str | None:
+    return _narrow_floats(binding) or _floats(binding)
 
 
 def _window(binding: Binding) -> str | None:
@@ -52,6 +65,8 @@ _RULES = table(
         ),
         [Rule(windows.WindowLauncher, _window, takes_after=always)],
     ),
+    (ATTENTIONS, [Rule(attention.AttentionLauncher, _attention)]),
+    (GATHERS, [Rule(gathers.GatherLauncher, takes_after=always)]),
     (ALONG_ROWS, [Rule(rows.RowsLauncher, _floats, takes_before=True)]),
     (FOLDS, [Rule(maps.ReductionLauncher, takes_before=True)]),
     ((TopK,), [Rule(rows.TopKLauncher, _narrow_floats)]),
@@ -65,8 +80,8 @@ class CudaTarget(KernelTarget):
     rules = _RULES
     lowering = (
         "lower.unpack",
-        *("lower.arithmetic", "lower.fold", "lower.recognise-rows", "lower.softmax"),
-        *("lower.fold-scales", "lower.powers"),
+        *("lower.arithmetic", "lower.fold", "lower.recognise-rows"),
+        *("lower.attention", "lower.softmax", "lower.fold-scales", "lower.powers"),
         *("fold-constant", "simplify-expr", "eliminate-common-subexpr"),
     )
 

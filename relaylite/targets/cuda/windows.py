@@ -7,14 +7,15 @@ from typing import NamedTuple
 from relaylite.ops.convolution import Conv
 from relaylite.ops.pooling import AvgPool, WindowPool
 from relaylite.ops.windows import Slide
-from relaylite.planning.draft import BROADCAST_LATE, Draft
-from relaylite.planning.maps import Map, call_of
+from relaylite.planning.draft import Draft
+from relaylite.planning.maps import call_of
 from relaylite.planning.stages import Stage
 from relaylite.planning.target import Unsupported
 from relaylite.planning.views import View
 from relaylite.targets.cuda import fields
 from relaylite.targets.cuda.fields import BLOCK, Walk
 from relaylite.targets.cuda.launches import ceil_div, grid_launch
+from relaylite.targets.cuda.maps import Epilogue
 from relaylite.targets.cuda.products import ProductLauncher
 from relaylite.targets.cuda.source import CudaSource
 
@@ -112,12 +113,12 @@ class WindowLauncher:
         call, self._folded = call_of(stage.anchor), stage.anchor.var
         op = call.op
         assert isinstance(op, Conv | WindowPool)
-        self._op, self._args, self._after = op, call.args, stage.after or Map([], self._folded, {})
+        self._op, self._args, self._after = op, call.args, Epilogue(source, stage)
         kind = "DEPTHWISE" if isinstance(op, Conv) else "AVERAGE" if op.averages else "MAXIMUM"
         self._name = source.kernel(
             "Window",
             *(kind, call.args[0].tensor.dtype, self._folded.tensor.dtype),
-            source.map(self._after, self._folded),
+            self._after.type,
             stage.result.tensor.dtype,
         )
 
@@ -127,16 +128,9 @@ class WindowLauncher:
         image, sizes = Image(data, self._op.slides()), draft.tensor(self._folded).sizes
         batch, outputs, *extents = (sizes[axis] for axis in out_layout.permutation)
         weights, channels, taps = self._weights(draft, image, outputs)
-        out = draft.allocate(draft.tensor(self._after.root))
         if math.prod(tap.size for tap in taps) > _MAX_TAPS:
             raise Unsupported(f"its kernel takes windows of up to {_MAX_TAPS} elements")
-        operands = [
-            draft.view(var).broadcast_to(draft.tensor(frame).sizes)
-            for var, frame in self._after.leaves
-            if var is not self._folded
-        ]
-        if any(view.size != math.prod(sizes) for view in (out, *operands)):
-            raise Unsupported(BROADCAST_LATE)
+        out, operands = self._after.out_and_operands(draft)
         canonical = [[image.across(0, batch)], channels, *([a] for a in image.windows(extents))]
         walk = Walk.of(image.origin, [a for index in out_layout.inverse for a in canonical[index]])
         window = fields.WindowFields(data, weights, walk, self._taps(image, taps), out)

@@ -91,6 +91,11 @@ def test_of_keys_that_no_query_sees_only_the_values_can_spoil_a_result(cupy, cut
     )
 
 
+def test_an_infinite_last_value_gives_infinity(cupy):
+    q, v = normal(1, 3, 1, 4), np.float32([1, 2, INF]).reshape(1, 3, 1, 1)
+    assert_same(result_on_gpu("nn.attention(%q, %q, %v)", q=q, v=v), np.full_like(v, INF))
+
+
 def test_scores_past_the_range_of_float16(cupy):
     q, k = (300 * normal(1, 5, 2, 16, seed=seed).astype("float16") for seed in (0, 1))
     assert_same(result_on_gpu("nn.attention(%q, %k, %k)", q=q, k=k), formula(q, k, k), HALF)

@@ -7,6 +7,7 @@ writes one as resnet18.rly, with its weights in resnet18.safetensors and an inpu
 
 import argparse
 import math
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +30,11 @@ class Workload(NamedTuple):
 
     def module(self) -> relaylite.Module:
         return relaylite.transform(relaylite.parse(self.text), "", params=self.weights)
+
+    def in_float16(self) -> "Workload":
+        text = re.sub(r"(?<![\w.=])\d+(\.\d+|e-\d+)", r"\g<0>f16", self.text)
+        weights, inputs = ({k: v.astype("float16") for k, v in part.items()} for part in self[1:])
+        return Workload(text.replace("float32", "float16"), weights, inputs)
 
 
 class Value(NamedTuple):
@@ -162,14 +168,14 @@ def mobilenet() -> Workload:
     return net.classify(x)
 
 
-def mobilenet_v2() -> Workload:
+def mobilenet_v2(batch: int = 1) -> Workload:
     net = Vision()
 
     def unit(x: Value, channels: int, size: int, stride: int = 1, groups: int = 1) -> Value:
         y = net.norm(net.conv(x, channels, size, stride, groups))
         return net.let(f"clip({y}, a_min=0f, a_max=6f)", channels)
 
-    x = net.norm(net.conv(unit(unit(net.image(), 32, 3, 2), 32, 3, 1, 32), 16, 1))
+    x = net.norm(net.conv(unit(unit(net.image(batch), 32, 3, 2), 32, 3, 1, 32), 16, 1))
     stages = [(24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]
     for channels, depth, stride in stages:
         for block in range(depth):
@@ -245,7 +251,7 @@ def gelu(x: object) -> str:
     return f"0.5 * {x} * (1.0 + erf({x} * {math.sqrt(0.5)}))"
 
 
-def encoder(tokens: int = 128, *, dynamic: bool = False) -> Workload:
+def encoder(tokens: int = 128, *, dynamic: bool = False, batch: int = 1) -> Workload:
     """The six transformer layers of MiniLM, with attention spelled out as frontends do."""
     net, width, heads = Builder(), 384, 12
     scale = (width // heads) ** -0.5
@@ -258,7 +264,7 @@ def encoder(tokens: int = 128, *, dynamic: bool = False) -> Workload:
         split = f"reshape({net.dense(x, width)}, newshape=[0, 0, {heads}, -1])"
         return net.let(f"reshape(transpose({split}, axes=[0, 2, 1, 3]), newshape=[-3, -2])")
 
-    net.input("tokens", (1, tokens, width), (1, "length" if dynamic else tokens, width))
+    net.input("tokens", (batch, tokens, width), (batch, "length" if dynamic else tokens, width))
     x = Value("tokens", width)
     for _ in range(6):
         scores = f"nn.batch_matmul({by_head(x)}, {by_head(x)}, transpose_b=True) * {scale}"
@@ -271,11 +277,19 @@ def encoder(tokens: int = 128, *, dynamic: bool = False) -> Workload:
     return net.finish(x)
 
 
-def _kernel(body: str, operands: int = 1) -> Callable[[], Workload]:
-    def make() -> Workload:
+def attention(batch: int = 1) -> Workload:
+    """Causal, over 1,024 tokens, with 12 heads of 64 features that share 4 of keys and values."""
+    net = Builder()
+    query = net.input("query", (batch, 1024, 12, 64))
+    key, value = (net.input(name, (batch, 1024, 4, 64)) for name in ("key", "value"))
+    return net.finish(f"nn.attention({query}, {key}, {value}, causal=True)")
+
+
+def _kernel(body: str, operands: int = 1) -> Callable[..., Workload]:
+    def make(rows: int = 4096) -> Workload:
         net = Builder()
         for index in range(operands):
-            net.input(f"x{index}", (4096, 1024))
+            net.input(f"x{index}", (rows, 1024))
         return net.finish(body)
 
     return make
@@ -298,7 +312,7 @@ NETWORKS: dict[str, Callable[[], Workload]] = {
 }
 
 # Each takes 4096 x 1024 floats, or five such tensors.
-KERNELS: dict[str, Callable[[], Workload]] = {
+KERNELS: dict[str, Callable[..., Workload]] = {
     "gelu": _kernel(gelu("%x0")),
     "softmax": _kernel("nn.softmax(%x0 / 8.0)"),
     "layer-norm": _kernel(

@@ -128,3 +128,25 @@ def test_open_sizes_broadcast_and_fail_as_written(heads, shared, shapes, choices
     assert "lower.attention(" in str(relaylite.transform(module, "lower.attention"))
     levels = [relaylite.compile(module, opt_level=level) for level in (2, 0)]
     assert_same_outcomes(*levels, calls(shapes, **choices))
+
+
+UNSPLIT = """
+  let %p = nn.softmax(nn.batch_matmul(reshape(%q, newshape=[-3, -2]), {}, transpose_b=True));
+  nn.batch_matmul(%p, {})"""
+
+
+def test_scores_that_are_never_split_take_their_heads_from_the_query():
+    merged = [f"reshape(%{name}, newshape=[-3, -2])" for name in "kv"]
+    program = lowered(UNSPLIT.format(*merged), operands())
+    assert recognised(program).heads == 4
+    assert "lower.split_heads" not in operators(program)
+
+
+@pytest.mark.usefixtures("c_compiler")
+@pytest.mark.parametrize("heads", "12")
+def test_open_stacks_beside_a_query_with_heads_broadcast_and_fail_as_written(heads):
+    shapes = {"q": f"a{heads}32", "k": "b52", "v": "c52"}
+    module = main(UNSPLIT.format("%k", "%v"), **shapes)
+    assert "lower.attention(" in str(relaylite.transform(module, "lower.attention"))
+    levels = [relaylite.compile(module, opt_level=level) for level in (2, 0)]
+    assert_same_outcomes(*levels, calls(shapes, a=range(3), b=range(5), c=range(5)))

@@ -20,7 +20,7 @@ from relaylite.ir.dtypes import DType
 from relaylite.ir.nodes import Program, Var, Vars
 from relaylite.ir.operator import Op, OperandError
 from relaylite.ir.refinement import says_more
-from relaylite.ir.types import TensorType
+from relaylite.ir.types import Dim, TensorType
 from relaylite.ops.activations import Softmax
 from relaylite.ops.binary import Add, Where
 from relaylite.ops.lowered import BroadcastAttention, SplitHeads
@@ -84,7 +84,7 @@ class _Recogniser(HeadFinder):
         if not softmax or softmax[0].axis not in (-1, weights.tensor.rank - 1):
             return None
         masked = self._by_heads(softmax[1][0])
-        heads = masked.tensor.shape[-3]
+        heads = self._heads(masked)
         if self.use_count[weights] > 1 or not isinstance(heads, int) or heads == 0:
             return None
         if (scores := self._scores(masked, heads, ())) is None:
@@ -94,6 +94,14 @@ class _Recogniser(HeadFinder):
         except OperandError:
             return None  # a fixed size does not fit the heads, which the run time will say
         return self.apply(_MERGE_HEADS, self.transposed(mixed, _SWAP_HEADS))
+
+    def _heads(self, scores: Var) -> Dim:
+        """Unmasked scores of rank 3 do not show where the batch ends, but the query may."""
+        bare = self._product(scores, 1, ()) if scores.tensor.rank == 3 else None
+        query = self.unmerged(bare.query.var) if bare else None
+        if query and isinstance(query.tensor.shape[1], int):
+            return query.tensor.shape[1]
+        return scores.tensor.shape[-3]
 
     def _attention(self, scores: _Scores, value: Stack, heads: int, clears_nan: bool) -> Var:
         query = self.stack(scores.query, heads, scales=True, shares=False)

@@ -347,3 +347,13 @@ def test_programs_with_nothing_in_common(tmp_path):
 )
 def test_wrong_calls(tmp_path, words):
     assert call("compare", written(tmp_path, LAYERED), *words.split()).status == 2
+
+
+def test_a_result_that_a_board_gives_under_both_its_keys_has_a_row_for_each(tmp_path):
+    text = "def @main(%x: Tensor[(2), float32]) { let %y = -%x; %y }"
+    x = np.float32([1, 2])
+    ending = against(tmp_path, text, {"x": x, "y": -x, "out.0": x})
+    assert {value: row["absolute"] for value, row in rows(ending).items()} == {
+        "%y": "0",
+        "out.0": "4",
+    }

@@ -125,7 +125,8 @@ def _rows_for(
         elif _RESULT.fullmatch(key) and {None, var} <= named:
             unknown.append(key)
         else:
-            title = listing.keyed(word)[0].title_for(word)
+            is_second = _RESULT.fullmatch(word) and var in named  # the file has it by name too
+            title = word if is_second else listing.keyed(word)[0].title_for(word)
             row = rows.setdefault(word, Row(listing.items[var], title))
             turns.setdefault(row, {})[turn] = array
     return turns, unknown

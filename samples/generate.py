@@ -1,6 +1,6 @@
 """Generate text with a pretrained decoder: one executable, and a new shape for every token.
 
-    pip install 'relaylite[onnx]' torch transformers
+    pip install 'relaylite[onnx]' torch 'transformers>=5'
     python samples/generate.py [--model NAME] [--tokens N] ["a prompt"]
 
 The first run downloads the model from Hugging Face (270 MB for the default) and exports it to

@@ -1,6 +1,6 @@
 """Rank sentences by how close they are in meaning to the first, with a pretrained MiniLM.
 
-    pip install 'relaylite[onnx]' huggingface_hub 'tokenizers>=1'
+    pip install 'relaylite[onnx]' 'transformers>=5'
     python samples/similarity.py ["a question" "an answer" "another answer" ...]
 
 The first run downloads 90 MB from Hugging Face.
@@ -10,7 +10,7 @@ import sys
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Padding, Tokenizer, Truncation
+from transformers import AutoTokenizer
 
 import relaylite
 
@@ -27,11 +27,9 @@ EXAMPLE = [
 
 def embed(sentences: list[str]) -> np.ndarray:
     """One unit vector for each sentence: the mean over its tokens."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.padding, tokenizer.truncation = Padding(), Truncation(MOST_TOKENS)
-    encoded = tokenizer.compile().encode_batch(sentences)
-    ids = np.array([sentence.ids for sentence in encoded], "int64")
-    mask = np.array([sentence.attention_mask for sentence in encoded], "int64")
+    tokenizer = AutoTokenizer.from_pretrained(REPOSITORY)
+    encoded = tokenizer(sentences, padding=True, truncation=True, max_length=MOST_TOKENS)
+    ids, mask = (np.array(encoded[name], "int64") for name in ("input_ids", "attention_mask"))
 
     module = relaylite.from_onnx(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
     model = relaylite.compile(module)  # for any batch and length

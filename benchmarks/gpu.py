@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib import metadata, util
+from multiprocessing import connection
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ RACES = {
 }
 PARTS = ["tests", *RACES]
 USUAL_WORKLOADS = ["resnet18", "resnet50", "encoder", "attention"]
+_PARTING_SECONDS = 3  # for a worker to end by itself
 
 Outcome = Timing | str  # or why there is none
 
@@ -91,7 +93,10 @@ def worker(deadline: float) -> Iterator[Callable[..., Any]]:
         try:
             yield call
         finally:
-            for child in multiprocessing.active_children():
+            children = multiprocessing.active_children()
+            pool.shutdown(wait=False)
+            for child in children:
+                connection.wait([child.sentinel], _PARTING_SECONDS)
                 _end_group(child.pid)
                 child.kill()
 

@@ -173,3 +173,8 @@ def test_each_wide_operator_is_explained():
         (5, "tanh stays wide: no operand is float16"),
         (6, "exp stays wide: it needs the range or the precision"),
     ]
+
+
+def test_a_constant_of_open_size_keeps_that_type_when_it_is_narrowed():
+    program = mixed("nn.dense(dyn.ones(full(4, shape=[2], dtype=int32), dtype=float32), %w)")
+    assert narrow(program) == ["nn.dense"]

@@ -298,7 +298,8 @@ DETOURS = [
   }""",
     "match (Some(OPERAND)) { None => zeros_like(EXPR), Some(OPERAND) => EXPR }",
     "match? (%no, Cons(EXPR, Nil)) { (_, Cons(%head, Nil)) => %head }",
-    "@hd(@map(fn (OPERAND) { EXPR }, Cons(OPERAND, Cons(OPERAND, Nil))))",
+    # All the functions that `@map` gets have one device for their results, so a pin cannot be last.
+    "@hd(@map(fn (OPERAND) { copy(EXPR) }, Cons(OPERAND, Cons(OPERAND, Nil))))",
     "@id(EXPR)",
 ]
 

@@ -118,7 +118,8 @@ class Caster(Builder):
         return self._casts[var, model.dtype]
 
     def _cast(self, var: Var, cast: Cast) -> Var:
-        if var in self.known and var not in self._unfoldable:
+        """A constant would show sizes that the type leaves open, as its users' types do too."""
+        if var in self.known and var not in self._unfoldable and var.tensor.is_static:
             value = evaluate(cast, [self.known[var]], self.known[var].size)
             if value is not None:
                 value.flags.writeable = False

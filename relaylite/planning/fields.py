@@ -196,11 +196,11 @@ def _declaration(record: type) -> str:
 
 
 def header(module: types.ModuleType, **constants: int) -> str:
-    """The constants and the records that a module declares, in C. Some may get other values."""
+    """The constants and the records that a module names, in C. Some may get other values."""
     lines = []
     for name, value in vars(module).items():
         if name.isupper() and isinstance(value, int):
             lines.append(f"enum {{ {name} = {constants.get(name, value)} }};")
-        elif hasattr(value, "_fields") and value.__module__ == module.__name__:
+        elif hasattr(value, "_fields") and value not in (View, Room, Code):  # which say kinds
             lines.append(_declaration(value))
     return "\n".join([*lines, ""])

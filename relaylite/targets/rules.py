@@ -1,8 +1,7 @@
-"""What the rule tables and the launchers of all targets are written with."""
+"""What the rule tables of all targets are written with."""
 
 import itertools
 from collections.abc import Sequence
-from typing import cast
 
 from relaylite.ir.nodes import Binding
 from relaylite.ir.operator import Op
@@ -15,7 +14,6 @@ from relaylite.ops.normalization import LayerNorm
 from relaylite.ops.pooling import WindowPool
 from relaylite.planning.maps import call_of
 from relaylite.planning.target import Rule
-from relaylite.planning.views import View
 
 # Far past any real window, and small enough that the kernels' index arithmetic cannot overflow.
 _MAX_WINDOW_ATTRIBUTE = 1 << 20
@@ -56,11 +54,3 @@ def unusual_window(binding: Binding) -> str | None:
     if max(map(abs, numbers)) > _MAX_WINDOW_ATTRIBUTE:
         return f"its kernel takes attributes up to {_MAX_WINDOW_ATTRIBUTE}"
     return None
-
-
-def attention_operands(op: Attention, operands: Sequence[View]) -> list[View]:
-    """Query, key and value, broadcast as the operator does; and then its masks."""
-    if not isinstance(op, BroadcastAttention):
-        return list(operands)
-    shapes = cast(list[tuple[int, ...]], op.stretched(*[view.type for view in operands]))
-    return [*map(View.broadcast_to, operands, shapes), *operands[len(shapes) :]]

@@ -111,10 +111,7 @@ class GpuArrays:
         length, letter = max(zip(largest.shape, term))
         results = []
         for half in (slice(length // 2), slice(length // 2, None)):
-            parts = [
-                operand[tuple(half if axis == (length, letter) else slice(None) for axis in axes)]
-                for operand, axes in zip(operands, map(zip, (o.shape for o in operands), terms))
-            ]
+            parts = [_cut(*pair, (length, letter), half) for pair in zip(operands, terms)]
             results.append(self.einsum(equation, *parts, optimize=optimize))
         if letter in output:
             return self._cupy.concatenate(results, output.index(letter))
@@ -149,6 +146,11 @@ class GpuArrays:
 def _halves(a: Array, axis: int) -> list[Array]:
     middle, after = a.shape[axis] // 2, [slice(None)] * (-1 - axis)
     return [a[..., :middle, *after], a[..., middle:, *after]]
+
+
+def _cut(operand: Array, term: str, axis: tuple[int, str], part: slice) -> Array:
+    """A part of each axis of that length and letter. One that is broadcast stays whole."""
+    return operand[tuple(part if own == axis else slice(None) for own in zip(operand.shape, term))]
 
 
 def _spelled_out(equation: str, operands: tuple[Array, ...]) -> list[str]:

@@ -11,6 +11,7 @@ from relaylite.ir.guards import surely_equal
 from relaylite.planning.fields import Code, Opaque, Ref, Room
 from relaylite.planning.target import Unsupported
 from relaylite.planning.views import merged_axes
+from relaylite.targets.operands import Heads
 
 MAX_RANK = 6  # of a layout, once its axes are merged
 CHUNK = 1024  # elements of a map at a time: with a few operands, about half of the L1 cache
@@ -359,16 +360,6 @@ class Winograd1d(NamedTuple):
     outputs: int
     slope: float
     output: Output
-
-
-class Heads(NamedTuple):
-    """A (batch, head, position, feature) tensor. A mask has queries and keys for the last two."""
-
-    data: Ref
-    batch: int
-    head: int
-    position: int
-    feature: int
 
 
 class Attention(NamedTuple):

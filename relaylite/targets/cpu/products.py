@@ -16,7 +16,7 @@ from relaylite.targets.cpu import fields
 from relaylite.targets.cpu.fields import Layout
 from relaylite.targets.cpu.library import Library
 from relaylite.targets.cpu.output import Destination, Epilogue
-from relaylite.targets.rules import attention_operands
+from relaylite.targets.operands import NO_MASK, Heads, attention_operands, swapped
 
 OpT = TypeVar("OpT", bound=Op)
 
@@ -93,10 +93,6 @@ class EpilogueLauncher(AnchorLauncher[OpT]):
         return to.result
 
 
-def _swapped(view: View, swap: bool) -> View:
-    return view.moved_last(-2) if swap else view
-
-
 class _MatmulLauncher(EpilogueLauncher[OpT]):
     turns_a_column = True  # into a row, in which the same results fill their vectors
 
@@ -118,41 +114,35 @@ class _MatmulLauncher(EpilogueLauncher[OpT]):
 class DenseLauncher(_MatmulLauncher[ByMatrix]):
     def __call__(self, draft: Draft) -> View:
         (data, weight), (transpose_a, transpose_b) = self.operands(draft), self.op.transposes()
-        left, right = _swapped(data, transpose_a), _swapped(weight, not transpose_b)
+        left, right = swapped(data, transpose_a), swapped(weight, not transpose_b)
         return self.product(draft, left.expanded(0), right.expanded(0))
 
 
 class BatchMatmulLauncher(_MatmulLauncher[BatchMatmul]):
     def __call__(self, draft: Draft) -> View:
         lhs, rhs = self.operands(draft)
-        left, right = _swapped(lhs, self.op.transpose_a), _swapped(rhs, not self.op.transpose_b)
+        left, right = swapped(lhs, self.op.transpose_a), swapped(rhs, not self.op.transpose_b)
         batches = draft.tensor(self.var).sizes[0]
         return self.product(draft, left.broadcast_to((batches, *left.shape[1:])), right)
-
-
-def _heads(view: View) -> fields.Heads:
-    """The `Heads` of a (batch, position, head, feature) tensor."""
-    batch, position, head, feature = view.strides
-    return fields.Heads(view, batch, head, position, feature)
 
 
 class AttentionLauncher(AnchorLauncher[Attention]):
     def __call__(self, draft: Draft) -> View:
         query, key, value, *masks = attention_operands(self.op, self.operands(draft))
         (batches, queries, heads, size), (_, keys, shared, value_size) = query.shape, value.shape
-        bias_and_seen = [fields.Heads(None, 0, 0, 0, 0)] * 2
+        bias_and_seen = [NO_MASK] * 2
         for index, mask in enumerate(masks):
             rows = draft.with_adjacent_columns(mask.broadcast_to((*mask.shape[:-1], keys)))
             rows = rows.broadcast_to((batches, heads, queries, keys))
-            bias_and_seen[index] = fields.Heads(rows, *rows.strides)
+            bias_and_seen[index] = Heads(rows, *rows.strides)
         out = draft.allocate(draft.tensor(self.var))
         attention = fields.Attention(
-            query=_heads(draft.with_adjacent_columns(query)),
-            key=_heads(key),
-            value=_heads(value),
+            query=Heads.of(draft.with_adjacent_columns(query)),
+            key=Heads.of(key),
+            value=Heads.of(value),
             bias=bias_and_seen[0],
             seen=bias_and_seen[1],
-            out=_heads(out),
+            out=Heads.of(out),
             batches=batches,
             heads=heads,
             heads_per_key=heads // shared,

@@ -18,19 +18,17 @@ from relaylite.targets.cuda.fields import (
     TILE_KEYS,
     AttentionFields,
     Divisor,
-    Heads,
     Mixture,
     positions,
 )
 from relaylite.targets.cuda.launches import ceil_div, grid_launch
 from relaylite.targets.cuda.source import CudaSource
-from relaylite.targets.rules import attention_operands
+from relaylite.targets.operands import NO_MASK, Heads, attention_operands
 
 # About the blocks that a large GPU runs at once. Work is cut finer until there are so many.
 ENOUGH_BLOCKS = 256
 _TALL = 4  # rows for each thread, where that leaves enough blocks; otherwise one
 _LEAST_SHARE = 4 * TILE_KEYS  # of the keys for a part, where even that does not
-_NO_MASK = Heads(None, 0, 0, 0, 0)
 
 
 class _Cut(NamedTuple):
@@ -60,11 +58,6 @@ def _columns(value: TensorType) -> int:
     """The features of a value for each thread. Wider values take several blocks."""
     width = value.shape[-1]
     return next((n for n in (2, 4) if width <= n * SIDE), 8) if is_number(width) else 4
-
-
-def _heads(view: View) -> Heads:
-    """Of (batch, positions, heads, features)."""
-    return Heads(view, *view.transposed((0, 2, 1, 3)).strides)
 
 
 class AttentionLauncher:
@@ -105,11 +98,11 @@ class AttentionLauncher:
         query, key, value, *masks = operands
         (batches, queries, heads, size), (_, keys, shared, _) = query.shape, key.shape
         spread = [mask.broadcast_to((batches, heads, queries, keys)) for mask in masks]
-        bias, seen, *_ = *[Heads(mask, *mask.strides) for mask in spread], _NO_MASK, _NO_MASK
+        bias, seen, *_ = *[Heads(mask, *mask.strides) for mask in spread], NO_MASK, NO_MASK
         return AttentionFields(
-            query=_heads(query),
-            key=_heads(key),
-            value=_heads(value),
+            query=Heads.of(query),
+            key=Heads.of(key),
+            value=Heads.of(value),
             bias=bias,
             seen=seen,
             mixture=mixture,

@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 from relaylite.planning.fields import Ref, Room
 from relaylite.planning.target import Unsupported
 from relaylite.planning.views import View, merged_axes
+from relaylite.targets.operands import Heads
 
 BLOCK, WARP = 256, 32  # threads
 BATCH = 4  # loads that a thread has under way at once
@@ -201,16 +202,6 @@ class GatherFields(NamedTuple):
 
 
 # ---- Attention: attention.cuh
-
-
-class Heads(NamedTuple):
-    """A tensor by batch, head, position and feature. The features of a mask are the keys."""
-
-    data: Ref
-    batch: int
-    head: int
-    position: int
-    feature: int
 
 
 class Mixture(NamedTuple):

@@ -2,7 +2,7 @@
 
 from relaylite.ir.dtypes import DType
 from relaylite.ir.types import TensorType, tensors_in
-from relaylite.ops.indexing import AdvIndex, Take
+from relaylite.ops.indexing import Take
 from relaylite.planning.draft import Draft
 from relaylite.planning.maps import call_of
 from relaylite.planning.stages import Stage
@@ -25,7 +25,7 @@ class GatherLauncher:
         assert stage.anchor is not None
         self._anchor, call = stage.anchor, call_of(stage.anchor)
         data, *indices = (tensor.dtype for arg in call.args for tensor in tensors_in(arg.type))
-        if isinstance(call.op, AdvIndex) and len(set(indices)) > 1:
+        if len(set(indices)) > 1:
             raise Unsupported("its kernel takes indices of one dtype")
         self._after = Epilogue(source, stage)
         self._name = source.kernel(

@@ -17,6 +17,7 @@ from relaylite.planning.views import View
 from relaylite.targets.cuda.fields import positions
 from relaylite.targets.cuda.launches import Matmul, Matrices
 from relaylite.targets.cuda.source import CudaSource
+from relaylite.targets.operands import swapped
 
 
 class ProductLauncher:
@@ -68,15 +69,11 @@ def _in_place(view: View, is_transposed: bool) -> Matrices | None:
     return None
 
 
-def _swapped(view: View, swap: bool) -> View:
-    return view.moved_last(-2) if swap else view
-
-
 class DenseLauncher(ProductLauncher):
     op: ByMatrix
 
     def __call__(self, draft: Draft) -> View:
-        data, weight = map(_swapped, map(draft.view, self.args), self.op.transposes())
+        data, weight = map(swapped, map(draft.view, self.args), self.op.transposes())
         return self.by_matrix(draft, data, weight)
 
 
@@ -85,7 +82,7 @@ class BatchMatmulLauncher(ProductLauncher):
 
     def __call__(self, draft: Draft) -> View:
         transposes = self.op.transpose_a, self.op.transpose_b
-        left, right = map(_swapped, map(draft.view, self.args), transposes)
+        left, right = map(swapped, map(draft.view, self.args), transposes)
         if right.shape[0] == 1:
             return self.by_matrix(draft, left, right)
         batches, rows, columns = draft.tensor(self.result).sizes
